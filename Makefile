@@ -1,0 +1,33 @@
+# Each target builds .venv first. Python 3.11 or 3.12 and make are all that is needed.
+PYTHON ?= python3
+UV := $(shell command -v uv || echo .uv/bin/uv)
+BIN := .venv/bin
+
+.PHONY: install demo test test-slow lint
+
+install: .venv/.synced
+
+demo: install
+	$(BIN)/geolip sweep quickstart
+	$(BIN)/geolip promote quickstart --model digits
+	$(BIN)/geolip predict models:/digits@champion docs/images/seven.png
+	@echo "Compare the trials in the MLflow UI:  $(BIN)/geolip ui"
+
+test: install
+	$(BIN)/pytest -m "not slow" -n 2
+
+test-slow: install
+	$(BIN)/pytest -m slow
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.venv/.synced: pyproject.toml uv.lock | $(UV)
+	$(UV) sync --frozen --all-extras --python $(PYTHON)
+	touch $@
+
+.uv/bin/uv:
+	$(PYTHON) -m pip install --quiet --target .uv uv
