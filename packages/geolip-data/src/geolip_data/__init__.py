@@ -1,0 +1,18 @@
+"""Data sources, splits, augmentation and batches for GeoLIP Lab."""
+
+from geolip_data._dataset import Batch, Dataset, Split
+from geolip_data._decode import read_images
+from geolip_data._errors import DataError
+from geolip_data._images import load_images
+from geolip_data._transforms import augment, normalize
+
+__all__ = [
+    "Batch",
+    "DataError",
+    "Dataset",
+    "Split",
+    "augment",
+    "load_images",
+    "normalize",
+    "read_images",
+]
