@@ -1,0 +1,60 @@
+"""Summaries of a matrix's singular values that take no decomposition.
+
+`svd` and `eigh` synchronise on CUDA, choose signs arbitrarily, and have unbounded gradients where
+singular values meet. Powers of the Gram matrix have none of these faults.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from geolip_model.numerics import widen
+
+_POWERS = 4
+_RIDGE = 1e-6
+
+
+def spectrum_features(z: Tensor, padding: Tensor | None = None) -> Tensor:
+    """Summarise z (..., N, K), less the rows where `padding` (..., N) is True, in 4K + 5 features.
+
+    With G = zᵀz / N = V diag(σ²) Vᵀ, let P = Gᵖ / tr Gᵖ for p = 1, 2, 4, 8. The features are:
+
+    - log(tr G / K), the scale of the spectrum;
+    - for each p, log(K tr P²), from 0 when the spectrum is flat to log K when one σ dominates;
+    - for each p, √K (diag P − 1/K), each channel's share of the leading directions. V enters
+      squared, so its signs do not matter.
+
+    They are computed in float32 or wider, under autocast too.
+    """
+    rank = z.shape[-1]
+    with torch.autocast(z.device.type, enabled=False):
+        z = widen(z)
+        if padding is None:
+            gram = z.mT @ z / z.shape[-2]
+        else:
+            z = z.masked_fill(padding[..., None], 0)
+            gram = z.mT @ z / (~padding).sum(-1).clamp_min(1)[..., None, None]
+        power = gram + _RIDGE * torch.eye(rank, dtype=z.dtype, device=z.device)
+
+        diagonals = []
+        for _ in range(_POWERS):
+            diagonals.append(power.diagonal(dim1=-2, dim2=-1))
+            normed = power / diagonals[-1].sum(-1)[..., None, None]
+            power = normed @ normed
+        diagonal = torch.stack([*diagonals, power.diagonal(dim1=-2, dim2=-1)], -2)  # (..., 5, K)
+        traces = diagonal.sum(-1)
+        shares = (diagonal / traces[..., None])[..., :-1, :].flatten(-2)
+        scale, peaks = traces[..., :1] / rank, traces[..., 1:] * rank
+        return torch.cat([scale.log(), peaks.log(), (shares - 1 / rank) * rank**0.5], -1)
+
+
+class SVDObserver(nn.Module):
+    """Project each row to `rank` channels, and summarise the spectrum of the resulting matrix."""
+
+    def __init__(self, in_features: int, rank: int) -> None:
+        super().__init__()
+        self.out_features = 1 + _POWERS * (1 + rank)
+        self.projection = nn.Linear(in_features, rank, bias=False)
+
+    def forward(self, x: Tensor, padding: Tensor | None = None) -> Tensor:
+        """(..., N, in_features) to (..., out_features)."""
+        return spectrum_features(self.projection(x), padding).to(x.dtype)
