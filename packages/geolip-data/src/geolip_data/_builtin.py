@@ -42,7 +42,7 @@ def read_builtin(name: str, cache: Path) -> Source:
         sets = {split: reader(cache, train=split == "train") for split in ("train", "test")}
     except (OSError, EOFError, RuntimeError, AssertionError, TypeError, zlib.error) as error:
         raise DataError(
-            f"data.source={name}: cannot use {folder} ({error or 'a file is damaged'}). "
+            f"data.source={name}: cannot use {folder} ({str(error) or 'a file is damaged'}). "
             "If it holds damaged files, delete it and try again."
         ) from error
     # torchvision calls MNIST's classes "0 - zero" and so on, which would match no other source.

@@ -4,6 +4,7 @@ import io
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -80,8 +81,13 @@ def _opened(name: str, item: Any, shape: Sequence[int]) -> Iterator["Image"]:
 
     try:
         if isinstance(item, bytes | bytearray | str | os.PathLike):
-            file = io.BytesIO(item) if isinstance(item, bytes | bytearray) else item
-            with Image.open(file, formats=FORMATS) as image:
+            # Given a path, Pillow maps the file into memory and scrambles a rotated TIFF.
+            with (
+                io.BytesIO(item)
+                if isinstance(item, bytes | bytearray)
+                else Path(item).open("rb") as file,
+                Image.open(file, formats=FORMATS) as image,
+            ):
                 yield image
         elif isinstance(item, Image.Image):
             item.load()

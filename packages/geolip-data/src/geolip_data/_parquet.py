@@ -94,7 +94,7 @@ class _File:
             self._refuse(column, column % 1 != 0, "is not a whole number")
             column = column.cast(pl.Int64)
         if self.classes and dtype.is_numeric():
-            outside = (column < -1) | (column >= len(self.classes))
+            outside = ~column.cast(pl.Float64).is_between(-1, len(self.classes) - 1)
             self._refuse(column, outside, f"is outside the file's {len(self.classes)} class names")
             names = {str(number): name for number, name in enumerate(self.classes)}
         else:
