@@ -5,7 +5,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-
 _NEGLIGIBLE = -1e3  # float masks often write -1e4 or -1e9 for -inf
 
 

@@ -20,7 +20,14 @@ def cayley(upper: Tensor, dim: int) -> Tensor:
     flat = upper.new_zeros(*upper.shape[:-1], dim * dim)
     u = flat.index_copy(-1, rows * dim + columns, upper).unflatten(-1, (dim, dim))
     eye = torch.eye(dim, dtype=upper.dtype, device=upper.device)
-    return 2 * torch.linalg.inv_ex(eye + u - u.mT).inverse - eye
+    return 2 * _inverse(eye + u - u.mT) - eye
+
+
+def _inverse(matrices: Tensor) -> Tensor:
+    # After torch.set_num_threads(n > 1), MKL's batched LU returns bad pivots for wide matrices.
+    if matrices.device.type == "cpu" and matrices.ndim > 2:
+        return torch.stack([_inverse(matrix) for matrix in matrices.unbind()])
+    return torch.linalg.inv_ex(matrices).inverse
 
 
 class CayleyOrthogonal(nn.Module):
