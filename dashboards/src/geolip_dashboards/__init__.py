@@ -1,0 +1,1 @@
+"""Reads results: tables, summaries and the MLflow UI. Private to the lab."""

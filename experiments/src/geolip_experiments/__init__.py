@@ -1,0 +1,1 @@
+"""Run configs, tasks, the training loop, MLflow tracking and the registry. Private to the lab."""

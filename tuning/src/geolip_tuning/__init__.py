@@ -1,0 +1,1 @@
+"""Sweeps on Ray Tune and Optuna. Private to the lab."""

@@ -1,5 +1,6 @@
 """Data sources, splits, augmentation and batches for GeoLIP Lab."""
 
+from geolip_data._builtin import NAMES as BUILT_IN
 from geolip_data._dataset import Batch, Dataset, Split
 from geolip_data._decode import read_images
 from geolip_data._errors import DataError
@@ -7,6 +8,7 @@ from geolip_data._images import load_images
 from geolip_data._transforms import augment, normalize
 
 __all__ = [
+    "BUILT_IN",
     "Batch",
     "DataError",
     "Dataset",

@@ -1,0 +1,111 @@
+"""A sweep as MLflow holds it. Runs that were deleted there are left out."""
+
+import json
+from dataclasses import dataclass
+from typing import Any, Self
+
+from mlflow.entities import Run
+
+from geolip_experiments.errors import UserError
+from geolip_experiments.tracking import tags
+from geolip_experiments.tracking.store import Store
+from geolip_tuning.standings import Result, Standings
+
+
+@dataclass(frozen=True)
+class SweepResults:
+    run: Run
+    standings: Standings
+
+    @classmethod
+    def read(cls, store: Store, run: Run) -> Self:
+        own = run.data.tags
+        if own[tags.KIND] != "sweep":
+            raise UserError(f"{run.info.run_name} ({run.info.run_id}) is one run, and not a sweep.")
+        members = store.search({tags.SWEEP: run.info.run_id}, run.info.experiment_id)
+        second = own.get(tags.SECOND_OBJECTIVE) or None
+        return cls(run, Standings(map(_result, members), own[tags.GOAL] == "max", second))
+
+    @property
+    def name(self) -> str:
+        return self.run.info.run_name
+
+    @property
+    def metric(self) -> str:
+        return f"val/{self.run.data.tags[tags.METRIC]}"
+
+    def choose(self, number: int | None) -> Result:
+        """The trial to promote: the one numbered, or else the winner."""
+        standings = self.standings
+        if number is not None:
+            for trial in standings.trials:
+                if trial.number == number:
+                    return trial
+            raise UserError(f"The sweep {self.name} has no trial {number}.")
+        if standings.winner is None:
+            raise UserError(
+                f"The sweep {self.name} has no complete trial. If its runs were deleted, restore "
+                "them in the MLflow UI, or start afresh under another --name."
+            )
+        if len(standings.front) > 1:
+            options = [
+                f"  --trial {trial.number}: {self.metric} {trial.value:.4f}, "
+                f"{getattr(trial, str(standings.second)):,.0f} {standings.second}"
+                for trial in standings.front
+            ]
+            question = f"The sweep {self.name} has two objectives. Which trial on its Pareto front?"
+            raise UserError("\n".join([question, *options]))
+        return standings.front[0] if standings.front else standings.winner
+
+    def summary(self) -> dict[str, Any]:
+        standings = self.standings
+        in_order = sorted(standings.trials, key=lambda trial: trial.number)
+        return {
+            "run_id": self.run.info.run_id,
+            "name": self.name,
+            "metric": self.metric,
+            "trials": [self._describe(trial) for trial in in_order],
+            "best": standings.winner and self._describe(standings.winner),
+            "pareto": [trial.number for trial in standings.front],
+            "verdict": standings.verdict(),
+        }
+
+    def _describe(self, trial: Result) -> dict[str, Any]:
+        spread = self.standings.spread(trial)
+        return {
+            "number": trial.number,
+            "run_id": trial.run_id,
+            "state": trial.state,
+            "value": trial.value,
+            "mean": spread and spread.mean,
+            "std": spread and spread.std,
+            "seeds": spread and len(spread.values),
+            "params": trial.settings,
+            "parameters": trial.parameters,
+            "epochs": trial.epochs,
+            "seconds": trial.seconds,
+            "reason": trial.reason or None,
+        }
+
+
+def score_of(run: Run) -> float | None:
+    own = run.data.tags
+    return None if own[tags.STATE] == "FAIL" else run.data.metrics.get(f"best/{own[tags.METRIC]}")
+
+
+def _result(run: Run) -> Result:
+    own, metrics = run.data.tags, run.data.metrics
+    return Result(
+        number=int(own[tags.TRIAL]),
+        settings=json.loads(own[tags.SETTINGS]),
+        state=own[tags.STATE],
+        default=own[tags.DEFAULT] == "True",
+        repeat_of=int(own[tags.REPEAT_OF]) if tags.REPEAT_OF in own else None,
+        value=score_of(run),
+        loss=metrics.get("best/loss"),
+        parameters=int(run.data.params.get("parameters", 0)) or None,
+        seconds=metrics.get("time/total_seconds", 0),
+        epochs=int(metrics.get("train/epoch", 0)),
+        reason=own.get(tags.REASON, ""),
+        run_id=run.info.run_id,
+    )

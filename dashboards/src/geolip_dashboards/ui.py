@@ -1,0 +1,67 @@
+"""The MLflow UI on this store, on loopback."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+
+from geolip_experiments.console import say
+from geolip_experiments.errors import UserError
+from geolip_experiments.tracking import tags
+from geolip_experiments.tracking.store import Store, ui_port
+
+HOST = "127.0.0.1"
+
+
+def serve(store: Store, port: int | None) -> None:
+    """Serve until interrupted. A team's server has its own UI, so only the links are printed."""
+    port = port or ui_port()
+    if store.is_server:
+        say(f"The UI is at {store.uri}")
+        _print_links(store, port)
+        return
+    if _listening(port):
+        raise UserError(f"Port {port} is in use. Choose another with --port or MLFLOW_PORT.")
+    command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port)]
+    environment = os.environ | {
+        "MLFLOW_BACKEND_STORE_URI": store.uri,  # not an argument, where others could read it
+        "MLFLOW_DEFAULT_ARTIFACT_ROOT": store.home.artifacts.as_uri(),
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+    }
+    with tempfile.TemporaryFile("w+") as log:
+        server = subprocess.Popen(
+            [*command, "--workers", "1", "--no-serve-artifacts"],
+            env=environment,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+        try:
+            while server.poll() is None and not _listening(port):
+                time.sleep(0.2)
+            if server.poll() is None:
+                say(f"The MLflow UI is at http://{HOST}:{port}. Ctrl-C stops it.")
+                _print_links(store, port)
+            server.wait()
+            log.seek(0)
+            raise UserError(f"The MLflow server stopped:\n{log.read()[-2000:]}")
+        except KeyboardInterrupt:
+            pass
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGTERM)  # it has children of its own
+            server.wait()
+
+
+def _print_links(store: Store, port: int) -> None:
+    for sweep in store.search({tags.KIND: "sweep"})[:5]:
+        say(f"{sweep.info.run_name}: {store.link(sweep, port)}")
+
+
+def _listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0

@@ -1,0 +1,81 @@
+"""Presets, YAML files and `key=value` overrides, as layers for `build`."""
+
+from collections.abc import Mapping, Sequence
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from geolip_experiments.config.building import build
+from geolip_experiments.config.keys import accepts
+from geolip_experiments.config.schema import Config
+from geolip_experiments.config.syntax import MAX_BYTES, parse, to_yaml
+from geolip_experiments.errors import UserError, did_you_mean
+
+Overrides = Mapping[str, Any] | Sequence[str]
+
+_PRESETS = resources.files("geolip_experiments") / "presets"
+
+
+def preset_names() -> list[str]:
+    return sorted(file.name.removesuffix(".yaml") for file in _PRESETS.iterdir())
+
+
+def preset_text(name: str) -> str:
+    if name not in preset_names():
+        raise UserError(
+            f"There is no preset or file named {name}.{did_you_mean(name, preset_names())} "
+            f"The presets are {', '.join(preset_names())}."
+        )
+    return (_PRESETS / f"{name}.yaml").read_text(encoding="utf-8")
+
+
+def load_config(source: str | Path | Config, overrides: Overrides = ()) -> Config:
+    """A preset, a YAML file or a stored config, with overrides applied."""
+    if isinstance(source, Config):
+        layers = [source.model_dump(mode="json")]
+    else:
+        layers = [{"name": Path(source).stem or None}, *_layers(str(source), Path(), ())]
+    if isinstance(overrides, Mapping):
+        return build(*layers, overrides)
+    return build(*layers, *map(_parse_override, overrides))
+
+
+def dump(config: Config, *, sweep: bool = False) -> str:
+    """YAML with every setting spelled out, which means the same whatever the defaults become."""
+    return to_yaml(config.model_dump(mode="json", exclude=None if sweep else {"sweep"}))
+
+
+def _layers(source: str, folder: Path, chain: tuple[Path, ...]) -> list[dict[str, Any]]:
+    """The layer in `source`, after all that it extends."""
+    path = folder / Path(source).expanduser()
+    text: str | bytes
+    if source in preset_names() or not (path.exists() or path.suffix or "/" in source):
+        text = preset_text(source)
+    else:
+        if path.resolve() in chain:
+            raise UserError(f"{path} extends itself, through {chain[-1]}.")
+        chain += (path.resolve(),)
+        try:
+            with path.open("rb") as file:
+                text = file.read(MAX_BYTES + 1)
+        except OSError as error:
+            raise UserError(f"Cannot read the config {path}: {error.strerror}.") from None
+
+    layer = parse(text, source)
+    if not isinstance(layer, dict):
+        raise UserError(f"{source} should hold settings, such as `extends: quickstart`.")
+    parent = layer.pop("extends", None)
+    if parent is None:
+        return [layer]
+    if not isinstance(parent, str):
+        raise UserError(f"{source}: extends takes the name of one preset or file.")
+    return [*_layers(parent, path.parent, chain), layer]
+
+
+def _parse_override(text: str) -> dict[str, Any]:
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not equals or not value:
+        raise UserError(f"An override is written KEY=VALUE, such as train.lr=1e-3, not {text!r}.")
+    if value != "null" and (accepts(key, str) or key.startswith("tags.")):
+        return {key: value}  # text stays text, even `2024` or `[draft]`
+    return {key: parse(value, key)}

@@ -1,0 +1,75 @@
+"""The settings of a run. The reference in the docs is generated from these docstrings."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from geolip_experiments.config.search import Scalar, SweepConfig
+from geolip_experiments.config.section import Section
+from geolip_model.config import ModelConfig, StemConfig
+
+FORMAT = 1
+
+
+class DataConfig(Section):
+    source: str = Field("digits", min_length=1)
+    """A built-in name, or a path relative to the working directory."""
+    val_fraction: float = Field(0.1, gt=0, lt=1)
+    """Share cut from `train` when the source has no validation split."""
+    test_fraction: float = Field(0.1, ge=0, lt=1)
+    """Share cut from `train` when the source has no test split."""
+    split_seed: int = Field(0, ge=0, lt=2**32)
+    """Seeds the splits. It is not `seed`, so that all runs are scored on the same rows."""
+    limit: int | None = Field(None, ge=1)
+    """Keep at most this many rows of each split."""
+    shift: int = Field(0, ge=0)
+    """Shift training images at random by up to this many pixels."""
+    flip: bool = False
+    """Mirror half of the training images."""
+
+
+class TrainConfig(Section):
+    epochs: int = Field(10, ge=1)
+    """Passes over the training split."""
+    batch_size: int = Field(64, ge=1)
+    """Rows in one forward pass."""
+    accumulate: int = Field(1, ge=1)
+    """Forward passes in one optimiser step."""
+    lr: float = Field(1e-3, gt=0)
+    """AdamW's peak learning rate."""
+    warmup: float = Field(0.1, ge=0, lt=1)
+    """Share of training over which the rate rises. It then falls to zero along a cosine."""
+    weight_decay: float = Field(0.01, ge=0)
+    """AdamW's decay, applied to matrices only."""
+    clip: float | None = Field(1.0, gt=0)
+    """Largest gradient norm; `null` turns clipping off."""
+    metric: str | None = Field(None, pattern=r"^val/\w+$")
+    """The score that picks the best epoch and ranks runs. The default is the task's own."""
+    patience: int | None = Field(None, ge=1)
+    """Stop after this many epochs without a better score."""
+    device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
+    """`auto` (CUDA if there is one), `cpu`, `cuda`, `cuda:N` or `mps`."""
+    precision: Literal["auto", "float32", "bf16"] = "auto"
+    """`auto` trains in bf16 on CUDA and in float32 elsewhere. Scoring is always in float32."""
+    init_from: str | None = None
+    """Fine-tune from this model's weights: a run id or `models:/NAME@ALIAS`."""
+
+
+class Config(Section):
+    format: int = Field(FORMAT, ge=1)
+    """The version of the config format."""
+    name: str | None = Field(None, min_length=1, max_length=200)
+    """The run's or sweep's name. The default is the name of the preset or file."""
+    experiment: str = Field("geolip", min_length=1, max_length=200)
+    """The MLflow experiment that holds the runs."""
+    tags: dict[str, Scalar] = Field({})
+    """MLflow tags, such as `tags.owner=vision-team`."""
+    task: Literal["images"] = "images"
+    """What the model learns."""
+    seed: int = Field(0, ge=0, lt=2**32)
+    """Seeds the weights, batch order, augmentation, dropout and a sweep's sampler."""
+    data: DataConfig = DataConfig()
+    stem: StemConfig = StemConfig()
+    model: ModelConfig = ModelConfig()
+    train: TrainConfig = TrainConfig()
+    sweep: SweepConfig = SweepConfig()

@@ -1,0 +1,102 @@
+"""The settings of a sweep. `geolip_tuning` acts on them."""
+
+import re
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from geolip_experiments.config.section import Section
+
+Scalar = bool | int | float | str | None
+Settings = dict[str, Scalar]  # by dotted config key
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+class Range(Section):
+    """The values that a sweep may give to one setting. Both ends are included."""
+
+    choices: list[Scalar] | None = Field(None, min_length=1)
+    low: int | float | None = None
+    high: int | float | None = None
+    step: int | float | None = None
+    log: bool = False
+    when: dict[str, list[Scalar]] = Field({})
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.choices is not None:
+            if (self.low, self.high, self.step, self.log) != (None, None, None, False):
+                raise ValueError("give either choices, or low and high")
+            if len(set(self.choices)) < len(self.choices):
+                raise ValueError("a choice is listed twice")
+        elif self.low is None or self.high is None:
+            raise ValueError("give a list of choices, or low and high")
+        elif self.low > self.high:
+            raise ValueError(f"low ({self.low}) is above high ({self.high})")
+        elif self.log and (self.low <= 0 or self.step is not None):
+            raise ValueError("a log range needs a positive low, and takes no step")
+        elif self.step is not None:
+            steps = (self.high - self.low) / self.step if self.step > 0 else 0.5
+            if abs(steps - round(steps)) > 1e-6:
+                raise ValueError(f"steps of {self.step} do not lead from {self.low} to {self.high}")
+        return self
+
+    def applies(self, settings: dict[str, Any]) -> bool:
+        return all(settings[key] in values for key, values in self.when.items())
+
+    def __str__(self) -> str:
+        if self.choices is not None:
+            text = ", ".join(map(str, self.choices))
+        else:
+            text = f"{self.low} to {self.high}"
+            text += ", log" if self.log else f", step {self.step}" if self.step else ""
+        for key, values in self.when.items():
+            text += f" (when {key} is {' or '.join(map(str, values))})"
+        return text
+
+
+class SweepConfig(Section):
+    space: dict[str, Range] = Field({})
+    """A range for each searched key."""
+    start: list[Settings] = Field([])
+    """Configs to try first, each as overrides. They count as trials and are never pruned."""
+    trials: int | None = Field(20, ge=1)
+    """The budget in trials; `null` leaves only the budget in time."""
+    time: str | None = Field(None, pattern=r"^(\d+(\.\d+)?[smhd])+$")
+    """The budget in time, such as `90s`, `1h30m` or `7d`. After it, no new trial starts."""
+    sampler: Literal["tpe", "random", "grid", "gp"] = "tpe"
+    """What proposes trials; `gp` is Optuna's Gaussian process."""
+    pruner: Literal["median", "hyperband", "none"] = "median"
+    """What stops unpromising trials early."""
+    max_parameters: int | None = Field(None, ge=1)
+    """Never propose a model with more parameters than this."""
+    second_objective: Literal["parameters", "seconds"] | None = None
+    """A cost to minimise beside the score. The result is a Pareto front, and nothing is pruned."""
+    confirm_top: int = Field(0, ge=0)
+    """After the search, rerun this many of the best configs, and the default, on fresh seeds."""
+    confirm_seeds: int = Field(3, ge=2)
+    """Fresh seeds for each confirmed config."""
+    keep_weights: int = Field(5, ge=1)
+    """Keep the weights of this many of the best trials."""
+    cpus_per_trial: float = Field(1, ge=0.01)
+    """CPUs that Ray reserves for each trial."""
+    gpus_per_trial: float | None = Field(None, ge=0)
+    """GPUs for each trial; 0.25 packs four on one. The default is 1 if the cluster has any."""
+    parallel: int | None = Field(None, ge=1)
+    """Trials at once. The default is as many as fit on the cluster at each moment."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.trials is None and self.time is None and self.sampler != "grid":
+            raise ValueError("trials cannot be null unless sweep.time is set")
+        if self.gpus_per_trial and self.gpus_per_trial > 1:
+            raise ValueError("gpus_per_trial cannot exceed 1: a trial trains on one GPU")
+        return self
+
+    @property
+    def seconds(self) -> float | None:
+        if self.time is None:
+            return None
+        parts = re.findall(r"([\d.]+)(\w)", self.time)
+        return sum(float(number) * _UNITS[unit] for number, unit in parts)

@@ -1,0 +1,30 @@
+"""Writing files so that a kill or a full disk leaves the previous version whole."""
+
+import os
+from pathlib import Path
+
+from geolip_experiments.errors import UserError
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    partial = path.with_name(path.name + ".partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise UserError(
+            f"Cannot write {path}: {error.strerror}. What was saved before is intact."
+        ) from error
+
+
+def check_format(what: str, found: int, supported: int) -> None:
+    if found > supported:
+        raise UserError(
+            f"{what} has format {found}, and this release reads up to {supported}. "
+            "Upgrade GeoLIP Lab."
+        )

@@ -1,0 +1,199 @@
+"""The training loop. A single run, a sweep's trial and a benchmark all consume it."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from geolip_data import Batch, Dataset
+from geolip_experiments import archive
+from geolip_experiments.config import Config
+from geolip_experiments.device import autocast, pick_device
+from geolip_experiments.errors import TrainingError
+from geolip_experiments.history import Report, best_report, merit
+from geolip_experiments.optimizer import Optimizer
+from geolip_experiments.tasks import make_task
+from geolip_experiments.trained import TrainedModel
+from geolip_model import probe
+
+PROBE_ROWS = 128
+EXPLODED = 100  # times the loss of the first batch
+
+
+class Trainer:
+    """Trains one config, an epoch at a time.
+
+    All randomness in an epoch derives from the seed and the epoch's number, so a checkpoint needs
+    no generator state, and a resumed run repeats an unbroken one.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        data: Dataset,
+        *,
+        checkpoint: bytes | None = None,
+        pretrained: TrainedModel | None = None,
+    ) -> None:
+        assert data.train and data.val
+        self.config = config
+        self.device = pick_device(config.train.device)
+        self.task = make_task(config, data.info)
+        self.train_split, self.val_split = data.train.to(self.device), data.val.to(self.device)
+        self.val_fingerprint = data.val.fingerprint()
+
+        self._seed(0)
+        self.network = self.task.network()
+        if pretrained and not checkpoint:
+            pretrained.initialise(self.task, self.network)
+        self.network.to(self.device)
+        self.optimizer = Optimizer(self.network, config.train)
+
+        self.history: list[Report] = []
+        self._best_weights: archive.Tensors = {}
+        self._first_loss: Tensor | None = None
+        self._saved_at = time.monotonic()
+        if checkpoint:
+            self._restore(checkpoint)
+
+    @property
+    def finished(self) -> bool:
+        done, train = len(self.history), self.config.train
+        stale = done - self.history[-1].metrics["best/epoch"] if done else 0
+        return done >= train.epochs or stale >= (train.patience or math.inf)
+
+    def epochs(self, on_step: Callable[[float], None] | None = None) -> Iterator[Report]:
+        """Train to the end. `on_step` hears how many epochs are done, as a fraction."""
+        while not self.finished:
+            epoch, start = len(self.history) + 1, time.perf_counter()
+            metrics = self._fit(epoch, on_step)
+            metrics |= self._validate()
+            self._check_finite(epoch, metrics)
+            metrics |= self._keep_best(epoch, metrics)
+            seconds = time.perf_counter() - start
+            before = self.history[-1].metrics["time/total_seconds"] if self.history else 0
+            metrics |= {"time/epoch_seconds": seconds, "time/total_seconds": before + seconds}
+            self.history.append(Report(epoch, metrics, time.time_ns() // 1_000_000))
+            yield self.history[-1]
+
+    def best_model(self) -> TrainedModel:
+        best = best_report(self.history).metrics
+        scores = {key: value for key, value in best.items() if key.startswith("val/")}
+        return TrainedModel(
+            self.config, self.task.info, self._best_weights, scores, self.val_fingerprint
+        )
+
+    @property
+    def checkpoint_due(self) -> bool:
+        """Small models are saved every two seconds, and large ones about once a minute."""
+        megabytes = 16 * sum(parameter.numel() for parameter in self.optimizer.parameters) / 1e6
+        return time.monotonic() - self._saved_at >= min(60, max(2, megabytes / 2))
+
+    def checkpoint(self) -> bytes:
+        assert self._first_loss is not None
+        self._saved_at = time.monotonic()
+        header = {
+            "history": [asdict(report) for report in self.history],
+            "first_loss": self._first_loss.item(),
+        }
+        groups = {
+            "network": self.network.state_dict(),
+            "best": self._best_weights,
+            "optimizer": self.optimizer.state(),
+        }
+        return archive.pack(header, groups)
+
+    def _restore(self, checkpoint: bytes) -> None:
+        header, groups = archive.unpack(checkpoint, "The checkpoint")
+        self.history = [Report(**report) for report in header["history"]]
+        self._first_loss = torch.tensor(header["first_loss"])
+        self._best_weights = groups["best"]
+        self.network.load_state_dict(groups["network"])
+        self.optimizer.load(groups["optimizer"])
+
+    def _seed(self, epoch: int) -> torch.Generator:
+        """Seed torch, and return the batch order's own generator: the same for every model."""
+        noise, order = np.random.SeedSequence([self.config.seed, epoch]).generate_state(2).tolist()
+        torch.manual_seed(noise)
+        return torch.Generator().manual_seed(order)
+
+    def _fit(self, epoch: int, on_step: Callable[[float], None] | None) -> dict[str, float]:
+        train = self.config.train
+        rows = train.batch_size * train.accumulate
+        steps = math.ceil(len(self.train_split) / rows)
+        totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros((), device=self.device))
+        self.network.train()
+        for step, batch in enumerate(self.train_split.batches(rows, self._seed(epoch))):
+            for part in _parts(batch, train.batch_size):
+                with autocast(self.device, train.precision):
+                    means = self.task.loss(self.network, part)
+                (means["loss"] * (_rows(part) / _rows(batch))).backward()
+                for name, mean in means.items():
+                    totals[name].add_(mean.detach(), alpha=_rows(part))
+                if self._first_loss is None:
+                    self._first_loss = means["loss"].detach()
+            self.optimizer.step((epoch - 1 + (step + 0.5) / steps) / train.epochs)
+            if on_step:
+                on_step(epoch - 1 + (step + 1) / steps)
+        metrics = {f"train/{name}": t.item() / len(self.train_split) for name, t in totals.items()}
+        return metrics | {"train/lr": self.optimizer.adamw.param_groups[0]["lr"]}
+
+    @torch.no_grad()
+    def _validate(self) -> dict[str, float]:
+        batch_size = self.config.train.batch_size
+        scores = self.task.score(self.network.eval(), self.val_split.batches(batch_size))
+        geometry = probe(self.network, self.val_split.sample(min(PROBE_ROWS, 2 * batch_size)))
+        return {f"val/{name}": value for name, value in scores.items()} | {
+            f"geometry/{name}": value for name, value in geometry.items()
+        }
+
+    def _check_finite(self, epoch: int, metrics: dict[str, float]) -> None:
+        assert self._first_loss is not None
+        ceiling = EXPLODED * max(1.0, self._first_loss.item())
+        for key in ("train/loss", "val/loss", f"val/{self.task.metric}"):
+            if not math.isfinite(metrics[key]) or (key == "train/loss" and metrics[key] > ceiling):
+                raise TrainingError(
+                    f"Diverged: {key} is {metrics[key]:.3g} in epoch {epoch}. "
+                    f"Try a train.lr below {self.config.train.lr:.3g}."
+                )
+
+    def _keep_best(self, epoch: int, metrics: dict[str, float]) -> dict[str, float]:
+        name, maximize = self.task.metric, self.task.maximize
+        if self.history:
+            last = self.history[-1].metrics
+            best = merit(last[f"best/{name}"], last["best/loss"], maximize)
+            if best <= merit(metrics[f"val/{name}"], metrics["val/loss"], maximize):
+                return {key: value for key, value in last.items() if key.startswith("best/")}
+        self._best_weights = {key: t.clone() for key, t in self.network.state_dict().items()}
+        scores = {f"best/{name}": metrics[f"val/{name}"] for name in self.task.metrics}
+        return scores | {"best/epoch": epoch}
+
+
+def saved_history(checkpoint: bytes, what: str) -> list[Report]:
+    return [Report(**report) for report in archive.read_header(checkpoint, what)["history"]]
+
+
+def _rows(batch: Batch) -> int:
+    return len(next(iter(batch.values())))
+
+
+def _parts(batch: Batch, size: int) -> Iterator[Batch]:
+    for start in range(0, _rows(batch), size):
+        yield {key: tensor[start : start + size] for key, tensor in batch.items()}
+
+
+def describe_failure(error: Exception) -> str:
+    """Why training stopped, as `KIND: DETAIL`."""
+    if isinstance(error, TrainingError):
+        return str(error)
+    if isinstance(error, torch.OutOfMemoryError | MemoryError) or "allocate memory" in str(error):
+        return (
+            "Out of memory: lower train.batch_size and raise train.accumulate, "
+            f"or use a smaller model. {error}"
+        )
+    return f"{type(error).__name__}: {error}"

@@ -1,0 +1,28 @@
+# A small model on scikit-learn's 8x8 digits. No download; a sweep takes two minutes on two cores.
+data:
+  source: digits
+  val_fraction: 0.15
+  test_fraction: 0.2
+stem: {width: 16, rank: 4, patch: 4}
+model:
+  d_model: 32
+  n_heads: 4
+  n_layers: 2
+  n_anchors: 16
+  manifold_dim: 16
+  n_comp: 4
+  d_comp: 8
+  context_dim: 16
+  quat_dim: 8
+train:
+  epochs: 12
+  batch_size: 32
+  lr: 5e-3
+sweep:
+  trials: 16
+  space:
+    model.n_anchors: {low: 4, high: 64, log: true}
+    model.manifold_dim: {low: 4, high: 64, log: true}
+    model.n_comp: {low: 1, high: 8}
+    model.d_comp: [4, 8, 16]
+    train.lr: {low: 1e-3, high: 1e-2, log: true}

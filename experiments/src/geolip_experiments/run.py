@@ -1,0 +1,141 @@
+"""One tracked run: the loop, with checkpoints, a progress bar and MLflow around it."""
+
+import uuid
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from mlflow.entities import Run
+
+from geolip_experiments.config import Config, differences, override
+from geolip_experiments.console import say
+from geolip_experiments.errors import TrainingError, UserError
+from geolip_experiments.files import write_atomically
+from geolip_experiments.history import best_report
+from geolip_experiments.loop import Trainer, describe_failure
+from geolip_experiments.preparation import Setup
+from geolip_experiments.progress import epochs_with_progress
+from geolip_experiments.tracking import tags
+from geolip_experiments.tracking.outbox import PATIENCE, Outbox
+from geolip_experiments.tracking.record import Record, RunWriter, log_scores
+from geolip_experiments.tracking.store import Store
+
+# What may differ when a run resumes. The source may move, since its fingerprint is compared.
+_MAY_CHANGE = ("train.epochs", "train.patience", "train.device", "data.source", "tags")
+
+
+def train(store: Store, config: Config, resume: Run | None = None) -> dict[str, Any]:
+    setup = Setup.load(override(config, {}))
+    if resume:
+        setup = replace(setup, config=_resumed_config(store, setup, resume))
+    key = resume.data.tags[tags.ID] if resume else uuid.uuid4().hex
+    with store.home.lock(key, busy="This run is being trained by another process."):
+        return _TrackedRun(store, setup, key, resume).train()
+
+
+class _TrackedRun:
+    def __init__(self, store: Store, setup: Setup, key: str, resume: Run | None) -> None:
+        self.store, self.setup, config = store, setup, setup.config
+        self.folder = store.home.checkpoints / key
+        self.checkpoint = self.folder / "checkpoint.safetensors"
+        saved = self.checkpoint.read_bytes() if self.checkpoint.exists() else None
+        if resume and not saved and "train/epoch" in resume.data.metrics:
+            raise UserError(
+                f"This run's checkpoint is not at {self.checkpoint}. Set GEOLIP_HOME to the folder "
+                f"that it trained in, or retrain it with: geolip train {resume.info.run_id}"
+            )
+        self.trainer = Trainer(config, setup.data, checkpoint=saved, pretrained=setup.pretrained)
+        if len(self.trainer.history) > config.train.epochs:
+            raise UserError(f"train.epochs is below the {len(self.trainer.history)} already done.")
+
+        parameters = setup.task.count_parameters()
+        self.record = Record(
+            key,
+            config.name or "run",
+            config,
+            setup.tags | {tags.KIND: "run", "device": str(self.trainer.device)},
+            {"parameters": parameters},
+            history=tuple(self.trainer.history),
+        )
+        experiment = resume.info.experiment_id if resume else store.experiment_id(config.experiment)
+        self.writer = RunWriter(store, experiment)
+        self.writer.write(self.record)
+        self.outbox = Outbox()
+        say(f"Run {self.writer.run_id}: {parameters:,} parameters on {self.trainer.device}")
+        say(store.link(store.client.get_run(self.writer.run_id)))
+
+    def train(self) -> dict[str, Any]:
+        trainer, run_id = self.trainer, self.writer.run_id
+        try:
+            for _ in epochs_with_progress(trainer):
+                if trainer.checkpoint_due or trainer.finished or len(trainer.history) == 1:
+                    write_atomically(self.checkpoint, trainer.checkpoint())
+                    self._update(history=tuple(trainer.history))
+            test = self._finish()
+        except (KeyboardInterrupt, UserError):
+            self._end("INTERRUPTED", patience=10)
+            say(f"Stopped. Continue with: geolip train --resume {run_id}")
+            raise
+        except Exception as error:
+            reason = describe_failure(error)
+            if len(trainer.history) > len(self.record.history):
+                self._update(history=tuple(trainer.history))
+            self._end("FAIL", reason)
+            if isinstance(error, TrainingError | torch.OutOfMemoryError):
+                raise TrainingError(reason, {"run_id": run_id, "metrics": {}}) from None
+            raise
+        self._end("COMPLETE")
+        metrics = best_report(trainer.history).metrics | test
+        return {
+            "run_id": run_id,
+            "metrics": {
+                key: value for key, value in metrics.items() if not key.startswith("time/")
+            },
+        }
+
+    def _finish(self) -> dict[str, float]:
+        """Keep the best epoch's weights, and score them on the test split."""
+        model, test = self.trainer.best_model(), self.setup.data.test
+        write_atomically(weights := self.folder / "best.safetensors", model.to_bytes())
+        self.record = replace(self.record, weights=weights)
+        scores = model.score(test, "test") if test else {}
+        epoch = len(self.trainer.history)
+        self.outbox.put("test", partial(log_scores, self.store, self.writer.run_id, scores, epoch))
+        return scores
+
+    def _update(self, **changes: Any) -> None:
+        self.record = replace(self.record, **changes)
+        self.outbox.put("run", partial(self.writer.write, self.record))
+
+    def _end(self, state: str, reason: str = "", patience: float = PATIENCE) -> None:
+        self._update(state=state, reason=reason)
+        self.outbox.close(patience)
+        if self.record.weights:
+            self.record.weights.unlink()  # MLflow has them, and so does the checkpoint
+
+
+def _resumed_config(store: Store, setup: Setup, run: Run) -> Config:
+    run_id = run.info.run_id
+    if run.data.tags[tags.KIND] != "run":
+        raise UserError(
+            f"{run_id} belongs to a sweep. Repeat its `geolip sweep` command to resume."
+        )
+    if run.data.tags[tags.STATE] == "FAIL":
+        raise UserError(f"This run failed, so start it afresh with: geolip train {run_id}")
+    stored = store.config_of(run)
+    config = override(setup.config, {"name": stored.name, "experiment": stored.experiment})
+    changed = differences(stored, config)
+    if fixed := [key for key in changed if key not in _MAY_CHANGE]:
+        raise UserError(
+            "A resumed run keeps its settings, but "
+            + "; ".join(
+                f"{key} was {changed[key][0]} and is now {changed[key][1]}" for key in fixed
+            )
+            + f". To use the run's own: geolip train --resume {run_id}"
+        )
+    if setup.tags[tags.DATA] != run.data.tags[tags.DATA]:
+        raise UserError(f"The data in {config.data.source} has changed since this run began.")
+    for key, (old, new) in changed.items():
+        say(f"{key} was {old} and is now {new}.")
+    return config

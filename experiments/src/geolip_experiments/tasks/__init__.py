@@ -1,0 +1,77 @@
+"""A task says what to read, which network to build, and how to score it.
+
+The module `geolip_experiments.tasks.NAME` offers its task as `TASK`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from geolip_data import Batch, DataError, Dataset
+from geolip_experiments.config import Config
+from geolip_experiments.errors import UserError
+
+
+class Task(ABC):
+    metrics: ClassVar[dict[str, bool]]
+    """What `score` returns, and whether higher is better. The first is the default score."""
+    input_column: ClassVar[tuple[str, str]]
+    """The name and MLflow type of a registered model's raw input."""
+
+    def __init__(self, config: Config, info: dict[str, Any]) -> None:
+        """`info` is what `load` learnt from the training split. It is stored with the weights."""
+        self.config, self.info = config, info
+        self.metric = (config.train.metric or next(iter(self.metrics))).removeprefix("val/")
+        if self.metric not in self.metrics:
+            known = " or ".join(f"val/{name}" for name in self.metrics)
+            raise UserError(f"train.metric should be {known}, not {config.train.metric}.")
+        self.maximize = self.metrics[self.metric]
+
+    @staticmethod
+    @abstractmethod
+    def load(config: Config, cache: Path, like: dict[str, Any] | None) -> Dataset:
+        """Read the data; with `like`, in the form that a trained model's `info` describes."""
+
+    @abstractmethod
+    def network(self) -> nn.Module:
+        """A module from batches to outputs, with the parts `backbone` and `head`."""
+
+    @abstractmethod
+    def loss(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
+        """The batch's mean `loss`, and other means to log as `train/NAME`."""
+
+    @abstractmethod
+    def score(self, network: nn.Module, batches: Iterable[Batch]) -> dict[str, float]:
+        """The `metrics` over a whole split."""
+
+    @abstractmethod
+    def predict(self, network: nn.Module, inputs: Sequence[Any]) -> list[dict[str, Any]]:
+        """One prediction for each raw input."""
+
+    @abstractmethod
+    def example(self) -> Any:
+        """One raw input, to show how a registered model is called."""
+
+    def count_parameters(self) -> int:
+        with torch.device("meta"):
+            return sum(parameter.numel() for parameter in self.network().parameters())
+
+
+def _task_class(config: Config) -> type[Task]:
+    return import_module(f"{__name__}.{config.task}").TASK
+
+
+def make_task(config: Config, info: dict[str, Any]) -> Task:
+    return _task_class(config)(config, info)
+
+
+def load_data(config: Config, cache: Path, like: dict[str, Any] | None = None) -> Dataset:
+    try:
+        return _task_class(config).load(config, cache, like)
+    except DataError as error:
+        raise UserError(str(error)) from None

@@ -1,0 +1,88 @@
+"""Image classification: ConvSVD tokens, the transformer, and a linear head on the class token."""
+
+import io
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from geolip_data import Batch, Dataset, augment, load_images, normalize, read_images
+from geolip_experiments.config import Config
+from geolip_experiments.tasks import Task
+from geolip_model import ConvSVD, build_transformer
+
+
+class ImageClassifier(nn.Module):
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, config: Config, info: dict[str, Any]) -> None:
+        super().__init__()
+        for name in ("mean", "std"):
+            self.register_buffer(name, torch.tensor(info[name]).view(-1, 1, 1), persistent=False)
+        self.stem = ConvSVD(tuple(info["shape"]), config.model.d_model, config.stem)
+        self.backbone = build_transformer(config.model)
+        self.head = nn.Linear(config.model.d_model, len(info["classes"]))
+
+    def forward(self, batch: Batch) -> Tensor:
+        tokens = self.stem(normalize(batch["image"], self.mean, self.std))
+        return self.head(self.backbone(tokens)[:, 0])
+
+
+class ImageClassification(Task):
+    metrics: ClassVar = {"accuracy": True, "loss": False}
+    input_column = ("image", "binary")
+
+    @staticmethod
+    def load(config: Config, cache: Path, like: dict[str, Any] | None) -> Dataset:
+        data = config.data
+        return load_images(
+            data.source,
+            cache=cache,
+            val_fraction=data.val_fraction,
+            test_fraction=data.test_fraction,
+            split_seed=data.split_seed,
+            limit=data.limit,
+            like=like,
+        )
+
+    def network(self) -> nn.Module:
+        return ImageClassifier(self.config, self.info)
+
+    def loss(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
+        images = augment(batch["image"], shift=self.config.data.shift, flip=self.config.data.flip)
+        return _measure(network({"image": images}), batch["label"])
+
+    def score(self, network: nn.Module, batches: Iterable[Batch]) -> dict[str, float]:
+        logits, labels = zip(*((network(batch), batch["label"]) for batch in batches), strict=True)
+        measured = _measure(torch.cat(logits).cpu().double(), torch.cat(labels).cpu())
+        return {name: value.item() for name, value in measured.items()}
+
+    def predict(self, network: nn.Module, inputs: Sequence[Any]) -> list[dict[str, Any]]:
+        images = read_images(inputs, tuple(self.info["shape"]))
+        device = next(network.parameters()).device
+        chunks = images.split(self.config.train.batch_size)
+        logits = torch.cat([network({"image": chunk.to(device)}) for chunk in chunks])
+        probabilities, labels = logits.softmax(-1).max(-1)
+        return [
+            {"label": self.info["classes"][label], "probability": probability}
+            for label, probability in zip(labels.tolist(), probabilities.tolist(), strict=True)
+        ]
+
+    def example(self) -> bytes:
+        from PIL import Image
+
+        _, height, width = self.info["shape"]
+        Image.new("L", (width, height)).save(file := io.BytesIO(), "PNG")
+        return file.getvalue()
+
+
+def _measure(logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
+    correct = (logits.argmax(-1) == labels).to(torch.promote_types(logits.dtype, torch.float32))
+    return {"accuracy": correct.mean(), "loss": F.cross_entropy(logits, labels)}
+
+
+TASK = ImageClassification

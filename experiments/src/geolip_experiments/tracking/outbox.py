@@ -1,0 +1,72 @@
+"""Writes to MLflow from a thread, so that a slow, locked or absent store never stops training."""
+
+import threading
+import time
+from collections.abc import Callable
+
+from geolip_experiments.console import say
+from geolip_experiments.errors import UserError
+
+PATIENCE = 600  # seconds to wait for the store once training is over
+
+# Answers that a retry would only repeat, as when the run has been deleted.
+_REFUSALS = {"INVALID_PARAMETER_VALUE", "INVALID_STATE", "RESOURCE_DOES_NOT_EXIST"}
+
+
+class Outbox:
+    """Jobs run in order and are retried until they succeed, so each must be safe to repeat."""
+
+    def __init__(self) -> None:
+        self._jobs: dict[object, Callable[[], None]] = {}
+        self._changed = threading.Condition()
+        self._closed = False
+        self._failure: Exception | None = None
+        self._thread = threading.Thread(target=self._work, name="geolip-outbox", daemon=True)
+        self._thread.start()
+
+    def put(self, key: object, job: Callable[[], None]) -> None:
+        """Queue `job`, in the place of any waiting job with the same key."""
+        with self._changed:
+            self._jobs[key] = job
+            self._changed.notify_all()
+
+    def close(self, patience: float = PATIENCE) -> None:
+        """Wait until all is written, or until nothing has been for `patience` seconds."""
+        with self._changed:
+            try:
+                while waiting := len(self._jobs):
+                    if not self._changed.wait_for(lambda: len(self._jobs) < waiting, patience):
+                        raise UserError(
+                            f"MLflow is not answering: {self._failure or 'timed out'}\n"
+                            "The results are safe on disk. Resume to record them."
+                        )
+            finally:
+                self._closed = True
+                self._changed.notify_all()
+
+    def _work(self) -> None:
+        delay = 0.25
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._jobs or self._closed)
+                if self._closed:
+                    return
+                key, job = next(iter(self._jobs.items()))
+            try:
+                job()
+            except Exception as error:
+                summary = str(error).splitlines()[0] if str(error) else repr(error)
+                if getattr(error, "error_code", None) not in _REFUSALS:
+                    if self._failure is None:
+                        say(f"Cannot write to MLflow, and will keep trying: {summary}", "yellow")
+                    self._failure = error
+                    time.sleep(delay := min(2 * delay, 5))
+                    continue
+                say(f"MLflow refused a record: {summary}", "yellow")
+            if self._failure:
+                say("MLflow is answering again.")
+            self._failure, delay = None, 0.25
+            with self._changed:
+                if self._jobs[key] is job:
+                    del self._jobs[key]
+                self._changed.notify_all()

@@ -1,0 +1,71 @@
+"""A trained model as a folder that `mlflow.pyfunc.load_model` opens, with or without the lab."""
+
+import warnings
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import mlflow.pyfunc
+import pandas as pd
+from mlflow import MlflowException
+from mlflow.models import ModelSignature
+from mlflow.types import ColSpec, Schema
+
+import geolip_data
+import geolip_experiments
+import geolip_model
+from geolip_experiments.config import dump
+from geolip_experiments.errors import UserError
+from geolip_experiments.trained import TrainedModel
+
+# The lab's own packages travel as code, since their names are not on PyPI.
+_CODE = (geolip_experiments, geolip_data, geolip_model)
+_REQUIREMENTS = ("mlflow", "numpy", "pillow", "pydantic", "pyyaml", "rich", "safetensors", "torch")
+
+_ENTRY = """\
+from mlflow.models import set_model
+
+from geolip_experiments.tracking.packaging import RegisteredModel
+
+set_model(RegisteredModel())
+"""
+
+
+class RegisteredModel(mlflow.pyfunc.PythonModel):
+    """Registered versions import this class by name, so it must stay where it is."""
+
+    _skip_type_hint_validation = True
+
+    def load_context(self, context: Any) -> None:
+        path = context.artifacts["weights"]
+        self.model = TrainedModel.from_bytes(Path(path).read_bytes(), path)
+
+    def predict(self, context: Any, model_input: Any, params: Any = None) -> Any:
+        column, _ = self.model.task.input_column
+        try:
+            return pd.DataFrame(self.model.predict(list(model_input[column])))
+        except UserError as error:
+            raise MlflowException.invalid_parameter_value(str(error)) from None
+
+
+def save_model(model: TrainedModel, weights: bytes, scratch: Path) -> Path:
+    files = {"weights": scratch / "best.safetensors", "config": scratch / "config.yaml"}
+    files["weights"].write_bytes(weights)
+    files["config"].write_text(dump(model.config), encoding="utf-8")
+    (entry := scratch / "model.py").write_text(_ENTRY)
+
+    (column, kind), example = model.task.input_column, model.task.example()
+    answer = model.predict([example])[0]
+    outputs = [ColSpec("string" if isinstance(v, str) else "double", k) for k, v in answer.items()]
+    with warnings.catch_warnings(action="ignore"):
+        mlflow.pyfunc.save_model(
+            scratch / "model",
+            python_model=str(entry),
+            artifacts={name: str(path) for name, path in files.items()},
+            code_paths=[package.__path__[0] for package in _CODE],
+            signature=ModelSignature(Schema([ColSpec(kind, column)]), Schema(list(outputs))),
+            input_example=pd.DataFrame({column: [example]}),
+            pip_requirements=[f"{n}=={metadata.version(n).split('+')[0]}" for n in _REQUIREMENTS],
+            metadata={"geolip": {"task": model.config.task, "scores": model.scores}},
+        )
+    return scratch / "model"

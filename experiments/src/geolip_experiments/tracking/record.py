@@ -1,0 +1,151 @@
+"""Bringing an MLflow run up to date. Writing the same record again changes nothing."""
+
+import re
+import tempfile
+import time
+from dataclasses import dataclass, field
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from mlflow.entities import Metric, Param, RunTag
+
+from geolip_experiments.config import Config, dump, flatten
+from geolip_experiments.errors import redact
+from geolip_experiments.history import Report
+from geolip_experiments.tracking import tags
+from geolip_experiments.tracking.home import FORMAT
+from geolip_experiments.tracking.provenance import provenance
+from geolip_experiments.tracking.store import CONFIG_ARTIFACT, Store
+
+WEIGHTS_ARTIFACT = "weights/best.safetensors"
+EPOCH = "train/epoch"
+
+_STATUS = {
+    "WAITING": "SCHEDULED",
+    "RUNNING": "RUNNING",
+    "COMPLETE": "FINISHED",
+    "PRUNED": "KILLED",
+    "INTERRUPTED": "KILLED",
+    "FAIL": "FAILED",
+}
+
+
+@dataclass(frozen=True)
+class Record:
+    """All that MLflow should hold about one run at this moment."""
+
+    id: str
+    name: str
+    config: Config
+    tags: dict[str, str]
+    params: dict[str, Any] = field(default_factory=dict)
+    """Facts beside the config, such as the parameter count."""
+    state: str = "RUNNING"
+    reason: str = ""
+    history: tuple[Report, ...] = ()
+    """Only epochs that will never be trained again, or their steps would be logged twice."""
+    weights: Path | None = None
+
+
+class RunWriter:
+    """Writes the records of one run, and remembers how far it got."""
+
+    def __init__(self, store: Store, experiment_id: str) -> None:
+        self.store, self.experiment_id = store, experiment_id
+        self.run_id = ""
+        self._tags: dict[str, str] = {}
+        self._params: dict[str, str] = {}
+        self._epoch = 0
+
+    def write(self, record: Record) -> None:
+        client = self.store.client
+        if not self.run_id:
+            self._open(record)
+        if record.weights:
+            upload_weights(self.store, self.run_id, record.weights.read_bytes())
+
+        # EPOCH comes last in each epoch's rows. Once it is stored, so are the others.
+        reports = record.history[self._epoch :]
+        rows = [
+            Metric(safe_key(key), value, report.timestamp, report.epoch)
+            for report in reports
+            for key, value in (*report.metrics.items(), (EPOCH, report.epoch))
+        ]
+        wanted = record.tags | {tags.STATE: record.state, tags.REASON: record.reason}
+        changed = {k: v for k, v in wanted.items() if v != self._tags.get(k, "")}
+        params = _new_params(self._params, record.params)
+        client.log_batch(
+            self.run_id, rows, params, [RunTag(k, _text(v)) for k, v in changed.items()]
+        )
+        self._epoch += len(reports)
+        self._params |= {param.key: param.value for param in params}
+        if record.state != "RUNNING":
+            client.set_terminated(self.run_id, _STATUS[record.state])
+        elif tags.STATE in changed:
+            client.update_run(self.run_id, "RUNNING")
+        self._tags |= changed
+
+    def _open(self, record: Record) -> None:
+        client, config = self.store.client, record.config
+        fixed = {tags.FORMAT: str(FORMAT), tags.ID: record.id, tags.STORE: self.store.id}
+        own = {safe_key(key): _text(value) for key, value in config.tags.items()}
+        if found := self.store.search({tags.ID: record.id}, self.experiment_id):
+            run = found[0]
+        else:
+            first = provenance() | own | fixed | record.tags | {tags.STATE: "RUNNING"}
+            first = {key: _text(value) for key, value in first.items()}
+            run = client.create_run(self.experiment_id, tags=first, run_name=record.name)
+
+        is_sweep = record.tags[tags.KIND] == "sweep"
+        params = {k: v for k, v in flatten(config, sweep=is_sweep).items() if k != "tags"}
+        added = [
+            RunTag(key, value) for key, value in own.items() if run.data.tags.get(key) != value
+        ]
+        client.log_batch(run.info.run_id, params=_new_params(run.data.params, params), tags=added)
+        client.log_text(run.info.run_id, redact(dump(config, sweep=is_sweep)), CONFIG_ARTIFACT)
+        self._tags, self._epoch = dict(run.data.tags), int(run.data.metrics.get(EPOCH, 0))
+        self._params = dict(run.data.params)
+        if found:
+            del self._tags[tags.STATE]  # so that the first write sets the status too
+        self.run_id = run.info.run_id
+
+
+def upload_weights(store: Store, run_id: str, content: bytes) -> None:
+    folder, name = WEIGHTS_ARTIFACT.split("/")
+    with tempfile.TemporaryDirectory() as scratch:
+        (path := Path(scratch, name)).write_bytes(content)
+        store.client.log_artifact(run_id, str(path), folder)
+    store.client.set_tag(run_id, tags.WEIGHTS, sha256(content).hexdigest())
+
+
+def log_scores(store: Store, run_id: str, scores: dict[str, float], step: int) -> None:
+    now = time.time_ns() // 1_000_000
+    store.client.log_batch(run_id, [Metric(safe_key(k), v, now, step) for k, v in scores.items()])
+
+
+def safe_key(key: str) -> str:
+    """A key that MLflow accepts. Keys that must be altered get a hash, and so stay distinct."""
+    if len(key) <= 250 and re.fullmatch(r"\w[\w .:-]*(/\w[\w .:-]*)*", key):
+        return key
+    group, slash, name = key.partition("/") if re.match(r"\w+/", key) else ("", "", key)
+    readable = group + slash + re.sub(r"[^\w -]+|^\W", "_", name)
+    return f"{readable[:240]}-{sha256(key.encode()).hexdigest()[:8]}"
+
+
+def _text(value: Any) -> str:
+    """Cut to MLflow's limit. The config artifact keeps long values whole."""
+    return redact(str(value))[:6000]
+
+
+def _new_params(stored: dict[str, str], params: dict[str, Any]) -> list[Param]:
+    """A param cannot change, so its later values are logged as `KEY.2`, `KEY.3` and so on."""
+    new = []
+    for key, value in params.items():
+        slot, count, latest = key, 1, None
+        while slot in stored:
+            latest, count = stored[slot], count + 1
+            slot = f"{key}.{count}"
+        if latest != _text(value):
+            new.append(Param(slot, _text(value)))
+    return new

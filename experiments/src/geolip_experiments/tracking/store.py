@@ -1,0 +1,169 @@
+"""The MLflow store in use, and how runs are found in it."""
+
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import quote, urlencode, urlsplit
+
+from mlflow import MlflowClient, MlflowException
+from mlflow.entities import Run, ViewType
+
+from geolip_experiments.config import Config, build
+from geolip_experiments.config.syntax import parse
+from geolip_experiments.errors import UserError, did_you_mean, redact
+from geolip_experiments.files import check_format
+from geolip_experiments.tracking import tags
+from geolip_experiments.tracking.home import FORMAT, Home
+
+CONFIG_ARTIFACT = "config.yaml"
+
+
+class Store:
+    def __init__(self, home: Home, uri: str) -> None:
+        self.home, self.uri = home, uri
+        self.id = home.prepare()
+        self.is_server = uri.startswith(("http://", "https://"))
+        with home.lock("store"):  # two processes must not create the tables at once
+            self.client = MlflowClient(uri, uri)
+
+    def experiment_id(self, name: str) -> str:
+        with self.home.lock("store"):
+            experiment = self.client.get_experiment_by_name(name)
+            if experiment is None:
+                location = None if self.is_server else self.home.artifacts.as_uri()
+                kind = {"mlflow.experimentKind": "custom_model_development"}
+                return self.client.create_experiment(name, location, kind)
+        if experiment.lifecycle_stage != "active":
+            raise UserError(
+                f"The experiment {name} was deleted. Restore it with "
+                f"`{self._mlflow()} experiments restore -x {experiment.experiment_id}`, "
+                "or start afresh with experiment=NEW_NAME (and a new --name for a sweep)."
+            )
+        return experiment.experiment_id
+
+    def search(
+        self,
+        where: Mapping[str, str | None],
+        experiment_id: str | None = None,
+        *,
+        deleted: bool = False,
+    ) -> list[Run]:
+        """Runs with these tags, newest first. A value is one of our own ids, or None for any."""
+        view = ViewType.ALL if deleted else ViewType.ACTIVE_ONLY
+        if experiment_id is None:
+            found = self.client.search_experiments(view, max_results=50_000)
+            experiments = [experiment.experiment_id for experiment in found]
+        else:
+            experiments = [experiment_id]
+        query = " AND ".join(
+            f"tags.`{tag}` = '{value}'" if value else f"tags.`{tag}` LIKE '%'"
+            for tag, value in where.items()
+        )
+        runs: list[Run] = []
+        token = None
+        while experiments:
+            page = self.client.search_runs(experiments, query, view, 1000, page_token=token)
+            runs += page
+            if not (token := page.token):
+                break
+        return runs
+
+    def find(self, reference: str) -> Run:
+        """A run by its id or the first characters of it, or a sweep by its name."""
+        matches = self._by_id(reference) if len(reference) == 32 else []
+        sweeps = [] if matches else self.search({tags.KIND: "sweep"}, deleted=True)
+        if named := [run for run in sweeps if run.info.run_name == reference]:
+            # Colleagues on one server may use the same name. Ours is the one meant.
+            matches = [run for run in named if run.data.tags[tags.STORE] == self.id] or named
+            matches = [run for run in matches if run.info.lifecycle_stage == "active"] or matches
+        if not (matches := matches or self._by_id(reference)):
+            hint = did_you_mean(reference, [run.info.run_name for run in sweeps])
+            raise UserError(
+                f"There is no run or sweep {reference} in {self.uri}.{hint} "
+                "`geolip runs` lists them."
+            )
+        if len(matches) > 1:
+            ids = ", ".join(run.info.run_id for run in matches)
+            raise UserError(f"{reference} could be any of these runs: {ids}.")
+        return self.check(matches[0])
+
+    def check(self, run: Run) -> Run:
+        """Refuse a run that is deleted, or that this release cannot read."""
+        name, info = f"{run.info.run_name} ({run.info.run_id})", run.info
+        if tags.FORMAT not in run.data.tags:
+            raise UserError(f"The run {name} was not made by GeoLIP Lab.")
+        check_format(f"The run {name}", int(run.data.tags[tags.FORMAT]), FORMAT)
+        if info.lifecycle_stage != "active":
+            self.experiment_id(self.client.get_experiment(info.experiment_id).name)
+            raise UserError(
+                f"{name} was deleted. Restore it with `{self._mlflow()} runs restore --run-id "
+                f"{info.run_id}` or in the MLflow UI, or start afresh under another name."
+            )
+        return run
+
+    def download(self, run_id: str, artifact: str) -> bytes:
+        return read_download(
+            lambda folder: self.client.download_artifacts(run_id, artifact, folder)
+        )
+
+    def config_of(self, run: Run) -> Config:
+        return build(parse(self.download(run.info.run_id, CONFIG_ARTIFACT), CONFIG_ARTIFACT))
+
+    def link(self, run: Run, port: int | None = None) -> str:
+        """The run's page in the MLflow UI or, for a sweep, its trials' charts, best first."""
+        if self.is_server:
+            parts = urlsplit(self.uri)
+            base = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
+        else:
+            base = f"http://127.0.0.1:{port or ui_port()}"
+        page = f"{base}/#/experiments/{run.info.experiment_id}/runs"
+        query = {"workflowType": "machine_learning"}  # or the UI opens its empty GenAI page
+        if run.data.tags[tags.KIND] != "sweep":
+            return f"{page}/{run.info.run_id}?{urlencode(query)}"
+        query |= {
+            "compareRunsMode": "CHART",
+            "searchFilter": f"tags.{tags.PARENT} = '{run.info.run_id}'",
+            "orderByKey": f"metrics.`best/{run.data.tags[tags.METRIC]}`",
+            "orderByAsc": str(run.data.tags[tags.GOAL] == "min").lower(),
+        }
+        return f"{page}?{urlencode(query, quote_via=quote)}"
+
+    def _by_id(self, start: str) -> list[Run]:
+        if not re.fullmatch("[0-9a-f]{6,32}", start):
+            return []
+        experiments = self.client.search_experiments(ViewType.ALL, max_results=50_000)
+        ids = [experiment.experiment_id for experiment in experiments]
+        return self.client.search_runs(ids, f"attributes.run_id LIKE '{start}%'", ViewType.ALL, 10)
+
+    def _mlflow(self) -> str:
+        return f"MLFLOW_TRACKING_URI={self.uri!r} mlflow"
+
+
+def read_download(download: Callable[[str], str]) -> bytes:
+    """The bytes of the file that `download` puts in a folder."""
+    with tempfile.TemporaryDirectory() as folder:
+        return Path(download(folder)).read_bytes()
+
+
+def ui_port() -> int:
+    return int(os.environ.get("MLFLOW_PORT") or 5000)
+
+
+@contextmanager
+def open_store(*, create: bool = False) -> Iterator[Store]:
+    """The store that the environment selects. Within the block, MLflow's errors become ours."""
+    home = Home()
+    uri = os.environ.get("MLFLOW_TRACKING_URI")
+    if not (uri or create or home.database.exists()):
+        raise UserError(
+            f"There are no runs in {home.path} yet. Start with `geolip train quickstart`, "
+            "or point GEOLIP_HOME at an existing store."
+        )
+    uri = uri or f"sqlite:///{quote(str(home.database), safe='/ ')}"
+    try:
+        yield Store(home, uri)
+    except MlflowException as error:
+        raise UserError(redact(f"MLflow at {uri}: {error.message}")) from None

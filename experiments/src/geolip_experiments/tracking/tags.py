@@ -1,0 +1,23 @@
+"""The tags by which the lab knows its runs. They are part of the stored format."""
+
+FORMAT = "geolip.format"
+ID = "geolip.id"  # chosen before the run is created, so that a retry finds it
+STORE = "geolip.store"
+KIND = "geolip.kind"  # run, sweep, trial or repeat
+STATE = "geolip.state"  # in Optuna's words
+REASON = "geolip.reason"
+METRIC = "geolip.metric"
+GOAL = "geolip.goal"  # max or min
+WEIGHTS = "geolip.weights"  # the SHA-256 of the weights artifact, while it is kept
+DATA = "geolip.data"  # fingerprints: of all splits, and of the validation rows alone
+VAL_DATA = "geolip.val_data"
+
+SWEEP = "geolip.sweep"  # the sweep's run id, on its trials and repeats
+TRIAL = "geolip.trial"
+SETTINGS = "geolip.settings"
+DEFAULT = "geolip.default"  # on the trial that changes nothing in the config
+REPEAT_OF = "geolip.repeat_of"
+SECOND_OBJECTIVE = "geolip.second_objective"
+
+PARENT = "mlflow.parentRunId"
+NOTE = "mlflow.note.content"

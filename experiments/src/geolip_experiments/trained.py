@@ -1,0 +1,99 @@
+"""A trained model: weights, with all that is needed to use them on raw input."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import torch
+from torch import nn
+
+from geolip_data import DataError, Split
+from geolip_experiments import archive
+from geolip_experiments.config import Config, build, differences, flatten
+from geolip_experiments.device import pick_device
+from geolip_experiments.errors import UserError
+from geolip_experiments.tasks import Task, make_task
+
+
+@dataclass
+class TrainedModel:
+    config: Config
+    info: dict[str, Any]
+    """Preprocessing and label names."""
+    weights: archive.Tensors
+    scores: dict[str, float]
+    """The validation metrics of these weights."""
+    val_fingerprint: str
+    """Identifies the rows behind `scores`."""
+
+    def to_bytes(self) -> bytes:
+        header = {
+            "config": flatten(self.config),
+            "info": self.info,
+            "scores": self.scores,
+            "val_fingerprint": self.val_fingerprint,
+        }
+        return archive.pack(header, {"network": self.weights})
+
+    @classmethod
+    def from_bytes(cls, content: bytes, what: str) -> Self:
+        header, groups = archive.unpack(content, what)
+        config, weights = build(header["config"]), groups["network"]
+        return cls(config, header["info"], weights, header["scores"], header["val_fingerprint"])
+
+    @cached_property
+    def task(self) -> Task:
+        return make_task(self.config, self.info)
+
+    @cached_property
+    def network(self) -> nn.Module:
+        """In eval mode, on this machine's best device, wherever it was trained."""
+        network = self.task.network()
+        try:
+            network.load_state_dict(self.weights)
+        except RuntimeError as error:
+            raise UserError(f"The weights do not fit their own config: {error}") from None
+        return network.to(pick_device()).eval()
+
+    @torch.no_grad()
+    def score(self, split: Split, prefix: str) -> dict[str, float]:
+        batches = split.to(pick_device()).batches(self.config.train.batch_size)
+        scores = self.task.score(self.network, batches)
+        return {f"{prefix}/{name}": value for name, value in scores.items()}
+
+    @torch.no_grad()
+    def predict(self, inputs: Sequence[Any]) -> list[dict[str, Any]]:
+        try:
+            return self.task.predict(self.network, inputs) if len(inputs) else []
+        except DataError as error:
+            raise UserError(str(error)) from None
+
+    def check_initialises(self, config: Config) -> None:
+        """Refuse to start `config` from these weights unless it has the same architecture."""
+        changes = [
+            f"{key} is {old} there and {new} here"
+            for key, (old, new) in differences(self.config, config).items()
+            if key.startswith(("task", "model.", "stem.")) and key != "model.dropout"
+        ]
+        if changes:
+            source = config.train.init_from
+            raise UserError(
+                f"train.init_from names another architecture: {'; '.join(changes)}. To start "
+                f"from its settings too, run: geolip train {source} train.init_from={source}"
+            )
+
+    def initialise(self, task: Task, network: nn.Module) -> None:
+        """Copy the weights into `network`, but for those tied to other classes or image sizes."""
+        self.check_initialises(task.config)
+        fresh = network.state_dict()
+        same_classes = task.info.get("classes") == self.info.get("classes")
+        network.load_state_dict(
+            fresh
+            | {
+                name: tensor
+                for name, tensor in self.weights.items()
+                if tensor.shape == fresh[name].shape
+                and (same_classes or not name.startswith("head."))
+            }
+        )

@@ -1,0 +1,3 @@
+from geolip_lab.cli import main
+
+main()

@@ -1,0 +1,77 @@
+"""Promoting trained models, and using them."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from geolip_experiments.config import override
+from geolip_experiments.errors import UserError
+
+if TYPE_CHECKING:
+    from geolip_experiments.trained import TrainedModel
+
+
+def promote(
+    source: str,
+    model: str,
+    *,
+    alias: str = "champion",
+    trial: int | None = None,
+    force: bool = False,
+) -> dict[str, Any]:
+    """Register a run, or a sweep's winner, as a version of `model`, and give it `alias`.
+
+    `trial` picks another trial of the sweep. Only `force` takes the alias from a version that
+    scores better, or was scored on other data. Returns `name`, `version`, `alias`, `run_id` and
+    `metrics`.
+    """
+    from geolip_dashboards.results import SweepResults
+    from geolip_experiments.tracking import registry, tags
+    from geolip_experiments.tracking.store import open_store
+
+    registry.check_names(model, alias)
+    with open_store() as store:
+        run = store.find(source)
+        if run.data.tags[tags.KIND] == "sweep" or trial is not None:
+            run = store.find(SweepResults.read(store, run).choose(trial).run_id)
+        return registry.promote(store, run, model, alias, force)
+
+
+def evaluate(model: str, data: str | Path | None = None, *, split: str = "test") -> dict[str, Any]:
+    """The `metrics` of a run or registered model on one split of `data`, by default its own."""
+    split = {"validation": "val"}.get(split, split)
+    if split not in ("train", "val", "test"):
+        raise UserError(f"The split is train, val or test, not {split!r}.")
+
+    from geolip_experiments.console import say
+    from geolip_experiments.tasks import load_data
+    from geolip_experiments.tracking.home import Home
+
+    trained = _load(model)
+    other = {"data.source": str(data), "data.limit": None} if data else {}
+    config = override(trained.config, other)
+    dataset = load_data(config, Home().datasets, trained.info)
+    say(f"{config.data.source}: {dataset.describe()}")
+    if not data and dataset.val and dataset.val.fingerprint() != trained.val_fingerprint:
+        say("The data has changed since training, so these may be rows it trained on.", "yellow")
+    if (rows := getattr(dataset, split)) is None:
+        raise UserError(f"{config.data.source} has no {split} split.")
+    return {"metrics": trained.score(rows, split), "rows": len(rows)}
+
+
+def predict(model: str, inputs: Sequence[Any]) -> dict[str, Any]:
+    """`predictions` in the order of `inputs`: image files, their bytes, PIL images or arrays."""
+    if isinstance(inputs, str | bytes | os.PathLike):
+        inputs = [inputs]
+    names = [str(x) if isinstance(x, str | os.PathLike) else i for i, x in enumerate(inputs)]
+    answers = zip(names, _load(model).predict(inputs), strict=True)
+    return {"predictions": [{"input": name, **answer} for name, answer in answers]}
+
+
+def _load(model: str) -> "TrainedModel":
+    from geolip_experiments.tracking.models import load_model
+    from geolip_experiments.tracking.store import open_store
+
+    with open_store() as store:
+        return load_model(store, model)

@@ -1,0 +1,144 @@
+"""Results on stdout, for people or for programs."""
+
+import json as json_module
+import math
+import shlex
+import sys
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+from rich.console import Console
+from rich.table import Table
+
+from geolip_tuning.tables import plain_table, trial_table
+
+if TYPE_CHECKING:
+    import polars as pl
+
+Result = dict[str, Any]
+
+LEADERS = 10
+
+
+def json(result: Any) -> None:
+    _line(json_module.dumps(_finite(result), indent=2, default=str))
+
+
+def csv(frame: "pl.DataFrame") -> None:
+    from geolip_dashboards.frames import to_csv
+
+    sys.stdout.write(to_csv(frame))
+
+
+def run(result: Result) -> None:
+    scores(result)
+    _line(f"Promote it: geolip promote {result['run_id']} --model NAME")
+
+
+def failed(result: Result) -> None:
+    _line(f"run_id {result['run_id']}")
+
+
+def scores(result: Result) -> None:
+    for key, value in result["metrics"].items():
+        if key.startswith(("val/", "test/")) or "rows" in result:
+            _line(f"{key:<16}{value:.4f}")
+
+
+def preview(result: Result) -> None:
+    _table(plain_table(["key", "range"], result["space"].items()))
+    samples = result["samples"]
+    keys = dict.fromkeys(key for sample in samples for key in sample["params"])
+    rows = [[*map(sample["params"].get, keys), f"{sample['parameters']:,}"] for sample in samples]
+    _line("")
+    _table(plain_table([*keys, "parameters"], rows))
+
+
+def sweep(result: Result) -> None:
+    leaderboard(result["run_id"], LEADERS)
+
+
+def leaderboard(reference: str, limit: int | None = None) -> None:
+    from geolip_dashboards.results import SweepResults
+    from geolip_experiments.tracking.store import open_store
+
+    with open_store() as store:
+        sweep = SweepResults.read(store, store.find(reference))
+        link, local = store.link(sweep.run), not store.is_server
+    standings = sweep.standings
+    notable = [*standings.trials[:limit], *standings.front, standings.winner, standings.default]
+    _table(trial_table(standings, [t for t in standings.trials if t in notable], sweep.metric))
+    states = Counter(trial.state.lower().replace("fail", "failed") for trial in standings.trials)
+    counts = ", ".join(f"{count} {state}" for state, count in states.items())
+    _line(f"\n{sweep.name}: {counts or 'no trials'}.")
+    for reason, count in Counter(t.reason for t in standings.trials if t.reason).most_common(3):
+        _line(f"{count} failed. {reason}")
+    command = f"geolip promote {shlex.quote(sweep.name)} --model NAME"
+    if verdict := standings.verdict():
+        _line(verdict)
+    if standings.front:
+        _line(f"* marks the Pareto front. Promote one: {command} --trial NUMBER")
+    elif standings.winner:
+        _line(f"The best is trial {standings.winner.number}. Promote it: {command}")
+    _line(f"Charts{', while `geolip ui` runs' if local else ''}: {link}")
+
+
+def overview(frame: "pl.DataFrame") -> None:
+    rows = [
+        row
+        | {
+            "run_id": row["run_id"][:8],
+            "state": row["state"].lower(),
+            "started": f"{row['started'].astimezone():%Y-%m-%d %H:%M}",
+        }
+        for row in frame.to_dicts()
+    ]
+    _table(plain_table(frame.columns, (row.values() for row in rows))) if rows else _line(
+        "No runs."
+    )
+
+
+def comparison(frame: "pl.DataFrame") -> None:
+    table = plain_table(["", *(run_id[:8] for run_id in frame.columns[2:])])
+    for part in frame.partition_by("kind"):
+        for row in part.rows():
+            table.add_row(*row[1:])
+        table.add_section()
+    _table(table)
+
+
+def version(result: Result) -> None:
+    _line(f"models:/{result['name']}@{result['alias']} is version {result['version']}.")
+    scores(result)
+
+
+def predictions(result: Result) -> None:
+    rows = result["predictions"]
+    _table(plain_table(rows[0], (row.values() for row in rows)))
+
+
+def presets(texts: dict[str, str]) -> None:
+    for name, text in texts.items():
+        _line(f"{name:<16}{text.splitlines()[0].removeprefix('# ')}")
+
+
+def preset(texts: dict[str, str]) -> None:
+    sys.stdout.write("".join(texts.values()))
+
+
+def _line(text: str) -> None:
+    sys.stdout.write(text + "\n")
+
+
+def _table(table: Table) -> None:
+    width = None if sys.stdout.isatty() else 1000  # a pipe has no edge to wrap at
+    Console(markup=False, emoji=False, highlight=False, width=width).print(table)
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN or infinity."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

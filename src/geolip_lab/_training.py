@@ -1,0 +1,85 @@
+"""Launching runs and sweeps."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from geolip_experiments.config import Config, load_config, preset_names, preset_text
+from geolip_experiments.config.files import Overrides
+from geolip_experiments.errors import TrainingError, UserError
+
+
+def train(
+    config: str | Path | None = None, overrides: Overrides = (), *, resume: str | None = None
+) -> dict[str, Any]:
+    """Train one tracked run, and return its `run_id` and the `metrics` of its best epoch.
+
+    `config` is a preset, a YAML file, or a run or registered model whose stored config to use.
+    `overrides` is a dict of dotted keys, or a list of `KEY=VALUE`. With `resume`, a run's id, that
+    run continues from its checkpoint, and `config` may be left out.
+    """
+    if config is None and resume is None:
+        raise UserError(
+            "Name a preset or a YAML file to train. `geolip presets` lists the presets."
+        )
+    resolved = load_config(_source(config) if config else _stored(str(resume)), overrides)
+
+    from geolip_experiments import run
+    from geolip_experiments.tracking.store import open_store
+
+    with open_store(create=not resume) as store:
+        return run.train(store, resolved, store.find(resume) if resume else None)
+
+
+def sweep(
+    config: str | Path,
+    overrides: Overrides = (),
+    *,
+    name: str | None = None,
+    trials: int | None = None,
+    address: str | None = None,
+    dry_run: bool = False,
+) -> dict[str, Any]:
+    """Run a sweep, and return its `run_id`, its `trials` and the `best` of them.
+
+    The same name resumes a sweep, and more `trials` extend it. `address` joins a Ray cluster.
+    `dry_run` returns the `space` and some `samples` of it, and trains nothing.
+    """
+    flags = {"name": name, "sweep.trials": trials}
+    resolved = load_config(_source(config), overrides)
+    resolved = load_config(resolved, {k: v for k, v in flags.items() if v is not None})
+
+    from geolip_dashboards.results import SweepResults
+    from geolip_experiments.preparation import Setup
+    from geolip_experiments.tracking.store import open_store
+    from geolip_tuning.sweep import preview, run_sweep
+
+    if dry_run:
+        return preview(Setup.load(resolved))
+    with open_store(create=True) as store:
+        try:
+            run_id = run_sweep(store, resolved, address)
+        except TrainingError as error:
+            error.result = SweepResults.read(store, store.find(error.result["run_id"])).summary()
+            raise
+        return SweepResults.read(store, store.find(run_id)).summary()
+
+
+def presets(name: str | None = None) -> dict[str, str]:
+    """The YAML of every preset, or of the one named."""
+    return {each: preset_text(each) for each in ([name] if name else preset_names())}
+
+
+def _source(config: str | Path) -> str | Path | Config:
+    stored = re.fullmatch(r"models:.*|[0-9a-f]{6,32}", str(config)) and not Path(config).exists()
+    return _stored(str(config)) if stored else config
+
+
+def _stored(reference: str) -> Config:
+    from geolip_experiments.tracking.models import load_model
+    from geolip_experiments.tracking.store import open_store
+
+    with open_store() as store:
+        if reference.startswith("models:"):
+            return load_model(store, reference).config
+        return store.config_of(store.find(reference))

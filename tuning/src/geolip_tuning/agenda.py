@@ -1,0 +1,95 @@
+"""What a sweep trains next: starting configs, then proposals, then repeats on fresh seeds."""
+
+import itertools
+import time
+from collections.abc import Iterator
+
+from geolip_experiments.config import Settings
+from geolip_experiments.console import say
+from geolip_experiments.errors import UserError
+from geolip_tuning.ledger import Ledger
+from geolip_tuning.proposer import Proposer
+from geolip_tuning.space import Space
+from geolip_tuning.standings import Result
+
+
+class Agenda:
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger, self.space = ledger, ledger.space
+        self.sweep = self.space.config.sweep
+        self.starts = starting_configs(self.space)
+        self.proposer = Proposer(self.space, filter(_is_trial, ledger.results.values()))
+        self._began = time.monotonic() - ledger.facts["seconds"]
+        self._exhausted = False
+
+    @property
+    def seconds(self) -> float:
+        """Time spent on the sweep, over all of its launches."""
+        return time.monotonic() - self._began
+
+    def may_prune(self, result: Result) -> bool:
+        return result.settings not in self.starts
+
+    def fill(self) -> bool:
+        """See that a trial is waiting in the ledger. False if there is nothing to start now."""
+        ledger = self.ledger
+        if not ledger.numbers("WAITING") and (settings := self._next_trial()) is not None:
+            ledger.add(settings)
+        if not ledger.numbers("WAITING") and self.sweep.confirm_top:
+            for settings, number in self._missing_repeats():
+                ledger.add(settings, repeat_of=number)
+        return bool(ledger.numbers("WAITING"))
+
+    def _next_trial(self) -> Settings | None:
+        count = sum(map(_is_trial, self.ledger.results.values()))
+        out_of_trials = self.sweep.trials is not None and count >= self.sweep.trials
+        out_of_time = self.sweep.seconds is not None and self.seconds >= self.sweep.seconds
+        if out_of_trials or (out_of_time and count) or self._exhausted:
+            # Confirmation needs the default, even when it was turned on after the search.
+            default = self.space.complete({})
+            return default if self.sweep.confirm_top and self.proposer.claim(default) else None
+        for start in self.starts:
+            if self.proposer.claim(start):
+                return start
+        if (settings := self.proposer.propose()) is None:
+            if not count:
+                raise UserError(f"Nothing in sweep.space is valid: {self.proposer.objection}")
+            if self.space.ranges:
+                say(f"The space holds no more valid configs, so the search ends at {count} trials.")
+            self._exhausted = True
+        return settings
+
+    def _missing_repeats(self) -> Iterator[tuple[Settings, int]]:
+        results = self.ledger.results.values()
+        if not all(result.finished for result in results if _is_trial(result)):
+            return
+        standings = self.ledger.standings()
+        tried = {result.settings.get("seed") for result in standings.trials}
+        fresh = (seed for seed in itertools.count(self.space.config.seed + 1) if seed not in tried)
+        seeds = list(itertools.islice(fresh, self.sweep.confirm_seeds))
+        chosen = (standings.front or standings.configs)[: self.sweep.confirm_top]
+        if standings.default in standings.complete:
+            chosen.append(standings.default)
+        done = [repeat.settings for repeat in standings.repeats]
+        for seed, trial in itertools.product(seeds, chosen):
+            if (settings := trial.settings | {"seed": seed}) not in done:
+                done.append(settings)
+                yield settings, trial.number
+
+
+def starting_configs(space: Space) -> list[Settings]:
+    sweep = space.config.sweep
+    if not (sweep.space or sweep.start or sweep.confirm_top):
+        raise UserError(
+            "There is nothing to search. Add ranges under sweep.space; "
+            "`geolip presets quickstart` shows some."
+        )
+    for start in sweep.start:
+        if objection := space.objection(space.complete(start)):
+            raise UserError(f"sweep.start {start}: {objection}")
+    default: list[Settings] = [{}] if sweep.confirm_top else []
+    return [space.complete(start) for start in default + sweep.start]
+
+
+def _is_trial(result: Result) -> bool:
+    return result.repeat_of is None

@@ -1,0 +1,200 @@
+"""The Optuna study as a sweep's ledger. A trial's number is its identity, and is issued once."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+from urllib.parse import quote
+
+import optuna
+import sqlalchemy
+from optuna.exceptions import StorageInternalError
+from optuna.pruners import BasePruner, HyperbandPruner, MedianPruner, NopPruner
+from optuna.trial import FrozenTrial, TrialState
+
+from geolip_experiments.config import Config, Settings, build, differences, flatten
+from geolip_experiments.errors import UserError, redact
+from geolip_experiments.files import check_format
+from geolip_experiments.tracking import tags
+from geolip_experiments.tracking.home import Home
+from geolip_tuning.proposer import directions
+from geolip_tuning.space import Space
+from geolip_tuning.standings import Result, Standings
+
+FORMAT = 1
+
+# A change to any of these would make new trials incomparable with the earlier ones.
+_DEFINING = (
+    "task",
+    "seed",
+    "data.",
+    "stem.",
+    "model.",
+    "train.",
+    "experiment",
+    "sweep.space",
+    "sweep.second_objective",
+)
+_INCIDENTAL = ("data.source", "train.device")  # the data is compared by its fingerprint
+_OUTCOME = ("value", "loss", "parameters", "seconds", "epochs", "reason")
+
+
+class Ledger:
+    def __init__(self, storage: optuna.storages.BaseStorage, space: Space) -> None:
+        self.storage, self.space, config = storage, space, space.config
+        assert config.name
+        self.study = optuna.create_study(
+            storage=storage,
+            study_name=config.name,
+            sampler=optuna.samplers.RandomSampler(),  # unused: trials arrive with their params
+            pruner=_pruner(config),
+            directions=directions(space),
+            load_if_exists=True,
+        )
+        self._study_id = storage.get_study_id_from_name(config.name)
+        self.facts: dict[str, Any] = self.study.user_attrs.get("geolip") or self._found()
+        self._check_unchanged()
+        self.results = {trial.number: _result(trial) for trial in self.study.get_trials(False)}
+        self._running: dict[int, optuna.Trial] = {}
+        self._reported: dict[int, int] = {}
+
+    def note(self, **facts: Any) -> None:
+        self.facts |= facts
+        self.study.set_user_attr("geolip", self.facts)
+
+    def standings(self) -> Standings:
+        second = self.space.config.sweep.second_objective
+        return Standings(self.results.values(), self.space.setup.task.maximize, second)
+
+    def numbers(self, state: str) -> list[int]:
+        return [number for number, result in self.results.items() if result.state == state]
+
+    def add(self, settings: Settings, repeat_of: int | None = None) -> None:
+        default = repeat_of is None and not self.space.identity(settings)
+        attrs = {"settings": settings, "default": default, "repeat_of": repeat_of}
+        self.study.add_trial(self.space.as_trial(settings, TrialState.WAITING, user_attrs=attrs))
+        number = len(self.results)
+        self.results[number] = Result(number, settings, default=default, repeat_of=repeat_of)
+
+    def take(self) -> Result:
+        """Start the first waiting trial."""
+        trial = self.study.ask()
+        self._running[trial.number] = trial
+        frozen = self.storage.get_trial(self._id(trial.number))
+        self._reported[trial.number] = frozen.last_step or 0
+        return self.update(trial.number, state="RUNNING")
+
+    def put_back(self, number: int) -> Result:
+        self.storage.set_trial_state_values(self._id(number), TrialState.WAITING)
+        self._running.pop(number, None)
+        return self.update(number, state="WAITING")
+
+    def update(self, number: int, **changes: Any) -> Result:
+        self.results[number] = replace(self.results[number], **changes)
+        return self.results[number]
+
+    def report(self, number: int, epoch: int, value: float) -> bool:
+        """Tell the pruner the best score yet, and return whether it would stop the trial."""
+        repeat = self.results[number].repeat_of is not None
+        if repeat or isinstance(self.study.pruner, NopPruner) or epoch <= self._reported[number]:
+            return False
+        self._reported[number] = epoch
+        self._running[number].report(value, epoch)
+        return self._running[number].should_prune()
+
+    def finish(self, result: Result) -> None:
+        number, state = result.number, TrialState[result.state]
+        outcome = {name: getattr(result, name) for name in _OUTCOME}
+        self.storage.set_trial_user_attr(self._id(number), "outcome", outcome)
+        values = result.objectives(self.space.config.sweep.second_objective)
+        self.storage.set_trial_state_values(self._id(number), state, values)
+        self._running.pop(number, None)
+        self.results[number] = result
+
+    def _id(self, number: int) -> int:
+        return self.storage.get_trial_id_from_study_id_trial_number(self._study_id, number)
+
+    def _found(self) -> dict[str, Any]:
+        if self.study.get_trials(False):
+            raise UserError(f"The study {self.study.study_name} is not ours. Use another --name.")
+        self.facts = {"format": FORMAT, "id": uuid.uuid4().hex, "run_id": None, "seconds": 0}
+        config = flatten(self.space.config, sweep=True)
+        self.note(config=config, data=self.space.setup.tags[tags.DATA])
+        return self.facts
+
+    def _check_unchanged(self) -> None:
+        name = self.study.study_name
+        check_format(f"The sweep {name}", self.facts["format"], FORMAT)
+        changes = [
+            f"  {key} was {'absent' if old is None else old}, "
+            f"and is now {'absent' if new is None else new}"
+            for key, (old, new) in differences(
+                build(self.facts["config"]), self.space.config
+            ).items()
+            if key.startswith(_DEFINING) and key not in _INCIDENTAL
+        ]
+        if not changes and self.facts["data"] != self.space.setup.tags[tags.DATA]:
+            changes = [f"  the data in {self.space.config.data.source} is not the same"]
+        if changes:
+            advice = "Undo that to resume it, or start a new sweep with another --name."
+            raise UserError("\n".join([f"The sweep {name} has changed:", *changes, advice]))
+
+
+@contextmanager
+def open_ledger(home: Home, space: Space) -> Iterator[Ledger]:
+    """The ledger of the sweep that `space` belongs to, for this driver alone."""
+    name, url = str(space.config.name), os.environ.get("OPTUNA_STORAGE")
+    url = url or f"sqlite:///{quote(str(home.path / 'optuna.db'), safe='/ ')}"
+    url = url.replace("postgresql://", "postgresql+psycopg://")
+    busy = f"The sweep {name} is already running. Wait for it, stop it, or use another --name."
+    options = {"connect_args": {"timeout": 600}} if url.startswith("sqlite") else {}
+    try:
+        with home.lock("store"):  # two processes must not create the tables at once
+            storage = optuna.storages.RDBStorage(url, options | {"pool_pre_ping": True})
+    except ImportError:
+        raise UserError(
+            "OPTUNA_STORAGE needs a driver. For PostgreSQL: the postgres extra."
+        ) from None
+    except sqlalchemy.exc.SQLAlchemyError as error:
+        raise _unreachable(url, error) from None
+    try:
+        with home.lock(f"sweep {name}", busy), storage.engine.connect() as connection:
+            if storage.engine.name == "postgresql":  # drivers on other machines share only this
+                claim = sqlalchemy.text("SELECT pg_try_advisory_lock(hashtext(:name))")
+                connection.execution_options(isolation_level="AUTOCOMMIT")
+                if not connection.scalar(claim, {"name": f"geolip {name}"}):
+                    raise UserError(busy)
+            yield Ledger(optuna.storages.get_storage(storage), space)
+    except (sqlalchemy.exc.SQLAlchemyError, StorageInternalError) as error:
+        raise _unreachable(url, error.__cause__ or error) from None
+    finally:
+        storage.remove_session()
+        storage.engine.dispose()
+
+
+def _unreachable(url: str, error: BaseException) -> UserError:
+    return UserError(redact(f"Cannot use the Optuna study at {url}: {str(error).splitlines()[0]}"))
+
+
+def _result(trial: FrozenTrial) -> Result:
+    attrs = trial.user_attrs
+    return Result(
+        trial.number,
+        attrs["settings"],
+        trial.state.name,
+        attrs["default"],
+        attrs["repeat_of"],
+        **attrs.get("outcome", {}),
+    )
+
+
+def _pruner(config: Config) -> BasePruner:
+    sweep, epochs = config.sweep, config.train.epochs
+    # Pruning would cut the low scores out of a spread over seeds, and knows one objective only.
+    if sweep.pruner == "none" or sweep.second_objective or "seed" in sweep.space:
+        return NopPruner()
+    if sweep.pruner == "hyperband":
+        return HyperbandPruner(min_resource=max(1, epochs // 9), max_resource=epochs)
+    return MedianPruner(n_startup_trials=4, n_warmup_steps=max(1, epochs // 4))

@@ -1,0 +1,82 @@
+"""One launch of a sweep: new, resumed or extended."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import optuna
+
+from geolip_experiments.config import Config
+from geolip_experiments.console import say
+from geolip_experiments.errors import TrainingError, UserError
+from geolip_experiments.preparation import Setup
+from geolip_experiments.tracking.outbox import PATIENCE
+from geolip_experiments.tracking.store import Store
+from geolip_tuning.agenda import Agenda, starting_configs
+from geolip_tuning.books import Books
+from geolip_tuning.cluster import Cluster, connect
+from geolip_tuning.display import Display
+from geolip_tuning.driver import Driver
+from geolip_tuning.ledger import open_ledger
+from geolip_tuning.proposer import Proposer
+from geolip_tuning.space import Space
+
+optuna.logging.set_verbosity(optuna.logging.ERROR)
+
+
+def preview(setup: Setup, count: int = 5) -> dict[str, Any]:
+    """The space, and configs drawn from it with their sizes. Nothing is trained or stored."""
+    space = Space(setup)
+    proposer = Proposer(space, [])
+    samples = [start for start in starting_configs(space) if proposer.claim(start)]
+    while len(samples) < count and (settings := proposer.propose()) is not None:
+        samples.append(settings)
+    if not samples:
+        raise UserError(f"Nothing in sweep.space is valid: {proposer.objection}")
+    return {
+        "space": {key: str(span) for key, span in space.ranges.items()},
+        "samples": [{"params": each, "parameters": space.parameters(each)} for each in samples],
+    }
+
+
+def run_sweep(store: Store, config: Config, address: str | None) -> str:
+    """Run the sweep to the end of its budget, and return the id of its run."""
+    setup = Setup.load(config)
+    preview(setup, count=1)  # refuse a hopeless space before it claims the name
+    space = Space(replace(setup, data=replace(setup.data, test=None)))
+    with ExitStack() as stack:
+        ledger = stack.enter_context(open_ledger(store.home, space))
+        cluster = stack.enter_context(connect(config, address))
+        books = Books(store, ledger)
+        books.recover()
+        done = sum(trial.finished for trial in ledger.standings().trials)
+        resumed = f"resumes after {done} trials" if ledger.results else "begins"
+        say(f"The sweep {config.name} {resumed}, {cluster.slots()} at a time.")
+        say(store.link(books.run))
+        _drive(books, cluster)
+        return books.run_id
+
+
+def _drive(books: Books, cluster: Cluster) -> None:
+    from geolip_tuning import engine  # imports Ray, so only once `connect` has set its environment
+
+    agenda = Agenda(books.ledger)
+    driver = Driver(books, agenda, Display(agenda))
+    try:
+        try:
+            with driver.display:
+                if agenda.fill():
+                    engine.run(driver, cluster)
+        finally:
+            driver.suspend()
+        if not books.ledger.numbers("COMPLETE"):
+            reasons = [result.reason for result in books.ledger.results.values() if result.reason]
+            raise TrainingError(f"No trial completed. {reasons[-1] if reasons else ''}")
+    except TrainingError as error:
+        books.close("FAIL", str(error), PATIENCE)
+        raise TrainingError(str(error), {"run_id": books.run_id}) from None
+    except BaseException:
+        say("Stopped. The same command resumes the sweep.")
+        books.close("INTERRUPTED", "", patience=10)
+        raise
+    books.close("COMPLETE", "", PATIENCE)
