@@ -37,7 +37,8 @@ def train(
 ) -> None:
     """Train one tracked run."""
     if resume and config and "=" in config:
-        config, overrides = None, [config, *(overrides or [])]
+        overrides = [config, *(overrides or [])]
+        config = None
     _show(lambda: lab.train(config, overrides or (), resume=resume), printing.run, json)
 
 

@@ -20,7 +20,7 @@ def leaderboard(sweep: SweepResults) -> pl.DataFrame:
     described = {trial["number"]: trial for trial in summary["trials"]}
     rows = []
     for trial in sweep.standings.trials:
-        row = dict(described[trial.number], pareto=trial.number in summary["pareto"])
+        row = described[trial.number] | {"pareto": trial.number in summary["pareto"]}
         settings = row.pop("params")
         rows.append(row | settings)
     return _frame(rows)

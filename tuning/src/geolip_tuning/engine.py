@@ -29,21 +29,24 @@ MAX_FALSE_STARTS = 10
 def run(driver: Driver, cluster: Cluster) -> None:
     session = _Session(driver, cluster)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
-    with tempfile.TemporaryDirectory() as scratch, _catching_signals(session.interrupt):
-        with suppress(_Abort):
-            tune.run(
-                Worker,
-                num_samples=-1,
-                search_alg=_Searcher(session),
-                scheduler=_Scheduler(session),
-                callbacks=[_Events(session)],
-                resources_per_trial=tune.PlacementGroupFactory([cluster.per_trial]),
-                reuse_actors=True,
-                storage_path=scratch,
-                trial_dirname_creator=lambda trial: trial.trial_id,
-                raise_on_failed_trial=False,
-                verbose=0,
-            )
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        _catching_signals(session.interrupt),
+        suppress(_Abort),
+    ):
+        tune.run(
+            Worker,
+            num_samples=-1,
+            search_alg=_Searcher(session),
+            scheduler=_Scheduler(session),
+            callbacks=[_Events(session)],
+            resources_per_trial=tune.PlacementGroupFactory([cluster.per_trial]),
+            reuse_actors=True,
+            storage_path=scratch,
+            trial_dirname_creator=lambda trial: trial.trial_id,
+            raise_on_failed_trial=False,
+            verbose=0,
+        )
     if session.error:
         raise session.error
 

@@ -10,6 +10,7 @@ from itertools import chain, islice
 
 import optuna
 from optuna.samplers import BaseSampler, GPSampler, RandomSampler, TPESampler
+from optuna.study import StudyDirection
 from optuna.trial import TrialState
 
 from geolip_experiments.config import Settings
@@ -74,7 +75,9 @@ class Proposer:
             self._scores.append(values)
         elif len(self._scores) >= self._startup:
             columns = zip(directions(self.space), *self._scores, strict=True)
-            values = [(min if goal == "maximize" else max)(seen) for goal, *seen in columns]
+            values = [
+                (min if goal == StudyDirection.MAXIMIZE else max)(seen) for goal, *seen in columns
+            ]
         else:
             return
         trial = self.space.as_trial(settings, TrialState.COMPLETE, values=values)
@@ -115,6 +118,6 @@ class Proposer:
         return RandomSampler(seed)
 
 
-def directions(space: Space) -> list[str]:
-    first = "maximize" if space.setup.task.maximize else "minimize"
-    return [first, "minimize"] if space.config.sweep.second_objective else [first]
+def directions(space: Space) -> list[StudyDirection]:
+    first = StudyDirection.MAXIMIZE if space.setup.task.maximize else StudyDirection.MINIMIZE
+    return [first, StudyDirection.MINIMIZE] if space.config.sweep.second_objective else [first]

@@ -98,7 +98,7 @@ def _spelled_out(key: str, value: Any) -> Any:
         return [dict(_dotted(start)) if isinstance(start, Mapping) else start for start in value]
     if key != "sweep.space" or not isinstance(value, Mapping):
         return value
-    space = {}
+    space: dict[str, Any] = {}
     for name, span in value.items():
         if name in SECTIONS and isinstance(span, Mapping):
             space |= _spelled_out(key, dict(_dotted({name: span})))

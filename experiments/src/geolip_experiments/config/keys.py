@@ -15,7 +15,7 @@ def _leaves(section: type, prefix: str = "") -> dict[str, Any]:
         hints = {name: field.annotation for name, field in section.model_fields.items()}
     else:
         hints = typing.get_type_hints(section)
-    leaves = {}
+    leaves: dict[str, Any] = {}
     for name, hint in hints.items():
         if dataclasses.is_dataclass(hint) or hasattr(hint, "model_fields"):
             leaves |= _leaves(typing.cast(type, hint), f"{prefix}{name}.")

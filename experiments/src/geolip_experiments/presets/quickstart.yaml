@@ -1,4 +1,4 @@
-# A small model on scikit-learn's 8x8 digits. No download; a sweep takes two minutes on two cores.
+# A small model on scikit-learn's 8x8 digits. It needs no download and no GPU.
 data:
   source: digits
   val_fraction: 0.15
@@ -15,7 +15,7 @@ model:
   context_dim: 16
   quat_dim: 8
 train:
-  epochs: 12
+  epochs: 10
   batch_size: 32
   lr: 5e-3
 sweep:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -39,7 +40,7 @@ class Home:
         """Create the folder, or follow it if it was moved. Returns the store's id."""
         marker, here = self.path / "store.json", self.artifacts.as_uri()
         with self.lock("store"):
-            new = {"format": FORMAT, "id": uuid.uuid4().hex, "artifacts": None}
+            new: dict[str, Any] = {"format": FORMAT, "id": uuid.uuid4().hex, "artifacts": None}
             stored = json.loads(marker.read_bytes()) if marker.exists() else new
             check_format(f"The store {self.path}", stored["format"], FORMAT)
             if stored["artifacts"] != here:

@@ -20,7 +20,8 @@ def load_model(store: Store, reference: str) -> TrainedModel:
     """A run id, `models:/NAME@ALIAS` or `models:/NAME/VERSION`. No stored code is run."""
     if not reference.startswith("models:"):
         return TrainedModel.from_bytes(run_weights(store, store.find(reference)), reference)
-    files = get_artifact_repository(find_version(store, reference).source, tracking_uri=store.uri)
+    source = str(find_version(store, reference).source)
+    files = get_artifact_repository(source, tracking_uri=store.uri)
     content = read_download(lambda folder: files.download_artifacts(REGISTERED_WEIGHTS, folder))
     return TrainedModel.from_bytes(content, reference)
 

@@ -1,14 +1,20 @@
 """A trained model as a folder that `mlflow.pyfunc.load_model` opens, with or without the lab."""
 
+import logging
+import os
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import metadata
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import mlflow.pyfunc
 import pandas as pd
 from mlflow import MlflowException
 from mlflow.models import ModelSignature
+from mlflow.pyfunc.model import PythonModel
 from mlflow.types import ColSpec, Schema
 
 import geolip_data
@@ -31,16 +37,14 @@ set_model(RegisteredModel())
 """
 
 
-class RegisteredModel(mlflow.pyfunc.PythonModel):
+class RegisteredModel(PythonModel):
     """Registered versions import this class by name, so it must stay where it is."""
-
-    _skip_type_hint_validation = True
 
     def load_context(self, context: Any) -> None:
         path = context.artifacts["weights"]
         self.model = TrainedModel.from_bytes(Path(path).read_bytes(), path)
 
-    def predict(self, context: Any, model_input: Any, params: Any = None) -> Any:
+    def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         column, _ = self.model.task.input_column
         try:
             return pd.DataFrame(self.model.predict(list(model_input[column])))
@@ -57,7 +61,7 @@ def save_model(model: TrainedModel, weights: bytes, scratch: Path) -> Path:
     (column, kind), example = model.task.input_column, model.task.example()
     answer = model.predict([example])[0]
     outputs = [ColSpec("string" if isinstance(v, str) else "double", k) for k, v in answer.items()]
-    with warnings.catch_warnings(action="ignore"):
+    with _quietly_and_alone():
         mlflow.pyfunc.save_model(
             scratch / "model",
             python_model=str(entry),
@@ -69,3 +73,19 @@ def save_model(model: TrainedModel, weights: bytes, scratch: Path) -> Path:
             metadata={"geolip": {"task": model.config.task, "scores": model.scores}},
         )
     return scratch / "model"
+
+
+@contextmanager
+def _quietly_and_alone() -> Iterator[None]:
+    """MLflow would narrate the save, and copy in the lock file of any uv project it runs within."""
+    logger = logging.getLogger("mlflow")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with (
+            mock.patch.dict(os.environ, MLFLOW_UV_AUTO_DETECT="false"),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            yield
+    finally:
+        logger.setLevel(level)

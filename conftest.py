@@ -1,0 +1,94 @@
+"""Fixtures for all packages. Every test gets a store of its own, and never the user's."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+
+import pytest
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _no_user_settings():
+    for name in ("MLFLOW_TRACKING_URI", "MLFLOW_PORT", "OPTUNA_STORAGE", "RAY_ADDRESS"):
+        os.environ.pop(name, None)
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests share the cores with each other
+
+
+@pytest.fixture(scope="session")
+def new_home(tmp_path_factory):
+    """Makes empty stores. Copying a database is far quicker than running MLflow's migrations."""
+    from geolip_experiments.tracking.store import open_store
+
+    template = tmp_path_factory.mktemp("template")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GEOLIP_HOME", str(template))
+        with open_store(create=True):
+            pass
+
+    def make():
+        path = tmp_path_factory.mktemp("lab é")
+        shutil.copy(template / "mlflow.db", path)
+        return path
+
+    return make
+
+
+@pytest.fixture
+def home(new_home, monkeypatch):
+    monkeypatch.setenv("GEOLIP_HOME", str(path := new_home()))
+    return path
+
+
+@pytest.fixture
+def store(home):
+    from geolip_experiments.tracking.store import open_store
+
+    with open_store() as opened:
+        yield opened
+
+
+@pytest.fixture(scope="module")
+def ray_running():
+    """One embedded Ray for a module's sweeps, which then start in a moment."""
+    from geolip_experiments.config import Config
+    from geolip_tuning.cluster import connect
+
+    with connect(Config(), None):
+        yield
+
+
+@pytest.fixture(scope="session")
+def geolip():
+    """Runs the command in a new process. `geolip.start` leaves it running."""
+
+    def start(*arguments, **options):
+        command = [sys.executable, "-m", "geolip_lab", *map(str, arguments)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        started.append(subprocess.Popen(command, **pipes | options))
+        return started[-1]
+
+    def run(*arguments, status=0, **options):
+        process = start(*arguments, **options)
+        stdout, stderr = process.communicate(timeout=600)
+        assert process.returncode == status, stderr
+        assert "Traceback" not in stderr
+        return subprocess.CompletedProcess(arguments, status, stdout, stderr)
+
+    started, run.start = [], start
+    yield run
+    for process in started:
+        process.terminate()
+
+
+@pytest.fixture(scope="session")
+def wait_for():
+    def wait(condition, seconds=180):
+        deadline = time.monotonic() + seconds
+        while not (result := condition()):
+            assert time.monotonic() < deadline, "timed out"
+            time.sleep(0.1)
+        return result
+
+    return wait
