@@ -58,5 +58,8 @@ class FiLMLayer(nn.Module):
         nn.init.ones_(self.bias[:feature_dim])
 
     def forward(self, x: Tensor, context: Tensor) -> Tensor:
-        gamma, beta = F.linear(context, self.weight, self.bias).chunk(2, -1)
+        # One fused product is slower: its backward pass has to join two gradients as large as x.
+        weights, biases = self.weight.chunk(2), self.bias.chunk(2)
+        gamma = F.linear(context, weights[0], biases[0])
+        beta = F.linear(context, weights[1], biases[1])
         return torch.addcmul(beta, gamma, x)

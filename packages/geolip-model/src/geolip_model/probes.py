@@ -58,7 +58,7 @@ def probe(module: nn.Module, /, *args: Any, **kwargs: Any) -> dict[str, float]:
         records = [hooks.enter_context(_recording(layer)) for layer in layers]
         module(*args, **kwargs)
 
-    results = {}
+    results: dict[str, float] = {}
     for index, record in enumerate(records):
         state = {field: torch.cat(rows) for field, rows in record.items()}
         if state and len(state["nearest"]):

@@ -47,7 +47,7 @@ class CayleyOrthogonal(nn.Module):
 
 
 def solve_together(parts: Sequence[object], dim: int) -> list[Tensor | None]:
-    """Each part's matrix from one batched solve, or None for a part of any other class."""
+    """Each part's matrix from one batched `cayley`, or None for a part of any other class."""
     uppers = {i: part.upper for i, part in enumerate(parts) if type(part) is CayleyOrthogonal}
     solved = cayley(torch.stack(list(uppers.values())), dim).unbind() if uppers else ()
     matrices = dict(zip(uppers, solved, strict=True))

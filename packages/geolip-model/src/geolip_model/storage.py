@@ -27,7 +27,10 @@ def write(path: Path, name: str, config: ModelConfig, weights: Mapping[str, Tens
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid4().hex}.partial")
     try:
+        partial.touch()
+        mode = partial.stat().st_mode  # safetensors ignores the umask, locking out a shared store
         save_file(tensors, partial, metadata)
+        partial.chmod(mode)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
