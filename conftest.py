@@ -8,12 +8,14 @@ import time
 
 import pytest
 
+# Before torch is imported. Tests share the cores, and results depend on the number of threads.
+os.environ["OMP_NUM_THREADS"] = "1"
+
 
 @pytest.fixture(autouse=True, scope="session")
 def _no_user_settings():
     for name in ("MLFLOW_TRACKING_URI", "MLFLOW_PORT", "OPTUNA_STORAGE", "RAY_ADDRESS"):
         os.environ.pop(name, None)
-    os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests share the cores with each other
 
 
 @pytest.fixture(scope="session")

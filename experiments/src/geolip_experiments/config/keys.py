@@ -40,5 +40,5 @@ def check_key(key: str, where: str = "") -> None:
         return
     name = key.rpartition(".")[2].lower()
     namesakes = [known for known in KEYS if known.rpartition(".")[2] == name]
-    hint = did_you_mean(namesakes[0] if namesakes else key, KEYS)
+    hint = did_you_mean(namesakes[0] if namesakes else key, [*KEYS, *SECTIONS])
     raise UserError(f"Unknown key {key}{where}.{hint}")
