@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -94,3 +95,12 @@ def wait_for():
         return result
 
     return wait
+
+
+@pytest.fixture(scope="session")
+def free_port():
+    def find():
+        with socket.create_server(("127.0.0.1", 0)) as holder:
+            return holder.getsockname()[1]
+
+    return find

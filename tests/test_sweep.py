@@ -62,7 +62,7 @@ def test_optuna_and_mlflow_hold_the_same_trials(sweep, finished):
 
 def test_the_promoted_model_gives_the_leaderboards_score(sweep):
     top = lab.runs("=1+1").row(0, named=True)
-    assert lab.promote("=1+1", "m")["run_id"] == top["run_id"]
+    assert lab.promote("=1+1", "m") == lab.promote(f"=1+1-{top['number']}", "m")
     with open_store() as store:
         metrics = store.find(top["run_id"]).data.metrics
     assert metrics["best/epoch"] < 24 and metrics["val/loss"] > top["value"]
@@ -81,7 +81,10 @@ def test_only_the_best_weights_are_kept_and_the_others_can_be_retrained(sweep, f
 
 def test_the_leaderboard_prints_for_people_and_programs(sweep, geolip):
     assert f"The best is trial {sweep['best']['number']}" in geolip("runs", "=1+1").stdout
-    assert json.loads(geolip("runs", "=1+1", "--json").stdout)[0]["value"] == sweep["best"]["value"]
+    assert (
+        json.loads(geolip("runs", "=1+1", "--json").stdout)["runs"][0]["value"]
+        == sweep["best"]["value"]
+    )
     rows = csv.DictReader(io.StringIO(geolip("runs", "--csv").stdout))
     assert [row["name"] for row in rows if row["kind"] == "sweep"] == ["'=1+1"]
 
@@ -90,5 +93,5 @@ def test_a_dry_run_shows_sizes_and_stores_nothing(tmp_path, monkeypatch):
     monkeypatch.setenv("GEOLIP_HOME", str(tmp_path / "none"))
     preview = lab.sweep("quickstart", dry_run=True)
     assert preview["space"]["model.n_anchors"] == "4 to 64, log"
-    assert len({sample["parameters"] for sample in preview["samples"]}) == 5
+    assert len({sample["n_parameters"] for sample in preview["samples"]}) == 5
     assert not (tmp_path / "none").exists()

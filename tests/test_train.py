@@ -69,11 +69,18 @@ def test_a_renamed_store_still_works(home, monkeypatch):
 
 def test_comparison_shows_only_the_settings_that_differ(home):
     runs = [lab.train("smoke", TINY | {"train.lr": lr}) for lr in (0.01, 0.02)]
-    rows = {row[1]: row for row in lab.compare(*(run["run_id"] for run in runs)).rows()}
-    assert [row[1:] for row in rows.values() if row[0] == "setting"] == [
-        ("train.lr", "0.01", "0.02")
-    ]
-    assert float(rows["best/loss"][3]) == pytest.approx(runs[1]["metrics"]["val/loss"], rel=1e-5)
+    found = lab.compare(*(run["run_id"] for run in runs))
+    assert found["settings"] == {"train.lr": [0.01, 0.02]}
+    assert found["metrics"]["best/loss"] == [run["metrics"]["val/loss"] for run in runs]
+
+
+def test_a_run_that_hit_a_passing_error_resumes(store, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("geolip_experiments.loop.Trainer.best_model", lambda self: 1 / 0)
+        lab.train("smoke", TINY)
+    (run_id,) = lab.runs().filter(state="FAIL")["run_id"]
+    assert lab.train(resume=run_id) == lab.train(resume=run_id)
+    assert (steps(store, run_id), steps(store, run_id, "test/loss")) == ([1, 2], [2])
 
 
 def test_a_diverged_run_exits_1_and_prints_its_id(store, geolip):

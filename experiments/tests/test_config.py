@@ -58,6 +58,10 @@ def test_scientific_notation_is_a_float_everywhere(from_text):
         ("extends: quickstrat", "Did you mean quickstart?"),
         ("extends: my config.yaml", "extends itself"),
         ("extends: gone.yaml", "gone.yaml: No such file"),
+        ("train:\n  clip:", "line 2: clip has no value"),
+        ("sweep: {time: 30}", "such as 90s"),
+        ("model: {vocab_size: 9}", "model.vocab_size does not apply"),
+        ("sweep: {space: {train.epochs: [0, 2]}}", "train.epochs: input should be greater"),
         ("format: 2", "Upgrade"),
         ("sweep: {space: {model.n_ancors: [1]}}", "Did you mean model.n_anchors?"),
         ("sweep: {space: {train.lr: [0.1, fast]}}", "sweep.space.train.lr: input should be"),
@@ -98,6 +102,11 @@ def test_later_layers_win_and_a_space_is_replaced_whole(from_text, tmp_path):
     assert (config.name, config.seed, config.train.lr) == ("my config", 10, 0.5)
     assert (config.model.d_model, config.tags) == (16, {"a": 1, "b": "x"})
     assert list(config.sweep.space) == ["model.n_comp", "train.lr"]
+
+
+def test_an_override_takes_its_key_out_of_the_search():
+    config = load_config("smoke", ["train.lr=0.5"])
+    assert set(load_config("smoke").sweep.space) - set(config.sweep.space) == {"train.lr"}
 
 
 def test_text_overrides_stay_text():

@@ -26,16 +26,13 @@ def promote(
     scores better, or was scored on other data. Returns `name`, `version`, `alias`, `run_id` and
     `metrics`.
     """
-    from geolip_dashboards.results import SweepResults
-    from geolip_experiments.tracking import registry, tags
+    from geolip_dashboards.results import find_run
+    from geolip_experiments.tracking import registry
     from geolip_experiments.tracking.store import open_store
 
     registry.check_names(model, alias)
     with open_store() as store:
-        run = store.find(source)
-        if run.data.tags[tags.KIND] == "sweep" or trial is not None:
-            run = store.find(SweepResults.read(store, run).choose(trial).run_id)
-        return registry.promote(store, run, model, alias, force)
+        return registry.promote(store, find_run(store, source, trial), model, alias, force)
 
 
 def evaluate(model: str, data: str | Path | None = None, *, split: str = "test") -> dict[str, Any]:

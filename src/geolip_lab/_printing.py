@@ -49,7 +49,7 @@ def preview(result: Result) -> None:
     _table(plain_table(["key", "range"], result["space"].items()))
     samples = result["samples"]
     keys = dict.fromkeys(key for sample in samples for key in sample["params"])
-    rows = [[*map(sample["params"].get, keys), f"{sample['parameters']:,}"] for sample in samples]
+    rows = [[*map(sample["params"].get, keys), f"{sample['n_parameters']:,}"] for sample in samples]
     _line("")
     _table(plain_table([*keys, "parameters"], rows))
 
@@ -98,13 +98,10 @@ def overview(frame: "pl.DataFrame") -> None:
     )
 
 
-def comparison(frame: "pl.DataFrame") -> None:
-    table = plain_table(["", *(run_id[:8] for run_id in frame.columns[2:])])
-    for part in frame.partition_by("kind"):
-        for row in part.rows():
-            table.add_row(*row[1:])
-        table.add_section()
-    _table(table)
+def comparison(result: Result) -> None:
+    rows = [[key, *map(str, values)] for key, values in result["settings"].items()]
+    rows += [[], *([key, *values] for key, values in result["metrics"].items())]
+    _table(plain_table(["", *(run_id[:8] for run_id in result["run_ids"])], rows))
 
 
 def version(result: Result) -> None:

@@ -1,6 +1,6 @@
 """Looking at results."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from geolip_experiments.errors import UserError
 
@@ -20,22 +20,18 @@ def runs(sweep: str | None = None) -> "pl.DataFrame":
         return frames.leaderboard(SweepResults.read(store, store.find(sweep)))
 
 
-def compare(*runs: str) -> "pl.DataFrame":
-    """The settings in which runs differ, then their metrics. A sweep stands for its winner."""
-    from geolip_dashboards import frames
-    from geolip_dashboards.results import SweepResults
-    from geolip_experiments.tracking import tags
+def compare(*runs: str) -> dict[str, Any]:
+    """The `settings` in which runs differ, and their `metrics`, each as a list in `run_ids` order.
+
+    A sweep stands for its winner.
+    """
+    from geolip_dashboards.results import comparison, find_run
     from geolip_experiments.tracking.store import open_store
 
+    if len(runs) < 2:
+        raise UserError("Name at least two runs to compare.")
     with open_store() as store:
-        found = {}
-        for run in map(store.find, runs):
-            if run.data.tags[tags.KIND] == "sweep":
-                run = store.find(SweepResults.read(store, run).choose(None).run_id)
-            found[run.info.run_id] = run
-        if len(found) < 2:
-            raise UserError("Name at least two different runs to compare.")
-        return frames.comparison(store, list(found.values()))
+        return comparison(store, [find_run(store, run) for run in runs])
 
 
 def ui(port: int | None = None) -> None:

@@ -22,7 +22,7 @@ def train(
         raise UserError(
             "Name a preset or a YAML file to train. `geolip presets` lists the presets."
         )
-    resolved = load_config(_source(config) if config else _stored(str(resume)), overrides)
+    resolved = load_config(_source(config or str(resume), stored=not config), overrides)
 
     from geolip_experiments import run
     from geolip_experiments.tracking.store import open_store
@@ -46,8 +46,10 @@ def sweep(
     `dry_run` returns the `space` and some `samples` of it, and trains nothing.
     """
     flags = {"name": name, "sweep.trials": trials}
-    resolved = load_config(_source(config), overrides)
+    resolved = load_config(_source(config, winner=False), overrides)
     resolved = load_config(resolved, {k: v for k, v in flags.items() if v is not None})
+    if resolved.name is None:
+        raise UserError("A sweep needs a name. Give it one with --name.")
 
     from geolip_dashboards.results import SweepResults
     from geolip_experiments.preparation import Setup
@@ -62,7 +64,9 @@ def sweep(
         except TrainingError as error:
             error.result = SweepResults.read(store, store.find(error.result["run_id"])).summary()
             raise
-        return SweepResults.read(store, store.find(run_id)).summary()
+        results = SweepResults.read(store, store.find(run_id))
+        results.check_any_complete()
+        return results.summary()
 
 
 def presets(name: str | None = None) -> dict[str, str]:
@@ -70,16 +74,21 @@ def presets(name: str | None = None) -> dict[str, str]:
     return {each: preset_text(each) for each in ([name] if name else preset_names())}
 
 
-def _source(config: str | Path) -> str | Path | Config:
-    stored = re.fullmatch(r"models:.*|[0-9a-f]{6,32}", str(config)) and not Path(config).exists()
-    return _stored(str(config)) if stored else config
+def _source(
+    config: str | Path, *, stored: bool = False, winner: bool = True
+) -> str | Path | Config:
+    """A stored config if `config` names a run or model. A sweep stands for its `winner`."""
+    reference = str(config)
+    if not stored and (
+        Path(config).exists() or not re.fullmatch("models:.*|[0-9a-f]{6,32}", reference)
+    ):
+        return config
 
-
-def _stored(reference: str) -> Config:
+    from geolip_dashboards.results import find_run
     from geolip_experiments.tracking.models import load_model
     from geolip_experiments.tracking.store import open_store
 
     with open_store() as store:
         if reference.startswith("models:"):
             return load_model(store, reference).config
-        return store.config_of(store.find(reference))
+        return store.config_of(find_run(store, reference) if winner else store.find(reference))

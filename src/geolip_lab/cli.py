@@ -3,6 +3,7 @@
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from typing import Annotated, Any
 
 import typer
@@ -72,7 +73,7 @@ def runs(
     if csv:
         printing.csv(lab.runs(sweep))
     elif json:
-        printing.json(lab.runs(sweep).to_dicts())
+        printing.json({"runs": lab.runs(sweep).to_dicts()})
     elif sweep:
         printing.leaderboard(sweep)
     else:
@@ -85,8 +86,7 @@ def compare(
     json: Json = False,
 ) -> None:
     """Show the settings that differ between runs, and their metrics."""
-    frame = lab.compare(*runs)
-    printing.json(frame.to_dicts()) if json else printing.comparison(frame)
+    _show(lambda: lab.compare(*runs), printing.comparison, json)
 
 
 @app.command()
@@ -144,7 +144,8 @@ def presets(
 
 def _show(call: Callable[[], Any], for_people: Callable[[Any], None], json: bool) -> None:
     try:
-        result = call()
+        with redirect_stdout(sys.stderr):  # Ray prints its own notices, as when a node is lost
+            result = call()
     except lab.TrainingError as error:
         printing.json(error.result) if json else printing.failed(error.result)
         raise

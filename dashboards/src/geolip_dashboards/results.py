@@ -6,6 +6,8 @@ from typing import Any, Self
 
 from mlflow.entities import Run
 
+from geolip_experiments.config import flatten
+from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.store import Store
@@ -19,10 +21,13 @@ class SweepResults:
 
     @classmethod
     def read(cls, store: Store, run: Run) -> Self:
-        own = run.data.tags
-        if own[tags.KIND] != "sweep":
+        if run.data.tags[tags.KIND] != "sweep":
             raise UserError(f"{run.info.run_name} ({run.info.run_id}) is one run, and not a sweep.")
-        members = store.search({tags.SWEEP: run.info.run_id}, run.info.experiment_id)
+        return cls.of(run, store.search({tags.SWEEP: run.info.run_id}, run.info.experiment_id))
+
+    @classmethod
+    def of(cls, run: Run, members: list[Run]) -> Self:
+        own = run.data.tags
         second = own.get(tags.SECOND_OBJECTIVE) or None
         return cls(run, Standings(map(_result, members), own[tags.GOAL] == "max", second))
 
@@ -34,6 +39,13 @@ class SweepResults:
     def metric(self) -> str:
         return f"val/{self.run.data.tags[tags.METRIC]}"
 
+    def check_any_complete(self) -> None:
+        if not self.standings.complete:
+            raise UserError(
+                f"The sweep {self.name} has no complete trial. If its runs were deleted, restore "
+                "them in the MLflow UI, or start afresh under another --name."
+            )
+
     def choose(self, number: int | None) -> Result:
         """The trial to promote: the one numbered, or else the winner."""
         standings = self.standings
@@ -42,11 +54,8 @@ class SweepResults:
                 if trial.number == number:
                     return trial
             raise UserError(f"The sweep {self.name} has no trial {number}.")
-        if standings.winner is None:
-            raise UserError(
-                f"The sweep {self.name} has no complete trial. If its runs were deleted, restore "
-                "them in the MLflow UI, or start afresh under another --name."
-            )
+        self.check_any_complete()
+        assert standings.winner
         if len(standings.front) > 1:
             options = [
                 f"  --trial {trial.number}: {self.metric} {trial.value:.4f}, "
@@ -81,11 +90,42 @@ class SweepResults:
             "std": spread and spread.std,
             "seeds": spread and len(spread.values),
             "params": trial.settings,
-            "parameters": trial.parameters,
+            "n_parameters": trial.parameters,
             "epochs": trial.epochs,
             "seconds": trial.seconds,
             "reason": trial.reason or None,
         }
+
+
+def find_run(store: Store, reference: str, trial: int | None = None) -> Run:
+    """One run. A sweep stands for its winner, or for the `trial` of that number."""
+    run = store.find(reference)
+    if run.data.tags[tags.STATE] in ("RUNNING", "INTERRUPTED"):
+        say(f"{run.info.run_name} has not finished, so this is its result so far.", "yellow")
+    if run.data.tags[tags.KIND] == "sweep" or trial is not None:
+        return store.find(SweepResults.read(store, run).choose(trial).run_id)
+    return run
+
+
+def comparison(store: Store, runs: list[Run]) -> dict[str, Any]:
+    configs = [
+        flatten(store.config_of(run)) | {"parameters": int(run.data.params.get("parameters", 0))}
+        for run in runs
+    ]
+    settings = {key: [config[key] for config in configs] for key in configs[0]}
+    keys = sorted({key for run in runs for key in run.data.metrics})
+    # Not `val/`, which holds the last epoch, whose weights are not the ones kept.
+    groups = ("best/", "test/", "train/", "time/", "geometry/")
+    return {
+        "run_ids": [run.info.run_id for run in runs],
+        "settings": {key: row for key, row in settings.items() if row.count(row[0]) < len(row)},
+        "metrics": {
+            key: [run.data.metrics.get(key) for run in runs]
+            for group in groups
+            for key in keys
+            if key.startswith(group)
+        },
+    }
 
 
 def score_of(run: Run) -> float | None:

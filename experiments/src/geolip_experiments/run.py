@@ -18,7 +18,7 @@ from geolip_experiments.preparation import Setup
 from geolip_experiments.progress import epochs_with_progress
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.outbox import PATIENCE, Outbox
-from geolip_experiments.tracking.record import Record, RunWriter, log_scores
+from geolip_experiments.tracking.record import Record, RunWriter
 from geolip_experiments.tracking.store import Store
 
 # What may differ when a run resumes. The source may move, since its fingerprint is compared.
@@ -79,7 +79,7 @@ class _TrackedRun:
             raise
         except Exception as error:
             reason = describe_failure(error)
-            if len(trainer.history) > len(self.record.history):
+            if isinstance(error, TrainingError):  # it diverged, so no epoch will be trained again
                 self._update(history=tuple(trainer.history))
             self._end("FAIL", reason)
             if isinstance(error, TrainingError | torch.OutOfMemoryError):
@@ -98,10 +98,8 @@ class _TrackedRun:
         """Keep the best epoch's weights, and score them on the test split."""
         model, test = self.trainer.best_model(), self.setup.data.test
         write_atomically(weights := self.folder / "best.safetensors", model.to_bytes())
-        self.record = replace(self.record, weights=weights)
         scores = model.score(test, "test") if test else {}
-        epoch = len(self.trainer.history)
-        self.outbox.put("test", partial(log_scores, self.store, self.writer.run_id, scores, epoch))
+        self.record = replace(self.record, weights=weights, scores=scores)
         return scores
 
     def _update(self, **changes: Any) -> None:
@@ -121,8 +119,8 @@ def _resumed_config(store: Store, setup: Setup, run: Run) -> Config:
         raise UserError(
             f"{run_id} belongs to a sweep. Repeat its `geolip sweep` command to resume."
         )
-    if run.data.tags[tags.STATE] == "FAIL":
-        raise UserError(f"This run failed, so start it afresh with: geolip train {run_id}")
+    if run.data.tags.get(tags.REASON, "").startswith("Diverged"):
+        raise UserError(f"This run diverged. Start afresh: geolip train {run_id} train.lr=LOWER")
     stored = store.config_of(run)
     config = override(setup.config, {"name": stored.name, "experiment": stored.experiment})
     changed = differences(stored, config)

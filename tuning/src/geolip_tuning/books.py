@@ -47,7 +47,7 @@ class Books:
 
     def recover(self) -> None:
         """Finish what an earlier driver left half done."""
-        for folder in sorted(self.folder.glob("*"), key=lambda path: int(path.name)):
+        for folder in sorted(self.folder.glob("[0-9]*"), key=lambda path: int(path.name)):
             finished = self.ledger.results[int(folder.name)].finished
             if (folder / OUTCOME).exists():
                 stored = json.loads((folder / OUTCOME).read_bytes())
@@ -102,8 +102,8 @@ class Books:
 
         def write_and_forget() -> None:
             self._write(result, record)
-            (weights.parent / OUTCOME).unlink()
-            shutil.rmtree(weights.parent)
+            (weights.parent / OUTCOME).unlink(missing_ok=True)
+            shutil.rmtree(weights.parent, ignore_errors=True)
             del self._writers[result.number]
 
         self.outbox.put(result.number, write_and_forget)

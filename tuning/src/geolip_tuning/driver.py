@@ -47,7 +47,9 @@ class Driver:
     def assignment(self, number: int) -> tuple[Config, bytes | None]:
         """What a worker needs to begin the trial, or to carry on with it."""
         if checkpoint := self.books.checkpoint(number):
-            history = saved_history(checkpoint, f"The checkpoint of trial {number}")
+            history = saved_history(
+                checkpoint, f"The checkpoint in {self.books.folder / str(number)}"
+            )
             self._live[number] = _Live(history, len(history))
         self._log(number)
         return self.space.resolve(self.ledger.results[number].settings), checkpoint

@@ -5,12 +5,14 @@ and each attempt at a trial is a new Tune trial.
 """
 
 import logging
+import os
 import signal
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
+from unittest import mock
 
 import ray
 from ray import tune
@@ -25,6 +27,18 @@ from geolip_tuning.worker import Worker
 
 MAX_FALSE_STARTS = 10
 
+# Tune neither logs, saves state nor handles Ctrl-C: the driver does.
+_TUNE_SETTINGS = {
+    "RAY_AIR_NEW_OUTPUT": "0",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
+    "TUNE_MAX_PENDING_TRIALS_PG": "10000",  # `Cluster.slots` is the limit
+    "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
+    "TUNE_FORCE_TRIAL_CLEANUP_S": "10",
+}
+
 
 def run(driver: Driver, cluster: Cluster) -> None:
     session = _Session(driver, cluster)
@@ -32,6 +46,7 @@ def run(driver: Driver, cluster: Cluster) -> None:
     with (
         tempfile.TemporaryDirectory() as scratch,
         _catching_signals(session.interrupt),
+        mock.patch.dict(os.environ, _TUNE_SETTINGS),
         suppress(_Abort),
     ):
         tune.run(

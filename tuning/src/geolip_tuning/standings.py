@@ -98,13 +98,16 @@ class Standings:
 
     @cached_property
     def winner(self) -> Result | None:
-        """The best mean over seeds where there are any, and otherwise the best score."""
-        means = [
-            (spread.failures, merit(spread.mean, None, self.maximize), place)
-            for place, trial in enumerate(self.configs)
-            if (spread := self.spread(trial))
+        """The best config by its mean over seeds. Once any are confirmed, only those compete."""
+        confirmed = [
+            trial for trial in self.configs if self._repeated(trial) and self.spread(trial)
         ]
-        return self.configs[min(means)[2] if means else 0] if self.configs else None
+
+        def rank(trial: Result) -> tuple[int, float]:
+            spread = self.spread(trial) or Spread([trial.value or 0])
+            return spread.failures, -spread.mean if self.maximize else spread.mean
+
+        return min(confirmed or self.configs, key=rank, default=None)
 
     @cached_property
     def front(self) -> list[Result]:

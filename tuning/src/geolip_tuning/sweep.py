@@ -35,7 +35,7 @@ def preview(setup: Setup, count: int = 5) -> dict[str, Any]:
         raise UserError(f"Nothing in sweep.space is valid: {proposer.objection}")
     return {
         "space": {key: str(span) for key, span in space.ranges.items()},
-        "samples": [{"params": each, "parameters": space.parameters(each)} for each in samples],
+        "samples": [{"params": each, "n_parameters": space.parameters(each)} for each in samples],
     }
 
 
@@ -45,8 +45,8 @@ def run_sweep(store: Store, config: Config, address: str | None) -> str:
     preview(setup, count=1)  # refuse a hopeless space before it claims the name
     space = Space(replace(setup, data=replace(setup.data, test=None)))
     with ExitStack() as stack:
-        ledger = stack.enter_context(open_ledger(store.home, space))
         cluster = stack.enter_context(connect(config, address))
+        ledger = stack.enter_context(open_ledger(store.home, space))
         books = Books(store, ledger)
         books.recover()
         done = sum(trial.finished for trial in ledger.standings().trials)

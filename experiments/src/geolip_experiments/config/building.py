@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from geolip_experiments.config.keys import KEYS, MAPS, SECTIONS, accepts, check_key
+from geolip_experiments.config.keys import KEYS, MAPS, SECTIONS, accepts, bounded_type, check_key
 from geolip_experiments.config.schema import FORMAT, Config
 from geolip_experiments.config.search import Range
 from geolip_experiments.errors import UserError
@@ -16,6 +16,13 @@ from geolip_experiments.files import check_format
 _SEARCHABLE = ("seed", "model.", "stem.", "train.", "data.shift", "data.flip")
 _FIXED = ("train.metric", "train.device", "train.init_from")
 
+# Said in the place of a regular expression.
+_FORMS = {
+    "sweep.time": "a duration such as 90s, 1h30m or 7d",
+    "train.device": "auto, cpu, cuda, cuda:N or mps",
+    "train.metric": "a validation metric such as val/loss",
+}
+
 
 def build(*layers: Mapping[str, Any]) -> Config:
     """Merge layers, later over earlier. Keys may be nested or dotted."""
@@ -23,7 +30,7 @@ def build(*layers: Mapping[str, Any]) -> Config:
     for layer in layers:
         if isinstance(layer.get("format"), int):
             check_format("The config", layer["format"], FORMAT)
-        for key, value in _dotted(layer):
+        for key, value in dotted(layer):
             _assign(flat, key, value)
 
     tree: dict[str, Any] = {}
@@ -47,7 +54,7 @@ def override(config: Config, settings: Mapping[str, Any]) -> Config:
 
 def flatten(config: Config, *, sweep: bool = False) -> dict[str, Any]:
     """Every setting by dotted key."""
-    flat = dict(_dotted(config.model_dump(mode="json", exclude=None if sweep else {"sweep"})))
+    flat = dict(dotted(config.model_dump(mode="json", exclude=None if sweep else {"sweep"})))
     if sweep:
         space = config.sweep.space.items()
         flat["sweep.space"] = {key: span.model_dump(exclude_defaults=True) for key, span in space}
@@ -66,7 +73,7 @@ def differences(old: Config, new: Config) -> dict[str, tuple[Any, Any]]:
     return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
 
 
-def _dotted(layer: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+def dotted(layer: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     for key, value in layer.items():
         if key not in SECTIONS:
             yield str(key), value
@@ -80,13 +87,15 @@ def _dotted(layer: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
 def _assign(flat: dict[str, Any], key: str, value: Any) -> None:
     for name in MAPS:
         if key.startswith(f"{name}."):
-            entries = flat.get(name) if isinstance(flat.get(name), Mapping) else None
-            entries = {**(entries or {}), key.removeprefix(f"{name}."): value}
+            entries = _spelled_out(name, flat.get(name))
+            if not isinstance(entries, Mapping):
+                raise UserError(f"{name} should be a mapping, not {entries!r}.")
+            entries = {**entries, key.removeprefix(f"{name}."): value}
             flat[name] = {entry: kept for entry, kept in entries.items() if kept is not None}
             return
     check_key(key)
     if key == "tags" and isinstance(value, Mapping):
-        value = {**flat.get(key, {}), **value}
+        value = {**(flat.get(key) or {}), **value}
     flat[key] = value
 
 
@@ -95,13 +104,13 @@ def _spelled_out(key: str, value: Any) -> Any:
     if key in MAPS and value is None:
         return {}
     if key == "sweep.start" and isinstance(value, list):
-        return [dict(_dotted(start)) if isinstance(start, Mapping) else start for start in value]
+        return [dict(dotted(start)) if isinstance(start, Mapping) else start for start in value]
     if key != "sweep.space" or not isinstance(value, Mapping):
         return value
     space: dict[str, Any] = {}
     for name, span in value.items():
         if name in SECTIONS and isinstance(span, Mapping):
-            space |= _spelled_out(key, dict(_dotted({name: span})))
+            space |= _spelled_out(key, dict(dotted({name: span})))
             continue
         span = dict(span) if isinstance(span, Mapping) else {"choices": _listed(span)}
         if isinstance(span.get("when"), Mapping):
@@ -123,6 +132,10 @@ def _explain(problem: Any) -> tuple[str, str]:
     """The key that pydantic objects to, and a sentence about it."""
     path = [str(part) for part in problem["loc"] if part not in ("bool", "int", "float", "str")]
     key, message = ".".join(path), problem["msg"].removeprefix("Value error, ")
+    if key in _FORMS:
+        return key, f"{key} is {_FORMS[key]}, not {problem['input']!r}"
+    if not key:
+        return key, message
     if problem["type"] == "value_error":
         named = f"{key}.{message.split()[0]}" in KEYS
         return key, f"{key}{'.' if named else ': '}{message}"
@@ -170,7 +183,7 @@ def _check_searchable(key: str, where: str) -> None:
 def _check_values(key: str, values: list[Any], where: str) -> None:
     for value in values:
         try:
-            TypeAdapter(KEYS[key]).validate_python(value, strict=True)
+            TypeAdapter(bounded_type(key)).validate_python(value, strict=True)
         except ValidationError as error:
             reason = error.errors()[0]["msg"]
             raise UserError(f"{where}: {reason[0].lower()}{reason[1:]}, not {value!r}") from None

@@ -5,8 +5,8 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from geolip_experiments.config.building import build
-from geolip_experiments.config.keys import accepts
+from geolip_experiments.config.building import build, dotted
+from geolip_experiments.config.keys import KEYS, accepts
 from geolip_experiments.config.schema import Config
 from geolip_experiments.config.syntax import MAX_BYTES, parse, to_yaml
 from geolip_experiments.errors import UserError, did_you_mean
@@ -35,9 +35,12 @@ def load_config(source: str | Path | Config, overrides: Overrides = ()) -> Confi
         layers = [source.model_dump(mode="json")]
     else:
         layers = [{"name": Path(source).stem or None}, *_layers(str(source), Path(), ())]
-    if isinstance(overrides, Mapping):
-        return build(*layers, overrides)
-    return build(*layers, *map(_parse_override, overrides))
+    given = [overrides] if isinstance(overrides, Mapping) else list(map(_parse_override, overrides))
+    # A value given by hand is meant to hold, so the file's range for that key is dropped.
+    pins = {
+        f"sweep.space.{key}": None for layer in given for key, _ in dotted(layer) if key in KEYS
+    }
+    return build(*layers, pins, *given)
 
 
 def dump(config: Config, *, sweep: bool = False) -> str:

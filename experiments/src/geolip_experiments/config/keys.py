@@ -35,6 +35,14 @@ def accepts(key: str, kind: type) -> bool:
     return hint is kind or (typing.get_origin(hint) is not dict and kind in typing.get_args(hint))
 
 
+def bounded_type(key: str) -> Any:
+    """The key's type, with the bounds that its field declares."""
+    section, _, name = key.rpartition(".")
+    owner = Config.model_fields[section].annotation if section else Config
+    field = getattr(owner, "model_fields", {}).get(name)
+    return field.rebuild_annotation() if field else KEYS[key]
+
+
 def check_key(key: str, where: str = "") -> None:
     if key in KEYS:
         return

@@ -1,8 +1,8 @@
 """The settings of a run. The reference in the docs is generated from these docstrings."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from geolip_experiments.config.search import Scalar, SweepConfig
 from geolip_experiments.config.section import Section
@@ -73,3 +73,9 @@ class Config(Section):
     model: ModelConfig = ModelConfig()
     train: TrainConfig = TrainConfig()
     sweep: SweepConfig = SweepConfig()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.model.vocab_size is not None:
+            raise ValueError(f"model.vocab_size does not apply to the task {self.task}")
+        return self

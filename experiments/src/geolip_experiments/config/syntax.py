@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import yaml
 
+from geolip_experiments.config.keys import SECTIONS
 from geolip_experiments.errors import UserError
 
 MAX_BYTES = 1 << 20
@@ -25,12 +26,12 @@ class _Loader(yaml.SafeLoader):
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    problem = f"{key.value} is set twice"
-                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-                seen.add(key.value)
+        for key, value in node.value:
+            name, blank = str(key.value), value.value == "" and value.tag.endswith("null")
+            if name in seen or (blank and name not in {*SECTIONS, "tags", "space"}):
+                fault = "is set twice" if name in seen else "has no value: give one, or write null"
+                raise yaml.MarkedYAMLError(problem=f"{name} {fault}", problem_mark=key.start_mark)
+            seen.add(name)
         return super().construct_mapping(node, deep)
 
 

@@ -4,6 +4,8 @@ import threading
 import time
 from collections.abc import Callable
 
+from mlflow import MlflowException
+
 from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
 
@@ -25,8 +27,9 @@ class Outbox:
         self._thread.start()
 
     def put(self, key: object, job: Callable[[], None]) -> None:
-        """Queue `job`, in the place of any waiting job with the same key."""
+        """Queue `job` last, and drop any waiting job with the same key."""
         with self._changed:
+            self._jobs.pop(key, None)
             self._jobs[key] = job
             self._changed.notify_all()
 
@@ -56,13 +59,13 @@ class Outbox:
                 job()
             except Exception as error:
                 summary = str(error).splitlines()[0] if str(error) else repr(error)
-                if getattr(error, "error_code", None) not in _REFUSALS:
+                if _may_pass(error):
                     if self._failure is None:
                         say(f"Cannot write to MLflow, and will keep trying: {summary}", "yellow")
                     self._failure = error
                     time.sleep(delay := min(2 * delay, 5))
                     continue
-                say(f"MLflow refused a record: {summary}", "yellow")
+                say(f"A record could not be written to MLflow: {summary}", "yellow")
             if self._failure:
                 say("MLflow is answering again.")
             self._failure, delay = None, 0.25
@@ -70,3 +73,9 @@ class Outbox:
                 if self._jobs[key] is job:
                     del self._jobs[key]
                 self._changed.notify_all()
+
+
+def _may_pass(error: Exception) -> bool:
+    if isinstance(error, MlflowException):
+        return error.error_code not in _REFUSALS
+    return isinstance(error, OSError) and not isinstance(error, FileNotFoundError)

@@ -46,6 +46,8 @@ class Record:
     history: tuple[Report, ...] = ()
     """Only epochs that will never be trained again, or their steps would be logged twice."""
     weights: Path | None = None
+    scores: dict[str, float] = field(default_factory=dict)
+    """Of the final weights."""
 
 
 class RunWriter:
@@ -72,6 +74,8 @@ class RunWriter:
             for report in reports
             for key, value in (*report.metrics.items(), (EPOCH, report.epoch))
         ]
+        for last in record.history[-1:]:
+            rows += [Metric(k, v, last.timestamp, last.epoch) for k, v in record.scores.items()]
         wanted = record.tags | {tags.STATE: record.state, tags.REASON: record.reason}
         changed = {k: v for k, v in wanted.items() if v != self._tags.get(k, "")}
         params = _new_params(self._params, record.params)

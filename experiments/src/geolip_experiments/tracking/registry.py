@@ -54,7 +54,9 @@ def promote(store: Store, run: Run, name: str, alias: str, force: bool) -> dict[
         "version": int(version.version),
         "alias": alias,
         "run_id": run_id,
-        "metrics": dict(sorted(metrics.items(), reverse=True)),
+        "metrics": dict(
+            sorted(metrics.items(), key=lambda item: (item[0].startswith("test"), item))
+        ),
     }
 
 

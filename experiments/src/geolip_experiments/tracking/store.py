@@ -72,15 +72,20 @@ class Store:
         return runs
 
     def find(self, reference: str) -> Run:
-        """A run by its id or the first characters of it, or a sweep by its name."""
+        """A run by its id or the first characters of it, or a sweep or trial by its name."""
         matches = self._by_id(reference) if len(reference) == 32 else []
         sweeps = [] if matches else self.search({tags.KIND: "sweep"}, deleted=True)
         if named := [run for run in sweeps if run.info.run_name == reference]:
             # Colleagues on one server may use the same name. Ours is the one meant.
             matches = [run for run in named if run.data.tags[tags.STORE] == self.id] or named
             matches = [run for run in matches if run.info.lifecycle_stage == "active"] or matches
+        for sweep in () if matches else sweeps:
+            if trial := re.fullmatch(re.escape(sweep.info.run_name) + r"-(\d+)", reference):
+                matches += self.search({tags.SWEEP: sweep.info.run_id, tags.TRIAL: trial[1]})
         if not (matches := matches or self._by_id(reference)):
             hint = did_you_mean(reference, [run.info.run_name for run in sweeps])
+            if reference in [model.name for model in self.client.search_registered_models()]:
+                hint = f" Did you mean models:/{reference}@champion?"
             raise UserError(
                 f"There is no run or sweep {reference} in {self.uri}.{hint} "
                 "`geolip runs` lists them."
@@ -149,7 +154,10 @@ def read_download(download: Callable[[str], str]) -> bytes:
 
 
 def ui_port() -> int:
-    return int(os.environ.get("MLFLOW_PORT") or 5000)
+    port = os.environ.get("MLFLOW_PORT") or "5000"
+    if not (port.isdecimal() and 0 < int(port) < 65536):
+        raise UserError(f"MLFLOW_PORT should be a port number, not {port!r}.")
+    return int(port)
 
 
 @contextmanager

@@ -1,0 +1,109 @@
+"""Kills one sweep's driver or a worker at random moments, then audits what was recorded.
+
+python -m benchmarks.soak [--kills 20] [--trials 40] [--seed 0]
+"""
+
+import argparse
+import os
+import random
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import suppress
+from typing import IO
+
+import optuna
+import psutil
+
+from geolip_experiments.tracking import tags
+from geolip_experiments.tracking.store import Store, open_store
+
+STATUS = {"COMPLETE": "FINISHED", "PRUNED": "KILLED", "FAIL": "FAILED"}
+EPOCHS = 30
+
+
+def audit(store: Store, name: str, trials: int, storage: str | None = None) -> None:
+    """Each trial is recorded once, in one state, with each epoch of each metric once."""
+    storage = storage or f"sqlite:///{store.home.path}/optuna.db"
+    study, sweep = optuna.load_study(study_name=name, storage=storage), store.find(name)
+    runs = store.search({tags.SWEEP: sweep.info.run_id}, deleted=True)
+    assert sweep.info.status == "FINISHED", sweep.info.status
+    assert sorted(int(run.data.tags[tags.TRIAL]) for run in runs) == list(range(trials))
+    assert len(study.trials) == trials
+    for run in runs:
+        trial, metrics = study.trials[int(run.data.tags[tags.TRIAL])], run.data.metrics
+        assert trial.state.name == run.data.tags[tags.STATE] != "FAIL", run.data.tags
+        assert run.info.status == STATUS[trial.state.name]
+        assert trial.value == metrics["best/accuracy"]
+        epochs = trial.user_attrs["outcome"]["epochs"]
+        assert trial.state.name == "PRUNED" or epochs == int(run.data.params["train.epochs"])
+        for key in metrics:
+            steps = sorted(
+                row.step for row in store.client.get_metric_history(run.info.run_id, key)
+            )
+            assert steps == list(range(1, epochs + 1)), (trial.number, key, steps)
+
+
+def launch(trials: int, log: IO[str]) -> subprocess.Popen[bytes]:
+    arguments = ["sweep", "smoke", f"train.epochs={EPOCHS}", "--trials", str(trials)]
+    return subprocess.Popen(
+        [sys.executable, "-m", "geolip_lab", *arguments], stdout=log, stderr=log
+    )
+
+
+def workers(driver: subprocess.Popen[bytes]) -> list[psutil.Process]:
+    with suppress(psutil.Error):
+        children = psutil.Process(driver.pid).children(recursive=True)
+        return [child for child in children if child.name().startswith("ray::Worker")]
+    return []
+
+
+def soak(kills: int, trials: int, rng: random.Random, log: IO[str]) -> Counter[str]:
+    done: Counter[str] = Counter()
+    driver = launch(trials, log)
+    plan = ["SIGKILL", "worker", "SIGKILL", "worker", "SIGTERM", "SIGKILL", "worker", "SIGINT"]
+    while done.total() < kills:
+        kind = plan[done.total() % len(plan)]
+        if kind == "SIGKILL" and rng.random() < 0.2:
+            time.sleep(rng.uniform(3, 9))  # perhaps while the sweep is still being set up
+        else:
+            while not workers(driver) and driver.poll() is None:
+                time.sleep(0.1)
+            time.sleep(rng.uniform(0, 7))
+        assert driver.poll() is None, f"The sweep ended after {done.total()} kills: raise --trials."
+        if kind != "worker":
+            driver.send_signal(signal.Signals[kind])
+            driver.wait()
+            driver = launch(trials, log)
+        elif victims := workers(driver):
+            rng.choice(victims).kill()
+        else:
+            continue
+        done[kind] += 1
+    assert driver.wait() == 0
+    return done
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for flag, default in (("--kills", 20), ("--trials", 40), ("--seed", 0)):
+        parser.add_argument(flag, type=int, default=default)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as home, tempfile.TemporaryFile("w+") as log:
+        os.environ.update(GEOLIP_HOME=home, MLFLOW_TRACKING_URI="", OPTUNA_STORAGE="")
+        try:
+            done = soak(options.kills, options.trials, random.Random(options.seed), log)
+            with open_store() as store:
+                audit(store, "smoke", options.trials)
+        except AssertionError:
+            log.seek(0)
+            print(log.read(), file=sys.stderr)
+            raise
+    print(f"After {dict(done)}: {options.trials} trials, one run each, no step lost or doubled.")
+
+
+if __name__ == "__main__":
+    main()

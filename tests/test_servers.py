@@ -1,0 +1,122 @@
+"""A team's servers: a real `mlflow server` that proxies artifacts, and PostgreSQL."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from benchmarks.soak import audit
+
+import geolip_lab as lab
+from geolip_experiments.tracking.store import open_store
+
+pytestmark = pytest.mark.slow
+
+PASSWORD = "s3cret-phrase"
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@pytest.fixture
+def postgres(free_port):
+    found = shutil.which("initdb") or next(Path("/usr/lib/postgresql").glob("*/bin/initdb"), None)
+    if not found:
+        pytest.skip("PostgreSQL is not installed")
+    programs, port = Path(found).resolve().parent, free_port()
+    user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
+    with tempfile.TemporaryDirectory() as folder:
+
+        def run(program, *arguments):
+            command = [programs / program, "-D", f"{folder}/data", *arguments]
+            subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+
+        if user:
+            shutil.chown(folder, user)
+        Path(folder, "password").write_text(PASSWORD)
+        run("initdb", "-U", "lab", "-A", "scram-sha-256", "--pwfile", "password", "--no-sync")
+        run("pg_ctl", "-w", "-o", f"-h 127.0.0.1 -p {port} -k {folder}", "start")
+        yield f"postgresql://lab:{PASSWORD}@127.0.0.1:{port}/postgres"
+        run("pg_ctl", "-m", "immediate", "stop")
+
+
+class Server:
+    def __init__(self, folder, port, wait_for):
+        self.folder, self.wait_for, self.port = folder, wait_for, port
+
+    def start(self):
+        command = [sys.executable, "-m", "mlflow", "server", "--workers=1", "--host=127.0.0.1"]
+        command += [f"--port={self.port}", "--backend-store-uri=sqlite:///mlflow.db"]
+        environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+        environment.pop("MLFLOW_TRACKING_URI", None)
+        self.process = subprocess.Popen(
+            command, cwd=self.folder, env=environment, start_new_session=True
+        )
+        self.wait_for(lambda: listening(self.port))
+
+    def stop(self):
+        os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+
+
+@pytest.fixture
+def server(new_home, free_port, wait_for, monkeypatch, tmp_path):
+    (server := Server(new_home(), free_port(), wait_for)).start()
+    monkeypatch.setenv("GEOLIP_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://ann:{PASSWORD}@127.0.0.1:{server.port}")
+    yield server
+    server.stop()
+
+
+def test_a_sweep_on_a_teams_servers_outlasts_an_outage(
+    server, postgres, geolip, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("OPTUNA_STORAGE", postgres)
+    driver, log = geolip.start("sweep", "smoke", "sweep.keep_weights=1", "--json"), []
+
+    def read_until(start):
+        for line in driver.stderr:
+            log.append(line)
+            if line.startswith(start):
+                return
+        pytest.fail("".join(log))
+
+    read_until("http")
+    with monkeypatch.context() as colleague, pytest.raises(lab.UserError, match="already running"):
+        driver.send_signal(signal.SIGSTOP)
+        colleague.setenv("GEOLIP_HOME", str(tmp_path / "another machine"))
+        lab.sweep("smoke")
+    server.stop()
+    driver.send_signal(signal.SIGCONT)
+    for _ in range(4):
+        read_until("trial")
+    with pytest.raises(lab.UserError, match="MLflow at") as down:
+        lab.runs()
+    server.start()
+    stdout, stderr = driver.communicate(timeout=120)
+    assert driver.returncode == 0, stderr
+
+    with open_store() as store:
+        audit(store, "smoke", 4, postgres.replace("postgresql", "postgresql+psycopg"))
+    lab.promote("smoke", "m")
+    score = lab.evaluate("models:/m@champion", split="val")["metrics"]["val/accuracy"]
+    assert score == json.loads(stdout)["best"]["value"]
+    assert len(list(server.folder.glob("mlartifacts/*/*/artifacts/weights/*"))) == 1
+    assert not list((tmp_path / "home").glob("*.db"))
+
+    monkeypatch.setenv("OPTUNA_STORAGE", postgres.replace("lab:", "nobody:"))
+    with pytest.raises(lab.UserError, match="Cannot use the Optuna study") as refused:
+        lab.sweep("smoke")
+    assert PASSWORD not in "".join([*log, stdout, stderr, str(down.value), str(refused.value)])
+    files = [
+        path for root in (server.folder, tmp_path) for path in root.rglob("*") if path.is_file()
+    ]
+    assert not [path for path in files if PASSWORD.encode() in path.read_bytes()]

@@ -1,0 +1,56 @@
+import random
+
+import pytest
+
+from geolip_tuning.standings import Result, Standings
+
+
+def trial(number, value, **fields):
+    return Result(number, {"x": number}, "COMPLETE", number == 0, value=value, **fields)
+
+
+def repeats(number, values):
+    return [
+        Result(100 * number + 50 + seed, {"x": number, "seed": seed}, state, False, number, value)
+        for seed, value in enumerate(values)
+        for state in ["FAIL" if value is None else "COMPLETE"]
+    ]
+
+
+def test_ties_go_to_the_lower_loss_and_failures_come_last():
+    results = [Result(0, {}, "FAIL"), trial(1, 0.9, loss=2), trial(2, 0.9, loss=1), trial(3, 0.5)]
+    assert [t.number for t in Standings(results, True, None).trials] == [2, 1, 3, 0]
+    assert Standings(results, False, None).winner.number == 3
+
+
+@pytest.mark.parametrize(
+    ("scores", "verdict"), [([0.80, 0.86, 0.83], "within"), ([0.90, 0.91, 0.92], "beyond")]
+)
+def test_the_mean_beats_a_lucky_score(scores, verdict):
+    results = [trial(0, 0.8), trial(1, 0.99), trial(2, 0.95), *repeats(0, [0.79, 0.81, 0.83])]
+    standings = Standings([*results, *repeats(1, [0.7] * 3), *repeats(2, scores)], True, None)
+    assert standings.winner.number == 2
+    assert f"{verdict} seed noise" in standings.verdict()
+    assert standings.worth_keeping(1) == {0, 1, 2}
+
+
+def test_a_config_that_fails_on_a_seed_does_not_win_on_its_survivors():
+    results = [trial(0, 0.8), trial(1, 0.9), *repeats(0, [0.8] * 3), *repeats(1, [1, 1, None])]
+    assert Standings(results, True, None).winner.number == 0
+
+
+def test_a_config_on_two_seeds_does_not_shut_out_a_better_one():
+    twice = [Result(seed, {"seed": seed}, "COMPLETE", value=0.5) for seed in (0, 1)]
+    assert Standings([*twice, trial(2, 0.99)], True, None).winner.number == 2
+
+
+def test_the_front_is_exactly_the_undominated_points():
+    rng = random.Random(0)
+    for _ in range(50):
+        points = [(rng.randint(0, 6), rng.randint(1, 6)) for _ in range(12)]
+        results = [trial(n, value, parameters=size) for n, (value, size) in enumerate(points)]
+        best = {
+            p for p in points if not any(q != p and q[0] >= p[0] and q[1] <= p[1] for q in points)
+        }
+        front = Standings(results, True, "parameters").front
+        assert [(t.value, t.parameters) for t in front] == sorted(best, reverse=True)
