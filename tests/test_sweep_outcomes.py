@@ -160,3 +160,14 @@ def test_a_trial_that_ended_but_was_not_recorded_is_not_trained_again(store, mon
     monkeypatch.setattr("geolip_tuning.engine.run", lambda *arguments: pytest.fail("trained again"))
     assert states(lab.sweep("smoke", TINY, trials=1)) == ["COMPLETE"]
     assert lab.promote("smoke", "m")["version"] == 1
+
+
+def test_an_ablation_gives_each_changes_effect_on_the_same_seeds(home, capsys):
+    changes = [{"train.lr": 1e-7}, {"model.architecture": "conv"}, {"model.tap_dim": 2}]
+    small = {"data.limit": 128, "train.epochs": 3, "model.n_layers": 1, "sweep.ablate": changes}
+    sweep = lab.sweep("ablation", small)
+    assert states(sweep) == ["COMPLETE"] * 9
+    assert "Leaving out {'model.tap_dim': 2}" in capsys.readouterr().err
+    default, _, idle = sweep["effects"]
+    assert (default["change"], idle["change"], idle["seeds"]) == ({}, {"train.lr": 1e-7}, 3)
+    assert idle["effect"] == pytest.approx(idle["mean"] - default["mean"]) and idle["beyond_noise"]

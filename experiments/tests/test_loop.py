@@ -128,3 +128,15 @@ def test_the_loop_imports_no_tracker():
         "print({'mlflow', 'ray', 'polars', 'optuna'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize("architecture", ["geometric", "conv"])
+@pytest.mark.parametrize("name", ["spread", "bridge", "contrastive", "cv"])
+def test_each_loss_is_logged_and_falls_under_its_weight(data, name, architecture):
+    settings = (f"model.architecture={architecture}", "model.manifold_dim=6", "data.shift=1")
+    idle, pushed = (
+        finish(trainer(data, *settings, "train.epochs=3", f"loss.{name}={weight}"))[-1]
+        for weight in (1e-9, 10)
+    )
+    assert pushed[f"train/{name}_loss"] < idle[f"train/{name}_loss"]
+    assert sum(key.endswith("_loss") for key in pushed) == 1

@@ -5,13 +5,14 @@ are imported when a function first needs them.
 """
 
 from geolip_experiments.errors import TrainingError, UserError
-from geolip_lab._models import evaluate, predict, promote
+from geolip_lab._models import align, evaluate, predict, promote
 from geolip_lab._results import compare, runs, ui
 from geolip_lab._training import presets, sweep, train
 
 __all__ = [
     "TrainingError",
     "UserError",
+    "align",
     "compare",
     "evaluate",
     "predict",

@@ -66,6 +66,18 @@ def predict(model: str, inputs: Sequence[Any]) -> dict[str, Any]:
     return {"predictions": [{"input": name, **answer} for name, answer in answers]}
 
 
+def align(a: str, b: str) -> dict[str, Any]:
+    """Procrustes analysis of two models, on the validation split of the first.
+
+    Each of the `layers` has the variance `explained` on held-out examples, and the same for
+    examples `shuffled` against each other.
+    """
+    from geolip_experiments.alignment import align_models
+    from geolip_experiments.tracking.home import Home
+
+    return align_models(_load(a), _load(b), Home().datasets)
+
+
 def _load(model: str) -> "TrainedModel":
     from geolip_experiments.tracking.models import load_model
     from geolip_experiments.tracking.store import open_store

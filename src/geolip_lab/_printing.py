@@ -67,20 +67,61 @@ def leaderboard(reference: str, limit: int | None = None) -> None:
         link, local = store.link(sweep.run), not store.is_server
     standings = sweep.standings
     notable = [*standings.trials[:limit], *standings.front, standings.winner, standings.default]
-    _table(trial_table(standings, [t for t in standings.trials if t in notable], sweep.metric))
+    if effects := sweep.summary()["effects"]:
+        _effects(effects, sweep.metric)
+    else:
+        _table(trial_table(standings, [t for t in standings.trials if t in notable], sweep.metric))
     states = Counter(trial.state.lower().replace("fail", "failed") for trial in standings.trials)
     counts = ", ".join(f"{count} {state}" for state, count in states.items())
     _line(f"\n{sweep.name}: {counts or 'no trials'}.")
     for reason, count in Counter(t.reason for t in standings.trials if t.reason).most_common(3):
         _line(f"{count} failed. {reason}")
     command = f"geolip promote {shlex.quote(sweep.name)} --model NAME"
-    if verdict := standings.verdict():
+    if not effects and (verdict := standings.verdict()):
         _line(verdict)
     if standings.front:
         _line(f"* marks the Pareto front. Promote one: {command} --trial NUMBER")
     elif standings.winner:
         _line(f"The best is trial {standings.winner.number}. Promote it: {command}")
     _line(f"Charts{', while `geolip ui` runs' if local else ''}: {link}")
+
+
+def _effects(effects: list[Result], metric: str) -> None:
+    def pair(mean: float | None, std: float | None, sign: str = "") -> str:
+        return (
+            "" if mean is None else f"{mean:{sign}.4f}" + ("" if std is None else f" ± {std:.4f}")
+        )
+
+    rows = [
+        [
+            " ".join(
+                f"{key}={json_module.dumps(value)}" for key, value in row["change"].items()
+            ).replace('"', "")
+            or "default",
+            row["seeds"],
+            pair(row["mean"], row["std"]),
+            pair(row["effect"], row["effect_std"], "+") + " *" * bool(row["beyond_noise"]),
+            row["time_ratio"] and f"{row['time_ratio']:.2f}x",
+            f"{row['n_parameters']:,}",
+        ]
+        for row in effects
+    ]
+    _table(plain_table(["change", "seeds", metric, "effect", "time", "parameters"], rows))
+    _line("An effect is the mean ± std of the difference from the default, seed by seed.")
+    _line("* is beyond seed noise by Welch's t-test at 5%, as 1 in 20 idle changes will be too.")
+
+
+def alignment(result: Result) -> None:
+    rows = [
+        [row["layer_a"], row["layer_b"], f"{row['explained']:.3f}", f"{row['shuffled']:.3f}"]
+        for row in result["layers"]
+    ]
+    _table(plain_table(["layer of A", "layer of B", "explained", "shuffled"], rows))
+    _line(
+        f"\nThe share of B's variance that a rotation of A explains, {result['rows']}, fitted on "
+        f"{result['fitted']} validation examples and scored on {result['scored']} others.\n"
+        "`shuffled` pairs the examples at random."
+    )
 
 
 def overview(frame: "pl.DataFrame") -> None:

@@ -126,6 +126,12 @@ def predict(
 
 
 @app.command()
+def align(a: Model, b: Model, json: Json = False) -> None:
+    """Show, layer by layer, how well one model's representations rotate onto another's."""
+    _show(lambda: lab.align(a, b), printing.alignment, json)
+
+
+@app.command()
 def ui(
     port: Annotated[int | None, Option(min=1, max=65535, help="Default: 5000.")] = None,
 ) -> None:

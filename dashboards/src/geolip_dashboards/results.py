@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from mlflow.entities import Run
 
+from geolip_dashboards.effects import effects
 from geolip_experiments.config import flatten
 from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
@@ -77,6 +78,7 @@ class SweepResults:
             "best": standings.winner and self._describe(standings.winner),
             "pareto": [trial.number for trial in standings.front],
             "verdict": standings.verdict(),
+            "effects": effects(standings) if self.run.data.tags.get(tags.ABLATION) else [],
         }
 
     def _describe(self, trial: Result) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from geolip_experiments.config import Config
 from geolip_experiments.device import autocast, pick_device
 from geolip_experiments.errors import TrainingError
 from geolip_experiments.history import Report, best_report, merit
+from geolip_experiments.objective import objective
 from geolip_experiments.optimizer import Optimizer
 from geolip_experiments.tasks import make_task
 from geolip_experiments.trained import TrainedModel
@@ -131,8 +132,8 @@ class Trainer:
         for step, batch in enumerate(self.train_split.batches(rows, self._seed(epoch))):
             for part in _parts(batch, train.batch_size):
                 with autocast(self.device, train.precision):
-                    means = self.task.loss(self.network, part)
-                (means["loss"] * (_rows(part) / _rows(batch))).backward()
+                    total, means = objective(self.task, self.network, part)
+                (total * (_rows(part) / _rows(batch))).backward()
                 for name, mean in means.items():
                     totals[name].add_(mean.detach(), alpha=_rows(part))
                 if self._first_loss is None:

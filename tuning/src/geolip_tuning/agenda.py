@@ -18,6 +18,9 @@ class Agenda:
         self.ledger, self.space = ledger, ledger.space
         self.sweep = self.space.config.sweep
         self.starts = starting_configs(self.space)
+        for change in self.sweep.ablate:
+            if reason := skipped(self.space, change):
+                say(f"Leaving out {change}: {reason}.", "yellow")
         self.proposer = Proposer(self.space, filter(_is_trial, ledger.results.values()))
         self._began = time.monotonic() - ledger.facts["seconds"]
         self._exhausted = False
@@ -54,7 +57,7 @@ class Agenda:
         if (settings := self.proposer.propose()) is None:
             if not count:
                 raise UserError(f"Nothing in sweep.space is valid: {self.proposer.objection}")
-            if self.space.ranges:
+            if self.space.ranges and self.sweep.trials:
                 say(f"The space holds no more valid configs, so the search ends at {count} trials.")
             self._exhausted = True
         return settings
@@ -88,7 +91,18 @@ def starting_configs(space: Space) -> list[Settings]:
         if objection := space.objection(space.complete(start)):
             raise UserError(f"sweep.start {start}: {objection}")
     default: list[Settings] = [{}] if sweep.confirm_top else []
-    return [space.complete(start) for start in default + sweep.start]
+    starts = [space.complete(start) for start in default + sweep.start]
+    if not sweep.ablate:
+        return starts
+    # One list serves any model and task, so a change that does not suit this one is passed over.
+    changes = [{}, *(change for change in sweep.ablate if not skipped(space, change))]
+    seeds = sorted(space.grid(), key=str)
+    return starts + [change | seed for seed in seeds for change in changes]
+
+
+def skipped(space: Space, change: Settings) -> str | None:
+    """Why an ablation leaves this change out, if it does."""
+    return space.objection(change) if space.identity(change) else "the config has it already"
 
 
 def _is_trial(result: Result) -> bool:

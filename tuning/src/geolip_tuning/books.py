@@ -36,6 +36,7 @@ class Books:
         self._writers: dict[int, RunWriter] = {}
 
         own = {tags.KIND: "sweep", tags.SECOND_OBJECTIVE: config.sweep.second_objective or ""}
+        own[tags.ABLATION] = "True" if config.sweep.ablate else ""
         self._record = Record(self.id, str(config.name), config, self.space.setup.tags | own)
         self._parent = RunWriter(store, self.experiment_id)
         self._check_parent()

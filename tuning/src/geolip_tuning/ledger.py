@@ -32,6 +32,7 @@ _DEFINING = (
     "data.",
     "stem.",
     "model.",
+    "loss.",
     "train.",
     "experiment",
     "sweep.space",
@@ -72,7 +73,9 @@ class Ledger:
         return [number for number, result in self.results.items() if result.state == state]
 
     def add(self, settings: Settings, repeat_of: int | None = None) -> None:
-        default = repeat_of is None and not self.space.identity(settings)
+        default = repeat_of is None and not self.space.identity(
+            settings | {"seed": self.space.config.seed}
+        )
         attrs = {"settings": settings, "default": default, "repeat_of": repeat_of}
         self.study.add_trial(self.space.as_trial(settings, TrialState.WAITING, user_attrs=attrs))
         number = len(self.results)

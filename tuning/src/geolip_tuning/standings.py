@@ -21,7 +21,7 @@ class Result:
     settings: Settings
     state: str = "WAITING"
     default: bool = False
-    """Whether the settings change nothing in the sweep's own config."""
+    """Whether the settings change nothing in the sweep's own config, except perhaps the seed."""
     repeat_of: int | None = None
     value: float | None = None
     """The score at the best epoch. A failed trial has none."""
@@ -89,6 +89,11 @@ class Standings:
             best.setdefault(_config(trial), trial)
         return list(best.values())
 
+    def by_seed(self, trial: Result) -> dict[object, Result]:
+        """The complete trials of the same config."""
+        siblings = self._groups[1][_config(trial)]
+        return {each.settings.get("seed"): each for each in siblings if each.state == "COMPLETE"}
+
     def spread(self, trial: Result) -> Spread | None:
         """Scores on fresh seeds alone where there are any, since a top trial's own is lucky."""
         repeats, siblings = self._groups
@@ -125,7 +130,7 @@ class Standings:
     def worth_keeping(self, top: int) -> set[int]:
         """The trials that someone may yet want to promote."""
         seeded = [trial for trial in self.configs if self.spread(trial) or self._repeated(trial)]
-        default = [trial for trial in self.complete if trial.default]
+        default = [trial for trial in self.configs if trial.default]
         groups = (self.complete[:top], self.configs[:top], self.front, seeded, default)
         return {trial.number for group in groups for trial in group}
 

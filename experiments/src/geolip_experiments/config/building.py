@@ -13,7 +13,7 @@ from geolip_experiments.errors import UserError
 from geolip_experiments.files import check_format
 
 # All trials of a sweep share one data set and one score, or their results could not be compared.
-_SEARCHABLE = ("seed", "model.", "stem.", "train.", "data.shift", "data.flip")
+_SEARCHABLE = ("seed", "model.", "stem.", "loss.", "train.", "data.shift", "data.flip")
 _FIXED = ("train.metric", "train.device", "train.init_from")
 
 # Said in the place of a regular expression.
@@ -103,7 +103,7 @@ def _spelled_out(key: str, value: Any) -> Any:
     """Expand shorthand: a list is a range's choices, and a lone condition is a list of one."""
     if key in MAPS and value is None:
         return {}
-    if key == "sweep.start" and isinstance(value, list):
+    if key in ("sweep.start", "sweep.ablate") and isinstance(value, list):
         return [dict(dotted(start)) if isinstance(start, Mapping) else start for start in value]
     if key != "sweep.space" or not isinstance(value, Mapping):
         return value
@@ -152,6 +152,11 @@ def _check_search(config: Config) -> None:
             override(config, start)
         except UserError as error:
             raise UserError(f"sweep.start {start}: {error}") from None
+
+    for change in config.sweep.ablate:
+        for key, value in change.items():
+            _check_searchable(key, "sweep.ablate")
+            _check_values(key, [value], f"sweep.ablate {key}")
 
     earlier = set()
     for key, span in config.sweep.space.items():

@@ -28,6 +28,19 @@ class DataConfig(Section):
     """Mirror half of the training images."""
 
 
+class LossConfig(Section):
+    spread: float = Field(0, ge=0)
+    """Weight of the loss that pushes anchors apart."""
+    bridge: float = Field(0, ge=0)
+    """Weight of the loss that has the patchwork predict the assignment."""
+    contrastive: float = Field(0, ge=0)
+    """Weight of InfoNCE between two views of a batch. It doubles the cost of a step."""
+    cv: float = Field(0, ge=0)
+    """Weight of the loss that holds the CV of pentachoron volumes at `loss.cv_target`."""
+    cv_target: float = Field(0.22, gt=0)
+    """The CV to aim for; 0.22 is that of uniform points in about 14 dimensions."""
+
+
 class TrainConfig(Section):
     epochs: int = Field(10, ge=1)
     """Passes over the training split."""
@@ -71,6 +84,7 @@ class Config(Section):
     data: DataConfig = DataConfig()
     stem: StemConfig = StemConfig()
     model: ModelConfig = ModelConfig()
+    loss: LossConfig = LossConfig()
     train: TrainConfig = TrainConfig()
     sweep: SweepConfig = SweepConfig()
 
@@ -78,4 +92,10 @@ class Config(Section):
     def _check(self) -> Self:
         if self.model.vocab_size is not None:
             raise ValueError(f"model.vocab_size does not apply to the task {self.task}")
+        if self.loss.contrastive and not (self.model.dropout or self.data.shift or self.data.flip):
+            raise ValueError(
+                "loss.contrastive needs two different views: set model.dropout or an augmentation"
+            )
+        if self.loss.cv and self.model.manifold_dim < 4:
+            raise ValueError("loss.cv needs pentachora, so model.manifold_dim must be at least 4")
         return self

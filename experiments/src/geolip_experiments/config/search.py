@@ -61,6 +61,8 @@ class SweepConfig(Section):
     """A range for each searched key."""
     start: list[Settings] = Field([])
     """Configs to try first, each as overrides. They count as trials and are never pruned."""
+    ablate: list[Settings] = Field([])
+    """Changes to train one at a time beside the default, on each seed in `sweep.space.seed`."""
     trials: int | None = Field(20, ge=1)
     """The budget in trials; `null` leaves only the budget in time."""
     time: str | None = Field(None, pattern=r"^(\d+(\.\d+)?[smhd])+$")
@@ -90,6 +92,8 @@ class SweepConfig(Section):
     def _check(self) -> Self:
         if self.trials is None and self.time is None and self.sampler != "grid":
             raise ValueError("trials cannot be null unless sweep.time is set")
+        if self.ablate and (list(self.space) != ["seed"] or self.sampler != "grid"):
+            raise ValueError("ablate needs the grid sampler, and a space that holds only seed")
         if self.gpus_per_trial and self.gpus_per_trial > 1:
             raise ValueError("gpus_per_trial cannot exceed 1: a trial trains on one GPU")
         return self

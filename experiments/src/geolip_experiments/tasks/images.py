@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from geolip_data import Batch, Dataset, augment, load_images, normalize, read_images
 from geolip_experiments.config import Config
 from geolip_experiments.tasks import Task
-from geolip_model import ConvSVD, build_transformer
+from geolip_model import ConvGeometricBackbone, ConvSVD, build_transformer
 
 
 class ImageClassifier(nn.Module):
@@ -23,13 +23,20 @@ class ImageClassifier(nn.Module):
         super().__init__()
         for name in ("mean", "std"):
             self.register_buffer(name, torch.tensor(info[name]).view(-1, 1, 1), persistent=False)
-        self.stem = ConvSVD(tuple(info["shape"]), config.model.d_model, config.stem)
-        self.backbone = build_transformer(config.model)
+        self.stem: nn.Module | None = None
+        self.backbone: nn.Module
+        if config.model.architecture == "conv":
+            self.backbone = ConvGeometricBackbone(info["shape"][0], config.model, config.stem)
+        else:
+            self.stem = ConvSVD(tuple(info["shape"]), config.model.d_model, config.stem)
+            self.backbone = build_transformer(config.model)
         self.head = nn.Linear(config.model.d_model, len(info["classes"]))
 
     def forward(self, batch: Batch) -> Tensor:
-        tokens = self.stem(normalize(batch["image"], self.mean, self.std))
-        return self.head(self.backbone(tokens)[:, 0])
+        images = normalize(batch["image"], self.mean, self.std)
+        if self.stem is None:
+            return self.head(self.backbone(images))
+        return self.head(self.backbone(self.stem(images))[:, 0])
 
 
 class ImageClassification(Task):

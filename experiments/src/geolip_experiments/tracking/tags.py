@@ -18,6 +18,7 @@ SETTINGS = "geolip.settings"
 DEFAULT = "geolip.default"  # on the trial that changes nothing in the config
 REPEAT_OF = "geolip.repeat_of"
 SECOND_OBJECTIVE = "geolip.second_objective"
+ABLATION = "geolip.ablation"
 
 PARENT = "mlflow.parentRunId"
 NOTE = "mlflow.note.content"

@@ -11,8 +11,10 @@ from geolip_model.config import ModelConfig, StemConfig
 if TYPE_CHECKING:
     from geolip_model.attention import ContentAttention, GeometricAttention
     from geolip_model.context import FiLMLayer, PositionGeometricContext
+    from geolip_model.conv import ConvGeometricBackbone
     from geolip_model.geolip_core import from_geolip_core
     from geolip_model.layer import GeometricTransformerLayer
+    from geolip_model.losses import bridge_loss, contrastive_loss, cv_loss, spread_loss
     from geolip_model.observer import ConstellationObserver, ManifoldProjection
     from geolip_model.plain import PlainTransformer
     from geolip_model.presets import (
@@ -22,8 +24,10 @@ if TYPE_CHECKING:
         geo_transformer_vision,
     )
     from geolip_model.probes import probe
+    from geolip_model.procrustes import fit_procrustes
     from geolip_model.quaternion import QuaternionCompose
     from geolip_model.rotation import CayleyOrthogonal
+    from geolip_model.simplex import cm_validity, pentachoron_cv, simplex_volume
     from geolip_model.stem import ConvSVD
     from geolip_model.transformer import GeometricTransformer
 
@@ -31,6 +35,7 @@ __all__ = [
     "CayleyOrthogonal",
     "ConstellationObserver",
     "ContentAttention",
+    "ConvGeometricBackbone",
     "ConvSVD",
     "FiLMLayer",
     "GeometricAttention",
@@ -42,12 +47,20 @@ __all__ = [
     "PositionGeometricContext",
     "QuaternionCompose",
     "StemConfig",
+    "bridge_loss",
     "build_transformer",
+    "cm_validity",
+    "contrastive_loss",
+    "cv_loss",
+    "fit_procrustes",
     "from_geolip_core",
     "geo_transformer_esm2",
     "geo_transformer_small",
     "geo_transformer_vision",
+    "pentachoron_cv",
     "probe",
+    "simplex_volume",
+    "spread_loss",
 ]
 
 _MODULES = {
@@ -69,6 +82,15 @@ _MODULES = {
     "geo_transformer_small": "presets",
     "geo_transformer_vision": "presets",
     "probe": "probes",
+    "ConvGeometricBackbone": "conv",
+    "bridge_loss": "losses",
+    "contrastive_loss": "losses",
+    "cv_loss": "losses",
+    "spread_loss": "losses",
+    "cm_validity": "simplex",
+    "pentachoron_cv": "simplex",
+    "simplex_volume": "simplex",
+    "fit_procrustes": "procrustes",
 }
 
 if not TYPE_CHECKING:  # a visible __getattr__ would let misspelt imports through the type checker

@@ -5,16 +5,22 @@ from torch import Tensor, nn
 
 from geolip_model.context import FiLMLayer
 from geolip_model.masks import AttentionMask
+from geolip_model.rope import rope
 
 
 class SelfAttention(nn.Module):
     """Fused multi-head attention. With `context_dim`, FiLM modulates Q and K, and never V."""
 
     def __init__(
-        self, d_model: int, n_heads: int, dropout: float, context_dim: int | None = None
+        self,
+        d_model: int,
+        n_heads: int,
+        dropout: float,
+        context_dim: int | None = None,
+        rotary: bool = False,
     ) -> None:
         super().__init__()
-        self.n_heads, self.dropout = n_heads, dropout
+        self.n_heads, self.dropout, self.rotary = n_heads, dropout, rotary
         self.qkv = nn.Linear(d_model, 3 * d_model)
         self.film = FiLMLayer(2 * d_model, context_dim) if context_dim else None
         self.out = nn.Linear(d_model, d_model)
@@ -33,6 +39,8 @@ class SelfAttention(nn.Module):
             qk, v = self.qkv(x).split(2 * x.shape[-1], -1)
             q, k = self.film(qk, context).chunk(2, -1)
         q, k, v = (z.unflatten(-1, (self.n_heads, -1)).transpose(1, 2) for z in (q, k, v))
+        if self.rotary:  # after FiLM, which would otherwise mix up the turned channels
+            q, k = rope(q), rope(k)
         heads = F.scaled_dot_product_attention(
             q,
             k,
@@ -68,9 +76,11 @@ class FeedForward(nn.Module):
 class _Stream(nn.Module):
     """h = LayerNorm(x + Attention(x)), then LayerNorm(h + FFN(h))."""
 
-    def __init__(self, d_model: int, n_heads: int, dropout: float, context_dim: int | None) -> None:
+    def __init__(
+        self, d_model: int, n_heads: int, dropout: float, context_dim: int | None, rotary: bool
+    ) -> None:
         super().__init__()
-        self.attention = SelfAttention(d_model, n_heads, dropout, context_dim)
+        self.attention = SelfAttention(d_model, n_heads, dropout, context_dim, rotary)
         self.attention_norm = nn.LayerNorm(d_model)
         self.ffn = FeedForward(d_model, 4 * d_model, dropout, context_dim)
         self.ffn_norm = nn.LayerNorm(d_model)
@@ -83,20 +93,30 @@ class _Stream(nn.Module):
 class ContentAttention(_Stream):
     """Stream A: a post-norm transformer layer that knows nothing of the geometry."""
 
-    def __init__(self, d_model: int, n_heads: int = 8, dropout: float = 0.1) -> None:
-        super().__init__(d_model, n_heads, dropout, context_dim=None)
+    def __init__(
+        self, d_model: int, n_heads: int = 8, dropout: float = 0.1, rope: bool = False
+    ) -> None:
+        super().__init__(d_model, n_heads, dropout, None, rope)
 
     def forward(self, x: Tensor, mask: AttentionMask | None = None) -> Tensor:
         return self._encode(x, mask, None)
 
 
 class GeometricAttention(_Stream):
-    """Stream B: the same layer, with Q, K and the FFN's hidden layer modulated by the context."""
+    """Stream B: the same layer, with Q, K and the FFN's hidden layer modulated by the context.
+
+    A `context_dim` of 0 leaves FiLM out.
+    """
 
     def __init__(
-        self, d_model: int, n_heads: int = 8, context_dim: int = 128, dropout: float = 0.1
+        self,
+        d_model: int,
+        n_heads: int = 8,
+        context_dim: int = 128,
+        dropout: float = 0.1,
+        rope: bool = False,
     ) -> None:
-        super().__init__(d_model, n_heads, dropout, context_dim)
+        super().__init__(d_model, n_heads, dropout, context_dim, rope)
 
     def forward(self, x: Tensor, context: Tensor, mask: AttentionMask | None = None) -> Tensor:
         return self._encode(x, mask, context)

@@ -1,9 +1,10 @@
 """The model's settings. Importing this module does not import torch."""
 
-from dataclasses import dataclass
-from typing import Literal, get_args
+import math
+from dataclasses import dataclass, fields
+from typing import Literal, get_args, get_origin
 
-Architecture = Literal["geometric", "plain"]
+Architecture = Literal["geometric", "plain", "conv"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -11,7 +12,7 @@ class ModelConfig:
     """The transformer's settings, under the model card's names and with its defaults."""
 
     architecture: Architecture = "geometric"
-    """The card's model, or a plain pre-norm transformer of the same size as a control."""
+    """The card's model; a plain transformer of its size; or `ConvGeometricBackbone`, for images."""
     d_model: int = 512
     """Width of each token."""
     n_heads: int = 8
@@ -40,12 +41,34 @@ class ModelConfig:
     """If set, the model takes token ids and returns logits over this many tokens."""
     max_seq_len: int = 2048
     """Longest sequence of token ids; used only with `vocab_size`."""
+    cm_gate: bool = False
+    """Gate each position's distance to each anchor by the volume of the simplex that they span."""
+    svd_rank: int = 0
+    """Add a summary of the spectrum of a layer's input, in this many channels, to its context."""
+    tap_dim: int = 0
+    """Add a position's states at earlier depths, each projected to this width, to its context."""
+    rope: bool = False
+    """Rotary positions in attention. With `vocab_size`, they replace the learned positions."""
+    gate_bias: float = 0.0
+    """Added to the output gate's initial bias; at -4 a layer starts near the identity."""
+    copy_streams: bool = False
+    """Start stream B with stream A's weights."""
+    input_rotor: bool = False
+    """Let the left factor of the Hamilton product depend on the layer's input."""
+    alignment: Literal["cayley", "procrustes", "whitening", "none"] = "cayley"
+    """How stream B is brought into stream A's basis."""
+    composition: Literal["quaternion", "linear"] = "quaternion"
+    """How the two streams are combined."""
+    film: bool = True
+    """Whether the geometry conditions stream B. Without it, the geometry is only observed."""
 
     def __post_init__(self) -> None:
-        if self.architecture not in get_args(Architecture):
-            raise ValueError(
-                f"architecture ({self.architecture!r}) must be one of {get_args(Architecture)}"
-            )
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if field.type is bool and not isinstance(value, bool):
+                raise ValueError(f"{field.name} ({value!r}) must be true or false")
+            if get_origin(field.type) is Literal and value not in get_args(field.type):
+                raise ValueError(f"{field.name} ({value!r}) must be one of {get_args(field.type)}")
         _require_counts(
             self,
             "d_model",
@@ -62,15 +85,35 @@ class ModelConfig:
         _require_counts(self, "manifold_dim", minimum=2)
         if self.vocab_size is not None:
             _require_counts(self, "vocab_size")
-        for name in ("cross_layer_rotation", "geo_residual"):
-            if not isinstance(value := getattr(self, name), bool):
-                raise ValueError(f"{name} ({value!r}) must be true or false")
+        _require_counts(self, "svd_rank", "tap_dim", minimum=0)
+        if not (isinstance(self.gate_bias, int | float) and math.isfinite(self.gate_bias)):
+            raise ValueError(f"gate_bias ({self.gate_bias!r}) must be a finite number")
         if not (isinstance(self.dropout, int | float) and 0 <= self.dropout < 1):
             raise ValueError(f"dropout ({self.dropout!r}) must be at least 0 and below 1")
         if self.d_model % self.n_heads:
             raise ValueError(f"n_heads ({self.n_heads}) must divide d_model ({self.d_model})")
         if self.n_comp > self.n_anchors:
             raise ValueError(f"n_comp ({self.n_comp}) cannot exceed n_anchors ({self.n_anchors})")
+        self._check_options()
+
+    def _check_options(self) -> None:
+        for name in ("n_anchors", "manifold_dim"):
+            if (self.cm_gate or self.architecture == "conv") and getattr(self, name) < 4:
+                raise ValueError(
+                    f"{name} ({getattr(self, name)}) must be at least 4 for the CM gate, whose "
+                    "simplices join a position to four anchors"
+                )
+        for name in ("cm_gate", "svd_rank", "tap_dim"):
+            if getattr(self, name) and not self.film:
+                raise ValueError(f"{name} acts through FiLM, so it needs film to be true")
+        if self.tap_dim and self.n_layers < 2:
+            raise ValueError("tap_dim reads earlier layers, so n_layers must be at least 2")
+        if self.input_rotor and self.composition != "quaternion":
+            raise ValueError("input_rotor needs composition to be quaternion")
+        if self.rope and (width := self.d_model // self.n_heads) % 2:
+            raise ValueError(
+                f"rope turns pairs of channels, but d_model / n_heads is odd ({width})"
+            )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,14 +3,17 @@
 import torch
 from torch import Tensor, nn
 
+from geolip_model.alignment import RunningAlignment, align
 from geolip_model.attention import ContentAttention, GeometricAttention
 from geolip_model.config import ModelConfig
 from geolip_model.context import Block, PositionGeometricContext
 from geolip_model.masks import AttentionMask
 from geolip_model.observer import ConstellationObserver, ManifoldProjection
 from geolip_model.parts import Parts
-from geolip_model.quaternion import QuaternionCompose
-from geolip_model.rotation import CayleyOrthogonal, rotate
+from geolip_model.quaternion import LinearCompose, QuaternionCompose
+from geolip_model.rotation import CayleyOrthogonal
+from geolip_model.spectrum import SpectrumContext
+from geolip_model.taps import Taps
 
 GeoState = dict[str, Tensor]
 
@@ -18,9 +21,10 @@ GeoState = dict[str, Tensor]
 class Gate(nn.Module):
     """g = σ(Linear([x, decoded])): the share of the output that is new."""
 
-    def __init__(self, d_model: int) -> None:
+    def __init__(self, d_model: int, bias: float = 0.0) -> None:
         super().__init__()
         self.linear = nn.Linear(2 * d_model, d_model)
+        self.linear.bias.data += bias
 
     def forward(self, x: Tensor, decoded: Tensor) -> Tensor:
         return self.linear(torch.cat([x, decoded], -1)).sigmoid()
@@ -43,47 +47,82 @@ class GeometricResidual(nn.Module):
 
 
 class GeometricTransformerLayer(Parts):
-    """Observe, attend in two streams, align, compose and gate.
+    """Observe, attend in two streams, align, compose and gate. `depth` layers come before it."""
 
-    The `first` layer of a stack has no geometric residual to read.
-    """
-
-    def __init__(self, config: ModelConfig, first: bool = False) -> None:
+    def __init__(self, config: ModelConfig, depth: int = 0) -> None:
         super().__init__()
-        c, pw_dim = config, config.n_comp * config.d_comp
-        self.projection = ManifoldProjection(c.d_model, c.manifold_dim)
-        self.observer = ConstellationObserver(c.manifold_dim, c.n_anchors, c.n_comp, c.d_comp)
-        self.context = PositionGeometricContext(
-            c.n_anchors, pw_dim, c.manifold_dim, c.context_dim, history=c.geo_residual and not first
+        c, d, pw_dim = config, config.d_model, config.n_comp * config.d_comp
+        residual, last = c.geo_residual and c.film, depth == c.n_layers - 1  # only FiLM reads it
+        self.context_dim = c.context_dim
+        self.projection = ManifoldProjection(d, c.manifold_dim)
+        self.observer = ConstellationObserver(
+            c.manifold_dim, c.n_anchors, c.n_comp, c.d_comp, c.cm_gate
         )
-        self.content = ContentAttention(c.d_model, c.n_heads, c.dropout)
-        self.geometric = GeometricAttention(c.d_model, c.n_heads, c.context_dim, c.dropout)
-        self.rotation = CayleyOrthogonal(c.d_model)
-        self.compose = QuaternionCompose(c.d_model, c.quat_dim)
-        self.decode = Block(4 * c.quat_dim, c.d_model)
-        self.gate = Gate(c.d_model)
-        self.geo_residual = GeometricResidual(pw_dim) if c.geo_residual else None
+        sizes = c.n_anchors, pw_dim, c.manifold_dim, c.context_dim
+        self.context = PositionGeometricContext(*sizes, residual and depth > 0) if c.film else None
+        self.spectrum = SpectrumContext(d, c.svd_rank, c.context_dim) if c.svd_rank else None
+        self.taps = Taps(d, c.tap_dim, c.context_dim, depth, last) if c.tap_dim else None
+        self.content = ContentAttention(d, c.n_heads, c.dropout, c.rope)
+        self.geometric = GeometricAttention(d, c.n_heads, c.context_dim * c.film, c.dropout, c.rope)
+        self.rotation = _alignment(c.alignment, d)
+        composer = QuaternionCompose if c.composition == "quaternion" else LinearCompose
+        self.compose = composer(d, c.quat_dim)
+        self.turn = _zero_linear(d, 4 * c.quat_dim) if c.input_rotor else None
+        self.decode = Block(4 * c.quat_dim, d)
+        self.gate = Gate(d, c.gate_bias)
+        self.geo_residual = GeometricResidual(pw_dim) if residual else None
+        if c.copy_streams and not self.gate.linear.weight.is_meta:
+            self.geometric.load_state_dict(self.content.state_dict(), strict=False)
 
     def forward(
         self,
         x: Tensor,
         mask: AttentionMask | None = None,
-        geo_residual: Tensor | None = None,
+        previous: GeoState | None = None,
         rotation_matrix: Tensor | None = None,
     ) -> tuple[Tensor, GeoState]:
-        """Map (B, L, D) to (B, L, D) and the state. A stack passes `rotation_matrix` ready made."""
+        """Map (B, L, D) to (B, L, D) and the state, given the `previous` layer's state.
+
+        A stack passes `rotation_matrix` ready made.
+        """
+        mask = AttentionMask() if mask is None else mask
         seen = self.observer(self.projection(x))
-        geo_ctx = self.context(seen, geo_residual)
+        state = seen | self._curate(x, mask, seen, {} if previous is None else previous)
 
         content = self.content(x, mask)
-        geometric = self.geometric(x, geo_ctx, mask)
-        aligned = rotate(self.rotation, geometric, rotation_matrix)
+        geometric = self.geometric(x, state["geo_ctx"], mask)
+        aligned = align(self.rotation, geometric, content, mask, rotation_matrix)
 
-        composed = self.compose(content, aligned)
+        turn = () if self.turn is None else (self.turn(x),)
+        composed = self.compose(content, aligned, *turn)
         decoded = self.decode(composed)
         out = x + self.gate(x, decoded) * (decoded - x)
+        return out, dict(state, content=content, geometric=geometric, composed=composed)
 
-        state = dict(seen, geo_ctx=geo_ctx, content=content, geometric=geometric, composed=composed)
+    def _curate(
+        self, x: Tensor, mask: AttentionMask, seen: GeoState, previous: GeoState
+    ) -> GeoState:
+        """`geo_ctx`, and the fields that carry the geometry on to the next layer."""
+        if self.context is None:
+            return {"geo_ctx": x.new_zeros(*x.shape[:-1], self.context_dim)}
+        carried, residual = {}, previous.get("geo_residual")
+        context = self.context(seen, residual)
+        if self.spectrum is not None:
+            context = context + self.spectrum(x, mask)
+        if self.taps is not None:
+            context, carried["taps"] = self.taps(x, context, previous.get("taps"))
         if self.geo_residual is not None:
-            state["geo_residual"] = self.geo_residual(seen["patchwork"], geo_residual)
-        return out, state
+            carried["geo_residual"] = self.geo_residual(seen["patchwork"], residual)
+        return dict(carried, geo_ctx=context)
+
+
+def _alignment(kind: str, dim: int) -> nn.Module:
+    if kind == "cayley":
+        return CayleyOrthogonal(dim)
+    return nn.Identity() if kind == "none" else RunningAlignment(dim, whiten=kind == "whitening")
+
+
+def _zero_linear(in_features: int, out_features: int) -> nn.Linear:
+    linear = nn.Linear(in_features, out_features, bias=False)
+    nn.init.zeros_(linear.weight)
+    return linear

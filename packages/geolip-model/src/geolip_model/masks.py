@@ -20,6 +20,11 @@ class AttentionMask(NamedTuple):
     is_causal: bool = False
     """Whether future keys are blocked. A `bias`, if there is one, blocks them already."""
 
+    def visible(self) -> Tensor:
+        """Given a `bias`: True where every head of a query sees a key. Broadcasts to (B, L, L)."""
+        assert self.bias is not None and self.blind is not None
+        return ((self.bias > _NEGLIGIBLE) & ~self.blind).all(1)
+
 
 def merge_masks(
     x: Tensor,

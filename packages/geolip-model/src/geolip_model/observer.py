@@ -3,6 +3,7 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from geolip_model.anchor_gate import AnchorGate
 from geolip_model.anchors import spread_anchors
 from geolip_model.numerics import unit
 from geolip_model.patchwork import Patchwork
@@ -25,17 +26,28 @@ class ManifoldProjection(nn.Module):
 class ConstellationObserver(nn.Module):
     """Measure points on the sphere against learned anchors, and interpret the distances."""
 
-    def __init__(self, dim: int, n_anchors: int = 32, n_comp: int = 8, d_comp: int = 32) -> None:
+    def __init__(
+        self,
+        dim: int,
+        n_anchors: int = 32,
+        n_comp: int = 8,
+        d_comp: int = 32,
+        cm_gate: bool = False,
+    ) -> None:
         super().__init__()
         self.anchors = nn.Parameter(spread_anchors(n_anchors, dim))
         self.patchwork = Patchwork(n_anchors, n_comp, d_comp)
         self.bridge = nn.Linear(n_comp * d_comp, n_anchors)
+        self.gate = AnchorGate() if cm_gate else None
 
     def forward(self, embedding: Tensor) -> dict[str, Tensor]:
         """Observe unit vectors of shape (..., dim)."""
-        cos = F.linear(embedding, unit(self.anchors))
-        triangulation = 1 - cos
-        patchwork = self.patchwork(triangulation)
+        anchors = unit(self.anchors)
+        cos = F.linear(embedding, anchors)
+        triangulation = distances = 1 - cos
+        if self.gate is not None:
+            distances = triangulation * self.gate(embedding, anchors, cos)
+        patchwork = self.patchwork(distances)
         return {
             "embedding": embedding,
             "triangulation": triangulation,

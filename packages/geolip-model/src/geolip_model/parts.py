@@ -8,6 +8,11 @@ from torch import nn
 class Parts(nn.Module):
     """A module whose parts are read with `module["key"]` and swapped by assigning to it."""
 
+    @property
+    def layers(self) -> list[nn.Module]:
+        """The parts `layer_0`, `layer_1`…, in order."""
+        return [self[key] for key in self._modules if key.startswith("layer_")]
+
     def keys(self) -> list[str]:
         return list(self._modules)
 

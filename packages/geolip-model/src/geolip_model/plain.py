@@ -19,7 +19,9 @@ class PlainLayer(Parts):
     def __init__(self, config: ModelConfig, hidden: int) -> None:
         super().__init__()
         self.attention_norm = nn.LayerNorm(config.d_model)
-        self.attention = SelfAttention(config.d_model, config.n_heads, config.dropout)
+        self.attention = SelfAttention(
+            config.d_model, config.n_heads, config.dropout, rotary=config.rope
+        )
         self.ffn_norm = nn.LayerNorm(config.d_model)
         self.ffn = FeedForward(config.d_model, hidden, config.dropout)
 

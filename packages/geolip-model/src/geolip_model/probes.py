@@ -10,7 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from geolip_model.layer import GeoState
-from geolip_model.transformer import GeometricTransformer
+from geolip_model.plain import PlainLayer
+from geolip_model.watching import layers_of, watch
 
 
 def stream_agreement(state: GeoState) -> Tensor:
@@ -49,20 +50,29 @@ def probe(module: nn.Module, /, *args: Any, **kwargs: Any) -> dict[str, float]:
     numbered on. Padded positions are left out. Training is not disturbed: the pass is in eval
     mode without gradients, and the modes and random state are put back.
     """
-    stacks = [part for part in module.modules() if isinstance(part, GeometricTransformer)]
-    layers = [layer for stack in stacks for layer in stack.layers]
+    layers = [layer for layer in layers_of(module) if not isinstance(layer, PlainLayer)]
     if not layers:
         return {}
 
-    with _undisturbed(module), ExitStack() as hooks:
-        records = [hooks.enter_context(_recording(layer)) for layer in layers]
+    gates: list[Tensor] = []
+    with _undisturbed(module), watch(module) as sightings, ExitStack() as hooks:
+        for layer in layers:
+            gate = layer.get_submodule("gate")
+            hooks.enter_context(gate.register_forward_hook(lambda *call: gates.append(call[-1])))
         module(*args, **kwargs)
 
+    records: dict[int, dict[str, list[Tensor]]] = defaultdict(lambda: defaultdict(list))
+    for seen, opening in zip([seen for seen in sightings if seen.state], gates, strict=True):
+        for field, value in dict(seen.state, gate=opening).items():
+            rows = value.flatten(0, 1) if seen.padding is None else value[~seen.padding]
+            records[seen.depth][field].append(rows)
+
     results: dict[str, float] = {}
-    for index, record in enumerate(records):
+    for depth, record in records.items():
         state = {field: torch.cat(rows) for field, rows in record.items()}
-        if state and len(state["nearest"]):
-            results |= {f"{stat.__name__}.{index}": float(stat(state)) for stat in _STATISTICS}
+        statistics = _STATISTICS if "content" in state else _STATISTICS[1:]
+        if len(state["nearest"]):
+            results |= {f"{stat.__name__}.{depth}": float(stat(state)) for stat in statistics}
     return results
 
 
@@ -78,22 +88,3 @@ def _undisturbed(module: nn.Module) -> Iterator[None]:
         finally:
             for part, training in modes.items():
                 part.training = training
-
-
-@contextmanager
-def _recording(layer: nn.Module) -> Iterator[dict[str, list[Tensor]]]:
-    """Collect the state and the gate at real positions, from each call of `layer`."""
-    record: dict[str, list[Tensor]] = defaultdict(list)
-    gates: list[Tensor] = []
-
-    def keep(_: nn.Module, args: tuple[Any, ...], output: tuple[Tensor, GeoState]) -> None:
-        padding = args[1].padding
-        for field, value in dict(output[1], gate=gates.pop()).items():
-            record[field].append(value.flatten(0, 1) if padding is None else value[~padding])
-
-    gate = layer.get_submodule("gate")
-    with (
-        gate.register_forward_hook(lambda _, args, opening: gates.append(opening)),
-        layer.register_forward_hook(keep),
-    ):
-        yield record

@@ -33,7 +33,25 @@ class QuaternionCompose(nn.Module):
         self.rotor = nn.Parameter(torch.empty(4, quat_dim))
         nn.init.normal_(self.rotor, std=0.1)
 
+    def arms(self, a: Tensor, b: Tensor) -> Tensor:
+        """(..., 4, quat_dim) unit quaternions."""
+        return unit(torch.stack([self.w(a), self.i(b), self.j(a - b), self.k(a * b)], -2), -2)
+
+    def forward(self, a: Tensor, b: Tensor, turn: Tensor | None = None) -> Tensor:
+        """Two (..., input_dim) streams to (..., 4·quat_dim), with all the w first.
+
+        `turn`, of that shape too, is added to the learned left factor before it is normalised.
+        """
+        rotor = self.rotor if turn is None else self.rotor + turn.unflatten(-1, (4, -1))
+        return hamilton(unit(rotor, -2), self.arms(a, b)).flatten(-2)
+
+
+class LinearCompose(nn.Module):
+    """Linear([a, b]): the control for `QuaternionCompose`, with the same output width."""
+
+    def __init__(self, input_dim: int, quat_dim: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(2 * input_dim, 4 * quat_dim)
+
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
-        """Two (..., input_dim) streams to (..., 4·quat_dim), with all the w first."""
-        arms = torch.stack([self.w(a), self.i(b), self.j(a - b), self.k(a * b)], -2)
-        return hamilton(unit(self.rotor, -2), unit(arms, -2)).flatten(-2)
+        return self.linear(torch.cat([a, b], -1))

@@ -1,5 +1,7 @@
 """What the geometric and the plain transformer share: both ends, and saving."""
 
+import warnings
+from collections.abc import Mapping
 from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
@@ -11,6 +13,7 @@ from torch import Tensor, nn
 from geolip_model import storage
 from geolip_model.config import Architecture, ModelConfig
 from geolip_model.parts import Parts
+from geolip_model.swaps import swapped_parts
 
 
 class Stack(Parts):
@@ -26,33 +29,44 @@ class Stack(Parts):
         if config.architecture != self.architecture:
             raise ValueError(
                 f"architecture ({config.architecture!r}) is not that of {type(self).__name__}; "
-                "build_transformer builds either"
+                "build_transformer builds either transformer; ConvGeometricBackbone takes images"
             )
         if config.vocab_size is not None:
             self.embed = nn.Embedding(config.vocab_size, config.d_model)
-            self.pos_embed = nn.Embedding(config.max_seq_len, config.d_model)
+            self.pos_embed = (
+                None if config.rope else nn.Embedding(config.max_seq_len, config.d_model)
+            )
         self._add_layers()
         self.final_norm = nn.LayerNorm(config.d_model)
         if config.vocab_size is not None:
             self.head = nn.Linear(config.d_model, config.vocab_size, bias=False)
 
-    @property
-    def layers(self) -> list[nn.Module]:
-        """The parts `layer_0`, `layer_1`…, in order."""
-        return [self[key] for key in self._modules if key.startswith("layer_")]
-
     def save(self, path: str | PathLike[str]) -> None:
-        """Write the name, settings and weights to one safetensors file."""
-        storage.write(Path(path), self.name, self.config, self.state_dict())
+        """Write the name, settings and weights to one safetensors file.
+
+        The file holds no code, so if parts were swapped, a warning says what loading will need.
+        """
+        with torch.device("meta"):
+            swaps = swapped_parts(self, type(self)(self.name, **asdict(self.config)))
+        storage.write(Path(path), self.name, self.config, self.state_dict(), swaps)
+        if swaps:
+            warnings.warn(_needs(path, swaps), stacklevel=2)
 
     @classmethod
-    def load(cls, path: str | PathLike[str]) -> Self:
-        """Read a saved model onto the CPU, in its saved dtype and in eval mode."""
-        name, config, weights = storage.read(Path(path))
+    def load(cls, path: str | PathLike[str], parts: Mapping[str, nn.Module] | None = None) -> Self:
+        """Read a saved model onto the CPU, in its saved dtype and in eval mode.
+
+        `parts` gives a new instance of each part that was swapped, by its path.
+        """
+        name, config, weights, swaps = storage.read(Path(path))
         if config.architecture != cls.architecture:
             raise ValueError(f"{path} holds a {config.architecture} model, not a {cls.__name__}")
+        if not swaps.keys() <= (parts or {}).keys():
+            raise ValueError(_needs(path, swaps))
         with torch.device("meta"):
             model = cls(name, **asdict(config))
+        for key, part in (parts or {}).items():
+            model.set_submodule(key, part)
         storage.assign(model, weights, str(path))
         return model.eval()
 
@@ -64,6 +78,8 @@ class Stack(Parts):
         if config.vocab_size is not None and not tokens.is_floating_point():
             if tokens.ndim != 2:
                 raise ValueError(f"token ids must be (batch, length), not {tuple(tokens.shape)}")
+            if self.pos_embed is None:
+                return self.embed(tokens)
             length = tokens.shape[1]
             if length > config.max_seq_len:
                 raise ValueError(f"{length} tokens exceed max_seq_len ({config.max_seq_len})")
@@ -79,3 +95,8 @@ class Stack(Parts):
     def _read_out(self, x: Tensor) -> Tensor:
         x = self.final_norm(x)
         return x if self.config.vocab_size is None else self.head(x)
+
+
+def _needs(path: str | PathLike[str], swaps: Mapping[str, str]) -> str:
+    parts = ", ".join(f"{key!r}: {kind}(...)" for key, kind in swaps.items())
+    return f"{path} has swapped parts. Load it with new instances: load(path, parts={{{parts}}})"

@@ -15,12 +15,19 @@ from geolip_model.config import ModelConfig
 FORMAT_VERSION = 1
 
 
-def write(path: Path, name: str, config: ModelConfig, weights: Mapping[str, Tensor]) -> None:
+def write(
+    path: Path,
+    name: str,
+    config: ModelConfig,
+    weights: Mapping[str, Tensor],
+    swaps: Mapping[str, str],
+) -> None:
     """Write the file whole or not at all."""
     metadata = {
         "geolip_format": str(FORMAT_VERSION),
         "name": name,
         "config": json.dumps(asdict(config)),
+        "swaps": json.dumps(swaps),
     }
     # Copies, since safetensors refuses tied weights.
     tensors = {eager_key(k): v.to("cpu", copy=True).contiguous() for k, v in weights.items()}
@@ -36,8 +43,8 @@ def write(path: Path, name: str, config: ModelConfig, weights: Mapping[str, Tens
         partial.unlink(missing_ok=True)
 
 
-def read(path: Path) -> tuple[str, ModelConfig, dict[str, Tensor]]:
-    """The name, settings and weights that `write` stored."""
+def read(path: Path) -> tuple[str, ModelConfig, dict[str, Tensor], dict[str, str]]:
+    """The name, settings, weights and swapped parts that `write` stored."""
     if not path.is_file():
         raise FileNotFoundError(f"no model file at {path}")
     try:
@@ -60,7 +67,8 @@ def read(path: Path) -> tuple[str, ModelConfig, dict[str, Tensor]]:
             f"{FORMAT_VERSION}; upgrade geolip-model"
         )
     try:
-        return metadata["name"], ModelConfig(**json.loads(metadata["config"])), weights
+        config = ModelConfig(**json.loads(metadata["config"]))
+        return metadata["name"], config, weights, json.loads(metadata.get("swaps", "{}"))
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} holds settings that this release cannot read: {error}") from error
 

@@ -16,7 +16,7 @@ class GeometricTransformer(Stack):
     def _add_layers(self) -> None:
         config = self.config
         for i in range(config.n_layers):
-            self.add_module(f"layer_{i}", GeometricTransformerLayer(config, first=i == 0))
+            self.add_module(f"layer_{i}", GeometricTransformerLayer(config, i))
             if config.cross_layer_rotation and i < config.n_layers - 1:
                 self.add_module(f"cross_rot_{i}", CayleyOrthogonal(config.d_model))
 
@@ -40,10 +40,9 @@ class GeometricTransformer(Stack):
         between = [getattr(self, f"cross_rot_{i}", None) for i in range(len(layers))]
         matrices = solve_together(within + between, self.config.d_model)
 
-        states, geo_residual = [], None
+        states, state = [], None
         for i, (layer, cross_rot) in enumerate(zip(layers, between, strict=True)):
-            x, state = layer(x, mask, geo_residual, matrices[i])
-            geo_residual = state.get("geo_residual")
+            x, state = layer(x, mask, state, matrices[i])
             if cross_rot is not None:
                 x = rotate(cross_rot, x, matrices[len(layers) + i])
             if return_geo_state:
