@@ -8,7 +8,9 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from benchmarks.soak import audit
@@ -43,9 +45,14 @@ def postgres(free_port):
             shutil.chown(folder, user)
         Path(folder, "password").write_text(PASSWORD)
         run("initdb", "-U", "lab", "-A", "scram-sha-256", "--pwfile", "password", "--no-sync")
-        run("pg_ctl", "-w", "-o", f"-h 127.0.0.1 -p {port} -k {folder}", "start")
-        yield f"postgresql://lab:{PASSWORD}@127.0.0.1:{port}/postgres"
-        run("pg_ctl", "-m", "immediate", "stop")
+        server = SimpleNamespace(
+            url=f"postgresql://lab:{PASSWORD}@127.0.0.1:{port}/postgres",
+            start=lambda: run("pg_ctl", "-w", "-o", f"-h 127.0.0.1 -p {port} -k {folder}", "start"),
+            stop=lambda: run("pg_ctl", "-m", "fast", "stop"),
+        )
+        server.start()
+        yield server
+        server.stop()
 
 
 class Server:
@@ -79,7 +86,7 @@ def server(new_home, free_port, wait_for, monkeypatch, tmp_path):
 def test_a_sweep_on_a_teams_servers_outlasts_an_outage(
     server, postgres, geolip, monkeypatch, tmp_path
 ):
-    monkeypatch.setenv("OPTUNA_STORAGE", postgres)
+    monkeypatch.setenv("OPTUNA_STORAGE", postgres.url)
     driver, log = geolip.start("sweep", "smoke", "sweep.keep_weights=1", "--json"), []
 
     def read_until(start):
@@ -96,6 +103,10 @@ def test_a_sweep_on_a_teams_servers_outlasts_an_outage(
         lab.sweep("smoke")
     server.stop()
     driver.send_signal(signal.SIGCONT)
+    time.sleep(1)  # the trials are issued, and their workers are starting
+    postgres.stop()
+    read_until("Waiting for the Optuna database")
+    postgres.start()
     for _ in range(4):
         read_until("trial")
     with pytest.raises(lab.UserError, match="MLflow at") as down:
@@ -105,14 +116,14 @@ def test_a_sweep_on_a_teams_servers_outlasts_an_outage(
     assert driver.returncode == 0, stderr
 
     with open_store() as store:
-        audit(store, "smoke", 4, postgres.replace("postgresql", "postgresql+psycopg"))
+        audit(store, "smoke", 4, postgres.url.replace("postgresql", "postgresql+psycopg"))
     lab.promote("smoke", "m")
     score = lab.evaluate("models:/m@champion", split="val")["metrics"]["val/accuracy"]
     assert score == json.loads(stdout)["best"]["value"]
     assert len(list(server.folder.glob("mlartifacts/*/*/artifacts/weights/*"))) == 1
     assert not list((tmp_path / "home").glob("*.db"))
 
-    monkeypatch.setenv("OPTUNA_STORAGE", postgres.replace("lab:", "nobody:"))
+    monkeypatch.setenv("OPTUNA_STORAGE", postgres.url.replace("lab:", "nobody:"))
     with pytest.raises(lab.UserError, match="Cannot use the Optuna study") as refused:
         lab.sweep("smoke")
     assert PASSWORD not in "".join([*log, stdout, stderr, str(down.value), str(refused.value)])

@@ -61,17 +61,21 @@ def test_each_kind_of_failure_costs_one_trial(store, monkeypatch, tmp_path):
     class Faulty(worker.Worker):
         def _advance(self, update):
             import os
+            import time
 
             super()._advance(update)
             seed, once = self._trainer.config.seed, tmp_path / "died"
             if seed == 1:
                 raise KeyError("planted")
-            if seed == 2 or (seed == 3 and not once.exists()):
-                once.touch()
+            if seed == 2:
                 os._exit(1)
+            if seed == 3 and not once.exists() and len(self._trainer.history) == 2:
+                once.touch()
+                time.sleep(600)
 
     monkeypatch.setattr(engine, "Worker", Faulty)
     monkeypatch.setattr("geolip_tuning.driver.MAX_LOSSES", 2)
+    monkeypatch.setattr("geolip_tuning.driver.MIN_SILENCE", 5)
     starts = [{"train.lr": 1e30}, {"model.quat_dim": 10**13}, {"seed": 1}, {"seed": 2}, {"seed": 3}]
     sweep = lab.sweep("smoke", TINY | {"sweep.start": starts}, trials=6)
 

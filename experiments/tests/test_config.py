@@ -127,7 +127,7 @@ def test_any_scalar_survives_yaml():
 
 
 def test_passwords_are_hidden():
-    text = "at postgresql://ann:p@ss:1@db:5432/x and https://h/?user=a&password=b&c=d"
+    text = "at postgresql://ann:p@s/s:1@db:5432/x and https://h/?user=a&password=b&c=d"
     assert (
         redact(text) == "at postgresql://ann:***@db:5432/x and https://h/?user=a&password=***&c=d"
     )

@@ -4,6 +4,7 @@ import pytest
 
 from geolip_experiments.config import load_config
 from geolip_experiments.preparation import Setup
+from geolip_tuning.agenda import starting_configs
 from geolip_tuning.proposer import Proposer
 from geolip_tuning.space import Space
 from geolip_tuning.standings import Result
@@ -68,6 +69,12 @@ def test_a_grid_has_clean_steps_and_skips_ranges_that_do_not_apply(make_space):
     }
     found = {tuple(r.settings.values()) for r in search(make_space(ranges, sampler="grid"), 99)}
     assert found == {("plain",), ("geometric", 0.1), ("geometric", 0.2), ("geometric", 0.3)}
+
+
+def test_a_default_over_the_cap_is_not_confirmed(make_space):
+    for cap, starts in ((7000, []), (70_000, [{"model.d_model": 16}])):
+        space = make_space({"model.d_model": [4, 8]}, max_parameters=cap, confirm_top=1)
+        assert starting_configs(space) == starts
 
 
 def test_the_cap_on_parameters_holds(make_space):

@@ -44,6 +44,23 @@ def test_a_config_on_two_seeds_does_not_shut_out_a_better_one():
     assert Standings([*twice, trial(2, 0.99)], True, None).winner.number == 2
 
 
+def test_failures_count_even_where_one_seed_is_left():
+    def seeds(x, values):
+        states = ["FAIL" if value is None else "COMPLETE" for value in values]
+        return [
+            Result(3 * x + i, {"x": x, "seed": i}, states[i], value=values[i]) for i in range(3)
+        ]
+
+    assert (
+        Standings(seeds(0, [0.91, None, None]) + seeds(1, [0.9] * 3), True, None).winner.number == 3
+    )
+
+
+def test_the_verdict_admits_a_winner_that_scores_worse():
+    results = [trial(0, 0.9), trial(1, 0.5), *repeats(0, [0.9, 0.91, None]), *repeats(1, [0.5] * 3)]
+    assert Standings(results, True, None).verdict().startswith("The default scores better")
+
+
 def test_the_front_is_exactly_the_undominated_points():
     rng = random.Random(0)
     for _ in range(50):

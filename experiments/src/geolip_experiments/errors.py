@@ -26,5 +26,5 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 
 def redact(text: str) -> str:
     """Hide the password of every URI in `text`."""
-    text = re.sub(r"(://[^/\s:@]*:)[^\s/]+@", r"\1***@", text)
+    text = re.sub(r"(://[^/\s:]*:)(?!\d+/)\S+@", r"\1***@", text)  # but `:5000/` is a port
     return re.sub(r"(?i)([?&]password=)[^&\s]+", r"\1***", text)

@@ -1,6 +1,7 @@
 """One tracked run: the loop, with checkpoints, a progress bar and MLflow around it."""
 
 import uuid
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -108,7 +109,8 @@ class _TrackedRun:
 
     def _end(self, state: str, reason: str = "", patience: float = PATIENCE) -> None:
         self._update(state=state, reason=reason)
-        self.outbox.close(patience)
+        with closing(self.outbox):
+            self.outbox.flush(patience)
         if self.record.weights:
             self.record.weights.unlink()  # MLflow has them, and so does the checkpoint
 

@@ -18,6 +18,8 @@ class Agenda:
         self.ledger, self.space = ledger, ledger.space
         self.sweep = self.space.config.sweep
         self.starts = starting_configs(self.space)
+        if self.sweep.confirm_top and (reason := self.space.objection({})):
+            say(f"Leaving out the default config: {reason}.", "yellow")
         for change in self.sweep.ablate:
             if reason := skipped(self.space, change):
                 say(f"Leaving out {change}: {reason}.", "yellow")
@@ -50,7 +52,13 @@ class Agenda:
         if out_of_trials or (out_of_time and count) or self._exhausted:
             # Confirmation needs the default, even when it was turned on after the search.
             default = self.space.complete({})
-            return default if self.sweep.confirm_top and self.proposer.claim(default) else None
+            return (
+                default
+                if default in self.starts
+                and self.sweep.confirm_top
+                and self.proposer.claim(default)
+                else None
+            )
         for start in self.starts:
             if self.proposer.claim(start):
                 return start
@@ -90,7 +98,7 @@ def starting_configs(space: Space) -> list[Settings]:
     for start in sweep.start:
         if objection := space.objection(space.complete(start)):
             raise UserError(f"sweep.start {start}: {objection}")
-    default: list[Settings] = [{}] if sweep.confirm_top else []
+    default: list[Settings] = [{}] if sweep.confirm_top and not space.objection({}) else []
     starts = [space.complete(start) for start in default + sweep.start]
     if not sweep.ablate:
         return starts

@@ -7,6 +7,7 @@ next one all that it needs to finish the record.
 
 import json
 import shutil
+from contextlib import closing
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -91,10 +92,12 @@ class Books:
         self._file(result, history, facts)
 
     def close(self, state: str, reason: str, patience: float) -> None:
-        self.outbox.put("tidy", partial(self._drop_weights, *self._finished_and_kept()))
         record = replace(self._record, state=state, reason=reason)
-        self.outbox.put("sweep", partial(self._parent.write, record))
-        self.outbox.close(patience)
+        with closing(self.outbox):
+            self.outbox.flush(patience)  # the sweep's run ends after those of its trials
+            self.outbox.put("tidy", partial(self._drop_weights, *self._finished_and_kept()))
+            self.outbox.put("sweep", partial(self._parent.write, record))
+            self.outbox.flush(patience)
 
     def _file(self, result: Result, history: list[Report], facts: dict[str, str]) -> None:
         weights = self._path(result.number, WEIGHTS)

@@ -108,6 +108,12 @@ def connect(config: Config, address: str | None) -> Iterator[Cluster]:
         ray.shutdown()
 
 
+def lost_nodes() -> int:
+    import ray
+
+    return sum(not node["Alive"] for node in ray.nodes())
+
+
 def _nodes() -> list[dict[str, float]]:
     import ray
 

@@ -1,5 +1,7 @@
 """The life of a sweep's trials: started, reported on, lost, finished. It knows nothing of Tune."""
 
+import math
+import time
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -17,7 +19,8 @@ if TYPE_CHECKING:
     from geolip_tuning.worker import Update
 
 MAX_LOSSES = 4  # workers that may die under one trial with no checkpoint between them
-MAX_ALIKE = 5  # failures of one kind, with no success, that end a sweep
+MAX_ALIKE = 5  # failures of one kind in a row that end a sweep; twice that after a success
+MIN_SILENCE = 1800  # seconds, and ten epochs, after which a worker is taken to have hung
 
 
 @dataclass
@@ -26,6 +29,7 @@ class _Live:
     saved: int
     """How many of those epochs are in the checkpoint."""
     tags: dict[str, str] = field(default_factory=dict)
+    heard_at: float = field(default_factory=time.monotonic)
 
 
 class Driver:
@@ -34,7 +38,7 @@ class Driver:
         self.ledger, self.space = books.ledger, books.space
         self._live: dict[int, _Live] = {}
         self._losses: Counter[int] = Counter()
-        self._failures: list[str] = []
+        self._streak: list[str | None] = []
 
     def start_next(self) -> int | None:
         """The number of a trial to run, if there is one now."""
@@ -57,11 +61,13 @@ class Driver:
     def hear(self, number: int, update: "Update") -> bool:
         """Take in one step of a trial, and return whether the trial is over."""
         live = self._live[number]
-        live.tags |= update.tags
+        live.tags, live.heard_at = live.tags | update.tags, time.monotonic()
         if update.parameters:
             self.ledger.update(number, parameters=update.parameters)
         prune = bool(update.report and self._score(number, update.report))
-        if update.failure:
+        if update.device_fault:
+            self.lose(number, update.failure)
+        elif update.failure:
             self._finish(number, "FAIL", reason=update.failure)
         elif update.finished:
             self._finish(number, "COMPLETE", weights=update.weights)
@@ -74,14 +80,20 @@ class Driver:
             self._log(number)
         return number not in self._live
 
-    def lose(self, number: int, cause: str) -> None:
-        """The trial's worker died under it."""
-        self._losses[number] += 1
+    def has_hung(self, number: int) -> bool:
+        """Judged by the trial's own pace, so never before its first epoch."""
+        live = self._live[number]
+        epoch = live.history[-1].metrics["time/epoch_seconds"] if live.history else math.inf
+        return time.monotonic() - live.heard_at > max(MIN_SILENCE, 10 * epoch)
+
+    def lose(self, number: int, cause: str, preempted: bool = False) -> None:
+        """The trial's worker died under it. The loss of a node is not held against the trial."""
+        self._losses[number] += not preempted
         if self._losses[number] < MAX_LOSSES:
             say(f"Trial {number} lost its worker, and will resume. {cause}", "yellow")
             self.put_back(number)
         else:
-            reason = f"Worker died: {MAX_LOSSES} times running, which suggests too little memory."
+            reason = f"Worker died: {MAX_LOSSES} times in a row, perhaps for lack of memory."
             self._finish(number, "FAIL", reason=f"{reason} {cause}")
 
     def put_back(self, number: int) -> None:
@@ -123,9 +135,14 @@ class Driver:
         self.agenda.proposer.learn(result)
         self.display.finished(result)
 
-        if state == "FAIL" and not self.ledger.numbers("COMPLETE"):
-            self._failures.append(reason.partition(":")[0])
-            if len(self._failures) >= MAX_ALIKE and len(set(self._failures)) == 1:
-                raise TrainingError(
-                    f"Stopped early, as all {len(self._failures)} trials failed alike. {reason}"
-                )
+        self._check_streak(reason if state == "FAIL" else None)
+
+    def _check_streak(self, reason: str | None) -> None:
+        """A broken config, or one broken node, must not use up the budget."""
+        kind = reason and reason.partition(":")[0]
+        self._streak = [kind] * (self._streak.count(kind) + 1) if kind else []
+        proven = bool(self.ledger.numbers("COMPLETE"))
+        if len(self._streak) >= MAX_ALIKE * (1 + proven) and not (proven and kind == "Diverged"):
+            raise TrainingError(
+                f"Stopped early, as {len(self._streak)} trials in a row failed alike. {reason}"
+            )

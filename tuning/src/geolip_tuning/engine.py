@@ -21,7 +21,7 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from geolip_experiments.errors import TrainingError
-from geolip_tuning.cluster import Cluster
+from geolip_tuning.cluster import Cluster, lost_nodes
 from geolip_tuning.driver import Driver
 from geolip_tuning.worker import Worker
 
@@ -76,7 +76,8 @@ class _Session:
         self.shared = ray.put((driver.space.setup.data, driver.space.setup.pretrained))
         self.trials: dict[str, Trial] = {}
         """Tune's trials that are not over, by Tune's id."""
-        self.started: set[str] = set()
+        self.started: dict[str, int] = {}
+        """Those that have a worker, with the number of nodes that had been lost by then."""
         self.false_starts = 0
         self.error: BaseException | None = None
 
@@ -93,15 +94,20 @@ class _Session:
 
     def forget(self, trial: Trial) -> None:
         del self.trials[trial.trial_id]
-        self.started.discard(trial.trial_id)
+        self.started.pop(trial.trial_id, None)
 
     def collect_lost(self) -> None:
+        for trial in (self.trials[key] for key in self.started):
+            if trial.status == Trial.RUNNING and self.driver.has_hung(trial.config["number"]):
+                worker: Any = trial.temporary_state.ray_actor
+                ray.kill(worker)
         for trial in [trial for trial in self.trials.values() if trial.status == Trial.ERROR]:
             lines = str(trial.get_error() or "").strip().splitlines()
             causes = [line for line in lines if "Error" in line or "exit" in line]
             cause = causes[-1].strip()[:500] if causes else ""
             if trial.trial_id in self.started:
-                self.driver.lose(trial.config["number"], cause)
+                preempted = lost_nodes() > self.started[trial.trial_id]
+                self.driver.lose(trial.config["number"], cause, preempted)
             else:
                 self.driver.put_back(trial.config["number"])
                 self.false_starts += 1
@@ -165,7 +171,7 @@ class _Events(tune.Callback):
     ) -> None:
         # Not through the trial's config, which Tune copies, and keeps for the life of the driver.
         session = self.session
-        session.started.add(trial.trial_id)
+        session.started[trial.trial_id] = lost_nodes()
         session.false_starts = 0
         with session.guard():
             config, checkpoint = session.driver.assignment(trial.config["number"])

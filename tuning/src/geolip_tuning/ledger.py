@@ -1,24 +1,18 @@
 """The Optuna study as a sweep's ledger. A trial's number is its identity, and is issued once."""
 
-import os
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
-from urllib.parse import quote
 
 import optuna
-import sqlalchemy
-from optuna.exceptions import StorageInternalError
 from optuna.pruners import BasePruner, HyperbandPruner, MedianPruner, NopPruner
 from optuna.trial import FrozenTrial, TrialState
 
 from geolip_experiments.config import Config, Settings, build, differences, flatten
-from geolip_experiments.errors import UserError, redact
+from geolip_experiments.errors import UserError
 from geolip_experiments.files import check_format
 from geolip_experiments.tracking import tags
-from geolip_experiments.tracking.home import Home
+from geolip_tuning.database import Database
 from geolip_tuning.proposer import directions
 from geolip_tuning.space import Space
 from geolip_tuning.standings import Result, Standings
@@ -43,18 +37,19 @@ _OUTCOME = ("value", "loss", "parameters", "seconds", "epochs", "reason")
 
 
 class Ledger:
-    def __init__(self, storage: optuna.storages.BaseStorage, space: Space) -> None:
-        self.storage, self.space, config = storage, space, space.config
+    def __init__(self, database: Database, space: Space) -> None:
+        self.database, self.storage = database, database.storage
+        self.space, config = space, space.config
         assert config.name
         self.study = optuna.create_study(
-            storage=storage,
+            storage=self.storage,
             study_name=config.name,
             sampler=optuna.samplers.RandomSampler(),  # unused: trials arrive with their params
             pruner=_pruner(config),
             directions=directions(space),
             load_if_exists=True,
         )
-        self._study_id = storage.get_study_id_from_name(config.name)
+        self._study_id = self.storage.get_study_id_from_name(config.name)
         self.facts: dict[str, Any] = self.study.user_attrs.get("geolip") or self._found()
         self._check_unchanged()
         self.results = {trial.number: _result(trial) for trial in self.study.get_trials(False)}
@@ -62,6 +57,7 @@ class Ledger:
         self._reported: dict[int, int] = {}
 
     def note(self, **facts: Any) -> None:
+        self.database.hold()
         self.facts |= facts
         self.study.set_user_attr("geolip", self.facts)
 
@@ -77,12 +73,14 @@ class Ledger:
             settings | {"seed": self.space.config.seed}
         )
         attrs = {"settings": settings, "default": default, "repeat_of": repeat_of}
+        self.database.hold()
         self.study.add_trial(self.space.as_trial(settings, TrialState.WAITING, user_attrs=attrs))
         number = len(self.results)
         self.results[number] = Result(number, settings, default=default, repeat_of=repeat_of)
 
     def take(self) -> Result:
         """Start the first waiting trial."""
+        self.database.hold()
         trial = self.study.ask()
         self._running[trial.number] = trial
         frozen = self.storage.get_trial(self._id(trial.number))
@@ -103,6 +101,7 @@ class Ledger:
         repeat = self.results[number].repeat_of is not None
         if repeat or isinstance(self.study.pruner, NopPruner) or epoch <= self._reported[number]:
             return False
+        self.database.hold()
         self._reported[number] = epoch
         self._running[number].report(value, epoch)
         return self._running[number].should_prune()
@@ -117,6 +116,7 @@ class Ledger:
         self.results[number] = result
 
     def _id(self, number: int) -> int:
+        self.database.hold()
         return self.storage.get_trial_id_from_study_id_trial_number(self._study_id, number)
 
     def _found(self) -> dict[str, Any]:
@@ -143,42 +143,6 @@ class Ledger:
         if changes:
             advice = "Undo that to resume it, or start a new sweep with another --name."
             raise UserError("\n".join([f"The sweep {name} has changed:", *changes, advice]))
-
-
-@contextmanager
-def open_ledger(home: Home, space: Space) -> Iterator[Ledger]:
-    """The ledger of the sweep that `space` belongs to, for this driver alone."""
-    name, url = str(space.config.name), os.environ.get("OPTUNA_STORAGE")
-    url = url or f"sqlite:///{quote(str(home.path / 'optuna.db'), safe='/ ')}"
-    url = url.replace("postgresql://", "postgresql+psycopg://")
-    busy = f"The sweep {name} is already running. Wait for it, stop it, or use another --name."
-    options = {"connect_args": {"timeout": 600}} if url.startswith("sqlite") else {}
-    try:
-        with home.lock("store"):  # two processes must not create the tables at once
-            storage = optuna.storages.RDBStorage(url, options | {"pool_pre_ping": True})
-    except ImportError:
-        raise UserError(
-            "OPTUNA_STORAGE needs a driver. For PostgreSQL: the postgres extra."
-        ) from None
-    except sqlalchemy.exc.SQLAlchemyError as error:
-        raise _unreachable(url, error) from None
-    try:
-        with home.lock(f"sweep {name}", busy), storage.engine.connect() as connection:
-            if storage.engine.name == "postgresql":  # drivers on other machines share only this
-                claim = sqlalchemy.text("SELECT pg_try_advisory_lock(hashtext(:name))")
-                connection.execution_options(isolation_level="AUTOCOMMIT")
-                if not connection.scalar(claim, {"name": f"geolip {name}"}):
-                    raise UserError(busy)
-            yield Ledger(optuna.storages.get_storage(storage), space)
-    except (sqlalchemy.exc.SQLAlchemyError, StorageInternalError) as error:
-        raise _unreachable(url, error.__cause__ or error) from None
-    finally:
-        storage.remove_session()
-        storage.engine.dispose()
-
-
-def _unreachable(url: str, error: BaseException) -> UserError:
-    return UserError(redact(f"Cannot use the Optuna study at {url}: {str(error).splitlines()[0]}"))
 
 
 def _result(trial: FrozenTrial) -> Result:

@@ -96,8 +96,7 @@ class Standings:
 
     def spread(self, trial: Result) -> Spread | None:
         """Scores on fresh seeds alone where there are any, since a top trial's own is lucky."""
-        repeats, siblings = self._groups
-        runs = [run for run in repeats[_config(trial)] or siblings[_config(trial)] if run.finished]
+        runs = self._runs(trial)
         values = [run.value for run in runs if run.value is not None]
         return Spread(values, len(runs) - len(values)) if len(values) > 1 else None
 
@@ -109,8 +108,10 @@ class Standings:
         ]
 
         def rank(trial: Result) -> tuple[int, float]:
-            spread = self.spread(trial) or Spread([trial.value or 0])
-            return spread.failures, -spread.mean if self.maximize else spread.mean
+            mean = (self.spread(trial) or Spread([trial.value or 0])).mean
+            return sum(
+                run.state == "FAIL" for run in self._runs(trial)
+            ), -mean if self.maximize else mean
 
         return min(confirmed or self.configs, key=rank, default=None)
 
@@ -143,11 +144,17 @@ class Standings:
             return f"The default config scores {ours}.{others}"
         if self.default is None or (theirs := self.spread(self.default)) is None:
             return f"The best config scores {ours}."
+        if ours.mean != theirs.mean and (ours.mean > theirs.mean) != self.maximize:
+            return f"The default scores better, {theirs}. The best config, at {ours}, fails less."
         clear = ours.differs_from(theirs)
         return (
             f"The best config scores {ours}, and the default {theirs}. The difference is "
             f"{'beyond' if clear else 'within'} seed noise (Welch's t-test at {SIGNIFICANCE:.0%})."
         )
+
+    def _runs(self, trial: Result) -> list[Result]:
+        repeats, siblings = self._groups
+        return [run for run in repeats[_config(trial)] or siblings[_config(trial)] if run.finished]
 
     def _repeated(self, trial: Result) -> bool:
         return bool(self._groups[0][_config(trial)])

@@ -15,9 +15,10 @@ from geolip_experiments.tracking.store import Store
 from geolip_tuning.agenda import Agenda, starting_configs
 from geolip_tuning.books import Books
 from geolip_tuning.cluster import Cluster, connect
+from geolip_tuning.database import open_database
 from geolip_tuning.display import Display
 from geolip_tuning.driver import Driver
-from geolip_tuning.ledger import open_ledger
+from geolip_tuning.ledger import Ledger
 from geolip_tuning.proposer import Proposer
 from geolip_tuning.space import Space
 
@@ -46,7 +47,7 @@ def run_sweep(store: Store, config: Config, address: str | None) -> str:
     space = Space(replace(setup, data=replace(setup.data, test=None)))
     with ExitStack() as stack:
         cluster = stack.enter_context(connect(config, address))
-        ledger = stack.enter_context(open_ledger(store.home, space))
+        ledger = Ledger(stack.enter_context(open_database(store.home, str(config.name))), space)
         books = Books(store, ledger)
         books.recover()
         done = sum(trial.finished for trial in ledger.standings().trials)

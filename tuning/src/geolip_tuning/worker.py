@@ -26,6 +26,8 @@ class Update:
     finished: bool = False
     weights: bytes | None = None
     failure: str = ""
+    device_fault: bool = False
+    """The failure may be the worker's, and not the trial's."""
     parameters: int | None = None
     tags: dict[str, str] = field(default_factory=dict)
 
@@ -63,7 +65,7 @@ class Worker(tune.Trainable):
             if not isinstance(error, TrainingError):
                 update.tags["traceback"] = traceback.format_exc()[-6000:]
             # After an error on the device, every later call in this process would fail too.
-            self._damaged = isinstance(error, torch.AcceleratorError)
+            self._damaged = update.device_fault = isinstance(error, torch.AcceleratorError)
         return {"update": update}
 
     def _advance(self, update: Update) -> None:

@@ -16,13 +16,13 @@ _REFUSALS = {"INVALID_PARAMETER_VALUE", "INVALID_STATE", "RESOURCE_DOES_NOT_EXIS
 
 
 class Outbox:
-    """Jobs run in order and are retried until they succeed, so each must be safe to repeat."""
+    """Jobs are retried until they succeed, so each must be safe to repeat."""
 
     def __init__(self) -> None:
         self._jobs: dict[object, Callable[[], None]] = {}
         self._changed = threading.Condition()
         self._closed = False
-        self._failure: Exception | None = None
+        self._failure: str | None = None
         self._thread = threading.Thread(target=self._work, name="geolip-outbox", daemon=True)
         self._thread.start()
 
@@ -33,46 +33,54 @@ class Outbox:
             self._jobs[key] = job
             self._changed.notify_all()
 
-    def close(self, patience: float = PATIENCE) -> None:
+    def flush(self, patience: float = PATIENCE) -> None:
         """Wait until all is written, or until nothing has been for `patience` seconds."""
         with self._changed:
-            try:
-                while waiting := len(self._jobs):
-                    if not self._changed.wait_for(lambda: len(self._jobs) < waiting, patience):
-                        raise UserError(
-                            f"MLflow is not answering: {self._failure or 'timed out'}\n"
-                            "The results are safe on disk. Resume to record them."
-                        )
-            finally:
-                self._closed = True
-                self._changed.notify_all()
+            while waiting := len(self._jobs):
+                if not self._changed.wait_for(lambda: len(self._jobs) < waiting, patience):
+                    raise UserError(
+                        f"Cannot write to MLflow: {self._failure or 'timed out'}\n"
+                        "The results are safe on disk. Resume to record them."
+                    )
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
 
     def _work(self) -> None:
-        delay = 0.25
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._jobs or self._closed)
                 if self._closed:
                     return
-                key, job = next(iter(self._jobs.items()))
-            try:
-                job()
-            except Exception as error:
-                summary = str(error).splitlines()[0] if str(error) else repr(error)
-                if _may_pass(error):
-                    if self._failure is None:
-                        say(f"Cannot write to MLflow, and will keep trying: {summary}", "yellow")
-                    self._failure = error
-                    time.sleep(delay := min(2 * delay, 5))
-                    continue
-                say(f"A record could not be written to MLflow: {summary}", "yellow")
-            if self._failure:
+                keys = list(self._jobs)
+            # Every job gets its turn, so that one which keeps failing holds up no other.
+            outcomes = [self._attempt(key) for key in keys if not self._closed]
+            if not all(outcomes):
+                time.sleep(2)
+            elif self._failure:
                 say("MLflow is answering again.")
-            self._failure, delay = None, 0.25
-            with self._changed:
-                if self._jobs[key] is job:
-                    del self._jobs[key]
-                self._changed.notify_all()
+                self._failure = None
+
+    def _attempt(self, key: object) -> bool:
+        with self._changed:
+            job = self._jobs[key]
+        try:
+            job()
+        except Exception as error:
+            summary = str(error).splitlines()[0] if str(error) else repr(error)
+            if _may_pass(error):
+                if self._failure is None:
+                    say(f"Cannot write to MLflow, and will keep trying: {summary}", "yellow")
+                self._failure = summary
+                return False
+            say(f"A record could not be written to MLflow: {summary}", "yellow")
+        with self._changed:
+            if self._jobs[key] is job:
+                del self._jobs[key]
+            self._changed.notify_all()
+        return True
 
 
 def _may_pass(error: Exception) -> bool:
