@@ -7,6 +7,7 @@ import statistics
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
@@ -17,7 +18,6 @@ from geolip_experiments.loop import Trainer
 from geolip_experiments.tasks import load_data
 from geolip_experiments.tracking.home import Home
 from geolip_model import build_transformer, geo_transformer_small, pentachoron_cv
-from geolip_model.config import ModelConfig
 from geolip_model.watching import watch
 
 FASHION = ["data.source=fashion-mnist", "data.limit=2000", "stem.patch=7", "train.epochs=5"]
@@ -41,16 +41,14 @@ def recovered(source: Tensor, target: Tensor) -> float:
 def at_initialisation() -> Iterator[tuple[str, float]]:
     x = torch.randn(4, 65, 256)
     for settings in ({}, {"gate_bias": -4}, {"copy_streams": True}):
-        model = geo_transformer_small(**settings).eval()  # type: ignore[arg-type]
+        model = geo_transformer_small(**settings).eval()
         out, states = model(x, return_geo_state=True)
         yield f"small {settings}: cosine of output to input", cosine(out, x)
         yield (
             f"small {settings}: stream agreement",
             cosine(states[0]["content"], states[0]["geometric"]),
         )
-    control = build_transformer(
-        ModelConfig(**vars(model.config) | {"architecture": "plain"})
-    ).eval()
+    control = build_transformer(replace(model.config, architecture="plain")).eval()
     yield "plain control: cosine of output to input", cosine(control(x), x)
 
 

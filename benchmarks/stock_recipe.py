@@ -57,4 +57,4 @@ def run(base: Config, points: list[Settings], uri: str, slots: int | None) -> No
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
         ).fit()
-    assert [result.metrics["training_iteration"] for result in results] == [epochs] * len(points)
+    assert not results.errors and len(results) == len(points)

@@ -84,7 +84,7 @@ def busy(slots: int) -> None:
     """From each worker's first epoch to its last, so start-up is left out."""
     with new_store() as store:
         sweep = lab.sweep("quickstart", ["train.epochs=16", "sweep.pruner=none"], trials=3 * slots)
-        workers = defaultdict(list)
+        workers: dict[str, list[tuple[float, float]]] = defaultdict(list)
         for worker, epochs in epochs_by_trial(store):
             workers[worker] += epochs
     training = sum(end - start for epochs in workers.values() for start, end in epochs)

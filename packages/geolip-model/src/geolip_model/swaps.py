@@ -1,5 +1,7 @@
 """Which parts of a model are not the ones that its settings would build."""
 
+from typing import Any
+
 from torch import nn
 
 from geolip_model.parts import Parts
@@ -8,10 +10,10 @@ from geolip_model.storage import eager_key
 
 def swapped_parts(model: Parts, standard: Parts) -> dict[str, str]:
     """The class of each swapped part, by its path, such as `layer_0.compose`."""
-    swaps = {}
+    swaps: dict[str, str] = {}
     for key in model.keys():  # noqa: SIM118
         part = getattr(model[key], "_orig_mod", model[key])
-        built = standard[key] if key in standard else None  # noqa: SIM401
+        built: Any = standard[key] if key in standard else None  # noqa: SIM401
         if isinstance(part, Parts) and type(part) is type(built) and part.keys() == built.keys():
             swaps |= {f"{key}.{path}": kind for path, kind in swapped_parts(part, built).items()}
         elif built is None or _outline(part) != _outline(built):
