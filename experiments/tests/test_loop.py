@@ -139,4 +139,7 @@ def test_each_loss_is_logged_and_falls_under_its_weight(data, name, architecture
         for weight in (1e-9, 10)
     )
     assert pushed[f"train/{name}_loss"] < idle[f"train/{name}_loss"]
-    assert sum(key.endswith("_loss") for key in pushed) == 1
+    assert {key for key in pushed if key.endswith("_loss")} == {
+        f"train/{name}_loss",
+        "train/initial_loss",
+    }

@@ -6,7 +6,7 @@ are imported when a function first needs them.
 
 from geolip_experiments.errors import TrainingError, UserError
 from geolip_lab._models import align, evaluate, predict, promote
-from geolip_lab._results import compare, runs, ui
+from geolip_lab._results import compare, doctor, report, runs, tables, ui
 from geolip_lab._training import presets, sweep, train
 
 __all__ = [
@@ -14,12 +14,15 @@ __all__ = [
     "UserError",
     "align",
     "compare",
+    "doctor",
     "evaluate",
     "predict",
     "presets",
     "promote",
+    "report",
     "runs",
     "sweep",
+    "tables",
     "train",
     "ui",
 ]

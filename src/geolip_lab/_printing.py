@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Console
 from rich.table import Table
 
-from geolip_tuning.tables import plain_table, trial_table
+from geolip_tuning.tables import label, plain_table, trial_table
 
 if TYPE_CHECKING:
     import polars as pl
@@ -56,6 +56,7 @@ def preview(result: Result) -> None:
 
 def sweep(result: Result) -> None:
     leaderboard(result["run_id"], LEADERS)
+    _line(f"A page to share: geolip report {shlex.quote(result['name'])}")
 
 
 def leaderboard(reference: str, limit: int | None = None) -> None:
@@ -70,13 +71,18 @@ def leaderboard(reference: str, limit: int | None = None) -> None:
     if effects := sweep.summary()["effects"]:
         _effects(effects, sweep.metric)
     else:
-        _table(trial_table(standings, [t for t in standings.trials if t in notable], sweep.metric))
-    states = Counter(trial.state.lower().replace("fail", "failed") for trial in standings.trials)
-    counts = ", ".join(f"{count} {state}" for state, count in states.items())
-    _line(f"\n{sweep.name}: {counts or 'no trials'}.")
+        _table(
+            trial_table(
+                standings,
+                [t for t in standings.trials if t in notable],
+                sweep.metric,
+                _stdout().width,
+            )
+        )
+    _line(f"\n{sweep.name}: {sweep.counts()}.")
     for reason, count in Counter(t.reason for t in standings.trials if t.reason).most_common(3):
         _line(f"{count} failed. {reason}")
-    command = f"geolip promote {shlex.quote(sweep.name)} --model NAME"
+    command = sweep.promote_command()
     if not effects and (verdict := standings.verdict()):
         _line(verdict)
     if standings.front:
@@ -94,10 +100,7 @@ def _effects(effects: list[Result], metric: str) -> None:
 
     rows = [
         [
-            " ".join(
-                f"{key}={json_module.dumps(value)}" for key, value in row["change"].items()
-            ).replace('"', "")
-            or "default",
+            label(row["change"]),
             row["seeds"],
             pair(row["mean"], row["std"]),
             pair(row["effect"], row["effect_std"], "+") + " *" * bool(row["beyond_noise"]),
@@ -122,6 +125,18 @@ def alignment(result: Result) -> None:
         f"{result['fitted']} validation examples and scored on {result['scored']} others.\n"
         "`shuffled` pairs the examples at random."
     )
+
+
+def findings(result: Result) -> None:
+    for finding in result["findings"]:
+        _line(f"{finding['rule']}: {finding['evidence']}")
+        _line(f"  Try: geolip train {result['run_id'][:8]} {finding['advice']}")
+    if not result["findings"]:
+        _line("No findings.")
+
+
+def report(result: Result) -> None:
+    _line(result["path"])
 
 
 def overview(frame: "pl.DataFrame") -> None:
@@ -169,8 +184,12 @@ def _line(text: str) -> None:
 
 
 def _table(table: Table) -> None:
+    _stdout().print(table)
+
+
+def _stdout() -> Console:
     width = None if sys.stdout.isatty() else 1000  # a pipe has no edge to wrap at
-    Console(markup=False, emoji=False, highlight=False, width=width).print(table)
+    return Console(markup=False, emoji=False, highlight=False, width=width)
 
 
 def _finite(value: Any) -> Any:

@@ -1,8 +1,12 @@
 """Looking at results."""
 
+import re
+from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from geolip_experiments.errors import UserError
+from geolip_experiments.files import write_atomically
 
 if TYPE_CHECKING:
     import polars as pl
@@ -32,6 +36,40 @@ def compare(*runs: str) -> dict[str, Any]:
         raise UserError("Name at least two runs to compare.")
     with open_store() as store:
         return comparison(store, [find_run(store, run) for run in runs])
+
+
+def doctor(run: str) -> dict[str, Any]:
+    """A run's `findings`, each with its `rule`, `evidence` and `advice`: overrides to try."""
+    from geolip_dashboards.histories import findings_of, read_history
+    from geolip_dashboards.results import find_run
+    from geolip_experiments.tracking.store import open_store
+
+    with open_store() as store:
+        found = find_run(store, run)
+        findings = findings_of(store, found, read_history(store, found))
+    return {"run_id": found.info.run_id, "findings": [asdict(finding) for finding in findings]}
+
+
+def report(source: str, output: str | Path | None = None) -> dict[str, Any]:
+    """Write a sweep or a run as one HTML page, and return its `path`."""
+    from geolip_dashboards.report import page_of
+    from geolip_experiments.tracking.store import open_store
+
+    with open_store() as store:
+        run = store.find(source)
+        name = re.sub(r"\W+", "-", run.info.run_name).strip("-")[:80]
+        path = Path(output or f"report-{name}-{run.info.run_id[:8]}.html").expanduser().resolve()
+        write_atomically(path, page_of(store, run).encode())
+    return {"path": str(path)}
+
+
+def tables(source: str) -> "dict[str, pl.DataFrame]":
+    """The frames behind the report of a sweep or a run, by name."""
+    from geolip_dashboards.report import tables_of
+    from geolip_experiments.tracking.store import open_store
+
+    with open_store() as store:
+        return tables_of(store, store.find(source))
 
 
 def ui(port: int | None = None) -> None:

@@ -51,6 +51,7 @@ def sweep(
     if resolved.name is None:
         raise UserError("A sweep needs a name. Give it one with --name.")
 
+    from geolip_dashboards.report import attach
     from geolip_dashboards.results import SweepResults
     from geolip_experiments.preparation import Setup
     from geolip_experiments.tracking.store import open_store
@@ -66,6 +67,7 @@ def sweep(
             raise
         results = SweepResults.read(store, store.find(run_id))
         results.check_any_complete()
+        attach(store, results.run)
         return results.summary()
 
 

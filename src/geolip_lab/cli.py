@@ -90,6 +90,26 @@ def compare(
 
 
 @app.command()
+def doctor(
+    run: Annotated[str, Argument(help="A run id, or a sweep for its winner.")], json: Json = False
+) -> None:
+    """Say what is wrong with a run, why, and what to change."""
+    _show(lambda: lab.doctor(run), printing.findings, json)
+
+
+@app.command()
+def report(
+    source: Annotated[str, Argument(metavar="SWEEP_OR_RUN")],
+    output: Annotated[
+        str | None, Option(metavar="FILE", help="Default: report-NAME-ID.html.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Write one self-contained HTML page."""
+    _show(lambda: lab.report(source, output), printing.report, json)
+
+
+@app.command()
 def promote(
     source: Annotated[str, Argument(metavar="SWEEP_OR_RUN")],
     model: Annotated[str, Option(help="The name in the registry.")],

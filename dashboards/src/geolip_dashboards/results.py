@@ -1,6 +1,8 @@
 """A sweep as MLflow holds it. Runs that were deleted there are left out."""
 
 import json
+import shlex
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -19,6 +21,8 @@ from geolip_tuning.standings import Result, Standings
 class SweepResults:
     run: Run
     standings: Standings
+    members: dict[str, Run]
+    """Its trials and repeats, by run id."""
 
     @classmethod
     def read(cls, store: Store, run: Run) -> Self:
@@ -30,7 +34,8 @@ class SweepResults:
     def of(cls, run: Run, members: list[Run]) -> Self:
         own = run.data.tags
         second = own.get(tags.SECOND_OBJECTIVE) or None
-        return cls(run, Standings(map(_result, members), own[tags.GOAL] == "max", second))
+        standings = Standings(map(_result, members), own[tags.GOAL] == "max", second)
+        return cls(run, standings, {member.info.run_id: member for member in members})
 
     @property
     def name(self) -> str:
@@ -39,6 +44,13 @@ class SweepResults:
     @property
     def metric(self) -> str:
         return f"val/{self.run.data.tags[tags.METRIC]}"
+
+    def counts(self) -> str:
+        states = Counter(t.state.lower().replace("fail", "failed") for t in self.standings.trials)
+        return ", ".join(f"{count} {state}" for state, count in states.items()) or "no trials"
+
+    def promote_command(self) -> str:
+        return f"geolip promote {shlex.quote(self.name)} --model NAME"
 
     def check_any_complete(self) -> None:
         if not self.standings.complete:

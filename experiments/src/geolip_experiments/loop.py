@@ -12,17 +12,17 @@ from torch import Tensor
 
 from geolip_data import Batch, Dataset
 from geolip_experiments import archive
+from geolip_experiments.balancer import Balancer
 from geolip_experiments.config import Config
 from geolip_experiments.device import autocast, pick_device
 from geolip_experiments.errors import TrainingError
 from geolip_experiments.history import Report, best_report, merit
 from geolip_experiments.objective import objective
 from geolip_experiments.optimizer import Optimizer
+from geolip_experiments.probing import Prober
 from geolip_experiments.tasks import make_task
 from geolip_experiments.trained import TrainedModel
-from geolip_model import probe
 
-PROBE_ROWS = 128
 EXPLODED = 100  # times the loss of the first batch
 
 
@@ -50,10 +50,14 @@ class Trainer:
 
         self._seed(0)
         self.network = self.task.network()
-        if pretrained and not checkpoint:
+        if pretrained:
             pretrained.initialise(self.task, self.network)
         self.network.to(self.device)
         self.optimizer = Optimizer(self.network, config.train)
+        self.prober = Prober(self.task, self.network, self.train_split, self.val_split)
+        self.balancer = (
+            Balancer(config, self.network, self.optimizer) if config.train.balancer else None
+        )
 
         self.history: list[Report] = []
         self._best_weights: archive.Tensors = {}
@@ -72,10 +76,13 @@ class Trainer:
         """Train to the end. `on_step` hears how many epochs are done, as a fraction."""
         while not self.finished:
             epoch, start = len(self.history) + 1, time.perf_counter()
-            metrics = self._fit(epoch, on_step)
-            metrics |= self._validate()
+            self.prober.mark()
+            metrics = self._fit(epoch, on_step) | self._validate()
             self._check_finite(epoch, metrics)
-            metrics |= self._keep_best(epoch, metrics)
+            metrics |= self._keep_best(epoch, metrics) | self.prober.measure()
+            if self.balancer:
+                history = [*self.history, Report(epoch, metrics, 0)]
+                metrics |= self.balancer.act(history, self.prober.train_batch)
             seconds = time.perf_counter() - start
             before = self.history[-1].metrics["time/total_seconds"] if self.history else 0
             metrics |= {"time/epoch_seconds": seconds, "time/total_seconds": before + seconds}
@@ -96,12 +103,8 @@ class Trainer:
         return time.monotonic() - self._saved_at >= min(60, max(2, megabytes / 2))
 
     def checkpoint(self) -> bytes:
-        assert self._first_loss is not None
         self._saved_at = time.monotonic()
-        header = {
-            "history": [asdict(report) for report in self.history],
-            "first_loss": self._first_loss.item(),
-        }
+        header = {"history": [asdict(report) for report in self.history]}
         groups = {
             "network": self.network.state_dict(),
             "best": self._best_weights,
@@ -112,10 +115,12 @@ class Trainer:
     def _restore(self, checkpoint: bytes) -> None:
         header, groups = archive.unpack(checkpoint, "The checkpoint")
         self.history = [Report(**report) for report in header["history"]]
-        self._first_loss = torch.tensor(header["first_loss"])
+        self._first_loss = torch.tensor(self.history[0].metrics["train/initial_loss"])
         self._best_weights = groups["best"]
         self.network.load_state_dict(groups["network"])
         self.optimizer.load(groups["optimizer"])
+        if self.balancer:
+            self.balancer.regularise(self.history[-1].metrics["balancer/level"])
 
     def _seed(self, epoch: int) -> torch.Generator:
         """Seed torch, and return the batch order's own generator: the same for every model."""
@@ -142,20 +147,18 @@ class Trainer:
             if on_step:
                 on_step(epoch - 1 + (step + 1) / steps)
         metrics = {f"train/{name}": t.item() / len(self.train_split) for name, t in totals.items()}
+        assert self._first_loss is not None
+        metrics["train/initial_loss"] = self._first_loss.item()
         return metrics | {"train/lr": self.optimizer.adamw.param_groups[0]["lr"]}
 
     @torch.no_grad()
     def _validate(self) -> dict[str, float]:
         batch_size = self.config.train.batch_size
         scores = self.task.score(self.network.eval(), self.val_split.batches(batch_size))
-        geometry = probe(self.network, self.val_split.sample(min(PROBE_ROWS, 2 * batch_size)))
-        return {f"val/{name}": value for name, value in scores.items()} | {
-            f"geometry/{name}": value for name, value in geometry.items()
-        }
+        return {f"val/{name}": value for name, value in scores.items()}
 
     def _check_finite(self, epoch: int, metrics: dict[str, float]) -> None:
-        assert self._first_loss is not None
-        ceiling = EXPLODED * max(1.0, self._first_loss.item())
+        ceiling = EXPLODED * max(1.0, metrics["train/initial_loss"])
         for key in ("train/loss", "val/loss", f"val/{self.task.metric}"):
             if not math.isfinite(metrics[key]) or (key == "train/loss" and metrics[key] > ceiling):
                 raise TrainingError(

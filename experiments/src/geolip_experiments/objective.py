@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from geolip_data import Batch
 from geolip_experiments.tasks import Task
 from geolip_model import bridge_loss, contrastive_loss, cv_loss, spread_loss
+from geolip_model.alignment import RunningAlignment
 from geolip_model.watching import watch
 
 
@@ -17,6 +18,7 @@ def objective(task: Task, network: nn.Module, batch: Batch) -> tuple[Tensor, dic
         means = task.loss(network, batch)
         return means["loss"], means
 
+    other = _other_view(task, network, batch) if config.contrastive else None
     with watch(network) as layers:
         means = task.loss(network, batch)
     by_layer = {
@@ -27,10 +29,18 @@ def objective(task: Task, network: nn.Module, batch: Batch) -> tuple[Tensor, dic
     for name in weights:
         if name in by_layer:
             means[f"{name}_loss"] = torch.stack([by_layer[name](seen) for seen in layers]).mean()
-    if config.contrastive:
-        with watch(network) as again:  # other augmentation and dropout make a second view
-            task.loss(network, batch)
-        views = (seen.state["embedding"] for seen in (layers[-1], again[-1]))
-        means["contrastive_loss"] = contrastive_loss(next(views), next(views), layers[-1].padding)
+    if other is not None:
+        last = layers[-1]
+        means["contrastive_loss"] = contrastive_loss(last.state["embedding"], other, last.padding)
     extra = (weight * means[f"{name}_loss"] for name, weight in weights.items())
     return sum(extra, means["loss"]), means
+
+
+def _other_view(task: Task, network: nn.Module, batch: Batch) -> Tensor:
+    """The last embeddings under other augmentation and dropout. No alignment learns from them."""
+    running = [part.eval() for part in network.modules() if isinstance(part, RunningAlignment)]
+    with watch(network) as layers:
+        task.loss(network, batch)
+    for part in running:
+        part.train()
+    return layers[-1].state["embedding"]

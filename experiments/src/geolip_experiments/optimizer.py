@@ -37,6 +37,14 @@ class Optimizer:
         self.adamw.step()
         self.adamw.zero_grad()
 
+    def set_weight_decay(self, decay: float) -> None:
+        self.adamw.param_groups[0]["weight_decay"] = decay
+
+    def forget(self, parameter: Tensor, rows: list[int]) -> None:
+        """Drop the momentum of rows that were moved by hand."""
+        if state := self.adamw.state.get(parameter):
+            state["exp_avg"][rows] = 0
+
     def state(self) -> dict[str, Tensor]:
         return {
             f"{self.names[index]}/{slot}": tensor

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from geolip_experiments.console import console, duration, say
+from geolip_experiments.diagnosis import describe_actions
 from geolip_experiments.history import Report
 from geolip_experiments.loop import Trainer
 
@@ -24,6 +25,9 @@ def epochs_with_progress(trainer: Trainer) -> Iterator[Report]:
             left = metrics["time/epoch_seconds"] * (total - report.epoch)
             epoch = f"{report.epoch:>{len(str(total))}}/{total}"
             say(f"epoch {epoch}  {scores} {best}  {duration(left)} left")
+            for action in describe_actions(trainer.history):
+                if action.startswith(f"After epoch {report.epoch},"):
+                    say(action)
             yield report
     if len(trainer.history) < total:
         say(f"Stopped early: no better val/{metric} in {trainer.config.train.patience} epochs.")

@@ -11,6 +11,7 @@ from mlflow.entities import Run
 
 from geolip_experiments.config import Config, differences, override
 from geolip_experiments.console import say
+from geolip_experiments.diagnosis import diagnose
 from geolip_experiments.errors import TrainingError, UserError
 from geolip_experiments.files import write_atomically
 from geolip_experiments.history import best_report
@@ -87,6 +88,9 @@ class _TrackedRun:
                 raise TrainingError(reason, {"run_id": run_id, "metrics": {}}) from None
             raise
         self._end("COMPLETE")
+        if findings := diagnose(self.setup.config, trainer.history, "COMPLETE"):
+            rules = ", ".join(finding.rule for finding in findings)
+            say(f"The doctor finds: {rules}. See geolip doctor {run_id[:8]}", "yellow")
         metrics = best_report(trainer.history).metrics | test
         return {
             "run_id": run_id,

@@ -113,6 +113,21 @@ def test_saving_a_swapped_part_says_what_loading_needs(tiny, x, tmp_path):
     assert_close(GeometricTransformer.load(path, parts)(x), model(x))
 
 
+def test_a_part_of_the_same_class_with_other_settings_is_a_swap(tiny, tmp_path):
+    model = tiny()
+    model["layer_0"]["content"] = type(model["layer_0"]["content"])(12, n_heads=4)
+    with pytest.warns(UserWarning, match=r"layer_0\.content"):
+        model.save(tmp_path / "model.safetensors")
+
+
+def test_whitening_stays_finite_when_cast_to_bf16():
+    settings = {"d_model": 64, "n_layers": 1, "vocab_size": 4, "rope": True, "dropout": 0}
+    model = geo_transformer_small(alignment="whitening", **settings).bfloat16()
+    assert model["layer_0"]["rotation"].covariance.dtype == torch.float32
+    with torch.no_grad():
+        assert all(model(torch.randint(4, (2, 4))).isfinite().all() for _ in range(90))
+
+
 @pytest.mark.parametrize("shape", [(4, 3, 9, 14), (1, 1, 2, 3)])
 def test_the_conv_backbone_learns_compiles_and_is_probed(perturb, shape):
     config = ModelConfig(architecture="conv", d_model=16, n_anchors=8, manifold_dim=6, dropout=0)

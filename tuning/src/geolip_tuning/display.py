@@ -9,7 +9,7 @@ from rich.live import Live
 from geolip_experiments.console import console, duration, say
 from geolip_tuning.agenda import Agenda
 from geolip_tuning.standings import Result
-from geolip_tuning.tables import show, trial_table
+from geolip_tuning.tables import label, trial_table
 
 LEADERS = 8
 
@@ -38,9 +38,8 @@ class Display:
         if result.state == "FAIL":
             say(f"{name} failed. {result.reason}", "yellow")
         elif not console.is_terminal:
-            settings = " ".join(f"{key}={show(value)}" for key, value in result.settings.items())
             outcome = f"{result.state.lower()} at epoch {result.epochs}"
-            say(f"{name}: {self.metric} {result.value:.4f}, {outcome}  {settings}")
+            say(f"{name}: {self.metric} {result.value:.4f}, {outcome}  {label(result.settings)}")
 
     def refresh(self) -> None:
         if not console.is_terminal or time.monotonic() - self._drawn_at < 0.5:
@@ -49,7 +48,7 @@ class Display:
         standings = self.ledger.standings()
         done = [trial for trial in standings.trials if trial.finished]
         running = [self.ledger.results[number] for number in self.ledger.numbers("RUNNING")]
-        table = trial_table(standings, done[:LEADERS] + running, self.metric)
+        table = trial_table(standings, done[:LEADERS] + running, self.metric, console.width)
         budget = self.agenda.sweep.trials
         table.caption = f"{len(done)}{f' of {budget}' if budget else ''} trials done"
         if standings.repeats:

@@ -14,7 +14,7 @@ from geolip_experiments.files import check_format
 from geolip_experiments.tracking import tags
 from geolip_tuning.database import Database
 from geolip_tuning.proposer import directions
-from geolip_tuning.space import Space
+from geolip_tuning.space import Space, as_trial
 from geolip_tuning.standings import Result, Standings
 
 FORMAT = 1
@@ -74,7 +74,9 @@ class Ledger:
         )
         attrs = {"settings": settings, "default": default, "repeat_of": repeat_of}
         self.database.hold()
-        self.study.add_trial(self.space.as_trial(settings, TrialState.WAITING, user_attrs=attrs))
+        self.study.add_trial(
+            as_trial(self.space.distributions, settings, TrialState.WAITING, user_attrs=attrs)
+        )
         number = len(self.results)
         self.results[number] = Result(number, settings, default=default, repeat_of=repeat_of)
 

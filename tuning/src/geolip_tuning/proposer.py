@@ -14,7 +14,7 @@ from optuna.study import StudyDirection
 from optuna.trial import TrialState
 
 from geolip_experiments.config import Settings
-from geolip_tuning.space import Space
+from geolip_tuning.space import Space, as_trial
 from geolip_tuning.standings import Result
 
 GUIDED_TRIES = 10
@@ -80,7 +80,7 @@ class Proposer:
             ]
         else:
             return
-        trial = self.space.as_trial(settings, TrialState.COMPLETE, values=values)
+        trial = as_trial(self.space.distributions, settings, TrialState.COMPLETE, values=values)
         if trial.params:
             self._study.add_trial(trial)
 

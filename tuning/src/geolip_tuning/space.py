@@ -27,7 +27,7 @@ class Space:
     def __init__(self, setup: Setup) -> None:
         self.setup, self.config = setup, setup.config
         self.ranges = setup.config.sweep.space
-        self.distributions = {key: _distribution(key, span) for key, span in self.ranges.items()}
+        self.distributions = distributions_of(setup.config)
         self._base = flatten(setup.config)
 
     def point(self, choose: Callable[[str], Scalar]) -> Settings:
@@ -76,14 +76,21 @@ class Space:
             return str(error)
         return None
 
-    def as_trial(self, settings: Settings, state: TrialState, **fields: Any) -> FrozenTrial:
-        """An Optuna trial. It has no params if it lies outside the space, as a start may."""
-        params = {key: value for key, value in settings.items() if key in self.ranges}
-        distributions = {key: self.distributions[key] for key in params}
-        try:
-            return create_trial(state=state, params=params, distributions=distributions, **fields)
-        except (ValueError, TypeError):
-            return create_trial(state=state, **fields)
+
+def distributions_of(config: Config) -> dict[str, BaseDistribution]:
+    return {key: _distribution(key, span) for key, span in config.sweep.space.items()}
+
+
+def as_trial(
+    known: dict[str, BaseDistribution], settings: Settings, state: TrialState, **fields: Any
+) -> FrozenTrial:
+    """An Optuna trial. It has no params if it lies outside the space, as a start may."""
+    params = {key: value for key, value in settings.items() if key in known}
+    distributions = {key: known[key] for key in params}
+    try:
+        return create_trial(state=state, params=params, distributions=distributions, **fields)
+    except (ValueError, TypeError):
+        return create_trial(state=state, **fields)
 
 
 def _distribution(key: str, span: Range) -> BaseDistribution:

@@ -7,6 +7,7 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from geolip_experiments.config import Settings
 from geolip_experiments.console import duration
 from geolip_tuning.standings import Result, Standings
 
@@ -26,7 +27,24 @@ def plain_table(header: Iterable[str], rows: Iterable[Iterable[Any]] = ()) -> Ta
     return table
 
 
-def trial_table(standings: Standings, results: Sequence[Result], metric: str) -> Table:
+def short(key: str) -> str:
+    return key.removeprefix("model.").removeprefix("train.")
+
+
+def label(settings: Settings) -> str:
+    """Settings as the overrides that a user would type."""
+    words = {True: "true", False: "false", None: "null"}
+    pairs = (
+        f"{k}={words[v] if v is None or isinstance(v, bool) else show(v)}"
+        for k, v in settings.items()
+    )
+    return " ".join(pairs) or "default"
+
+
+def trial_rows(
+    standings: Standings, results: Sequence[Result], metric: str
+) -> list[dict[str, str]]:
+    """Text for each trial, without the columns that are empty for all."""
     keys = dict.fromkeys(key for result in results for key in result.settings)
     rows = []
     for result in results:
@@ -39,15 +57,34 @@ def trial_table(standings: Standings, results: Sequence[Result], metric: str) ->
                 "state": result.state.lower(),
                 metric: result.value is not None and f"{result.value:.4f}",
                 "over seeds": spread and f"{spread.mean:.4f} ± {spread.std:.4f}",
-                **{key: show(result.settings.get(key)) for key in keys},
+                **{short(key): show(result.settings.get(key)) for key in keys},
                 "parameters": result.parameters and f"{result.parameters:,}",
                 "epochs": result.epochs,
                 "time": result.epochs and duration(result.seconds),
             }
         )
     titles = [title for title in (rows[0] if rows else ()) if any(row[title] for row in rows)]
-    table = plain_table(title.removeprefix("model.").removeprefix("train.") for title in titles)
+    return [{title: str(row[title] or "") for title in titles} for row in rows]
+
+
+def trial_table(standings: Standings, results: Sequence[Result], metric: str, width: int) -> Table:
+    rows = trial_rows(standings, results, metric)
+    for row, result in zip(rows, results, strict=True):
+        if result.repeat_of is not None:
+            row["trial"] = f"{result.repeat_of} again"
+    _fit(rows, width)
+    table = plain_table(rows[0] if rows else ())
     for result, row in zip(results, rows, strict=True):
         style = "bold" if result == standings.winner else _STYLES.get(result.state)
-        table.add_row(*(Text(str(row[title] or "")) for title in titles), style=style)
+        table.add_row(*map(Text, row.values()), style=style)
     return table
+
+
+def _fit(rows: list[dict[str, str]], width: int) -> None:
+    """Drop the least telling columns until the rest fit, sooner than fold every cell."""
+    for title in ("epochs", "time", "run", "parameters"):
+        needed = sum(
+            1 + max(len(key), *(len(row[key]) for row in rows)) for key in (rows or [{}])[0]
+        )
+        for row in rows if needed - 1 > width else ():
+            row.pop(title, None)

@@ -60,6 +60,8 @@ class TrainConfig(Section):
     """The score that picks the best epoch and ranks runs. The default is the task's own."""
     patience: int | None = Field(None, ge=1)
     """Stop after this many epochs without a better score."""
+    balancer: bool = False
+    """Re-seed dead anchors, and raise regularisation when overfitting sets in."""
     device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     """`auto` (CUDA if there is one), `cpu`, `cuda`, `cuda:N` or `mps`."""
     precision: Literal["auto", "float32", "bf16"] = "auto"
@@ -92,10 +94,15 @@ class Config(Section):
     def _check(self) -> Self:
         if self.model.vocab_size is not None:
             raise ValueError(f"model.vocab_size does not apply to the task {self.task}")
-        if self.loss.contrastive and not (self.model.dropout or self.data.shift or self.data.flip):
+        model, conv = self.model, self.model.architecture == "conv"
+        noisy = model.dropout and model.n_layers > 1 and not conv  # before the last embedding
+        if self.loss.contrastive and not (noisy or self.data.shift or self.data.flip):
             raise ValueError(
-                "loss.contrastive needs two different views: set model.dropout or an augmentation"
+                "loss.contrastive needs two different views: set an augmentation, or use "
+                "model.dropout in a transformer of two layers or more"
             )
+        if self.loss.cv and conv and self.train.batch_size < 10:
+            raise ValueError("loss.cv needs 10 points, so conv needs a train.batch_size of 10")
         if self.loss.cv and self.model.manifold_dim < 4:
             raise ValueError("loss.cv needs pentachora, so model.manifold_dim must be at least 4")
         return self

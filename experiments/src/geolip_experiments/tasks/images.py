@@ -60,7 +60,9 @@ class ImageClassification(Task):
         return ImageClassifier(self.config, self.info)
 
     def loss(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
-        images = augment(batch["image"], shift=self.config.data.shift, flip=self.config.data.flip)
+        images, data = batch["image"], self.config.data
+        if network.training:
+            images = augment(images, shift=data.shift, flip=data.flip)
         return _measure(network({"image": images}), batch["label"])
 
     def score(self, network: nn.Module, batches: Iterable[Batch]) -> dict[str, float]:

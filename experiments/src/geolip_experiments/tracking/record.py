@@ -11,6 +11,7 @@ from typing import Any
 from mlflow.entities import Metric, Param, RunTag
 
 from geolip_experiments.config import Config, dump, flatten
+from geolip_experiments.diagnosis import as_markdown
 from geolip_experiments.errors import redact
 from geolip_experiments.history import Report
 from geolip_experiments.tracking import tags
@@ -77,6 +78,10 @@ class RunWriter:
         for last in record.history[-1:]:
             rows += [Metric(k, v, last.timestamp, last.epoch) for k, v in record.scores.items()]
         wanted = record.tags | {tags.STATE: record.state, tags.REASON: record.reason}
+        if record.state in ("COMPLETE", "PRUNED", "FAIL") and record.tags[tags.KIND] != "sweep":
+            wanted[tags.NOTE] = as_markdown(
+                record.config, record.history, record.state, record.reason
+            )
         changed = {k: v for k, v in wanted.items() if v != self._tags.get(k, "")}
         params = _new_params(self._params, record.params)
         client.log_batch(

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from geolip_model.attention import ContentAttention, GeometricAttention
     from geolip_model.context import FiLMLayer, PositionGeometricContext
     from geolip_model.conv import ConvGeometricBackbone
+    from geolip_model.drift import movement, snapshot
     from geolip_model.geolip_core import from_geolip_core
     from geolip_model.layer import GeometricTransformerLayer
     from geolip_model.losses import bridge_loss, contrastive_loss, cv_loss, spread_loss
@@ -23,12 +24,13 @@ if TYPE_CHECKING:
         geo_transformer_small,
         geo_transformer_vision,
     )
-    from geolip_model.probes import probe
+    from geolip_model.probes import gradient_norms, probe
     from geolip_model.procrustes import fit_procrustes
     from geolip_model.quaternion import QuaternionCompose
     from geolip_model.rotation import CayleyOrthogonal
     from geolip_model.simplex import cm_validity, pentachoron_cv, simplex_volume
     from geolip_model.stem import ConvSVD
+    from geolip_model.summaries import cloud_similarity
     from geolip_model.transformer import GeometricTransformer
 
 __all__ = [
@@ -49,6 +51,7 @@ __all__ = [
     "StemConfig",
     "bridge_loss",
     "build_transformer",
+    "cloud_similarity",
     "cm_validity",
     "contrastive_loss",
     "cv_loss",
@@ -57,9 +60,12 @@ __all__ = [
     "geo_transformer_esm2",
     "geo_transformer_small",
     "geo_transformer_vision",
+    "gradient_norms",
+    "movement",
     "pentachoron_cv",
     "probe",
     "simplex_volume",
+    "snapshot",
     "spread_loss",
 ]
 
@@ -82,6 +88,10 @@ _MODULES = {
     "geo_transformer_small": "presets",
     "geo_transformer_vision": "presets",
     "probe": "probes",
+    "gradient_norms": "probes",
+    "snapshot": "drift",
+    "movement": "drift",
+    "cloud_similarity": "summaries",
     "ConvGeometricBackbone": "conv",
     "bridge_loss": "losses",
     "contrastive_loss": "losses",

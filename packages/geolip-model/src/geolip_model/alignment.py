@@ -5,6 +5,8 @@ position or row learns of another. Newton-Schulz iterations stand in for decompo
 would synchronise with the host.
 """
 
+from typing import Any, Self
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -61,6 +63,15 @@ class RunningAlignment(nn.Module):
             with torch.no_grad(), torch.autocast(b.device.type, enabled=False):
                 self._update(widen(b), widen(b if self.whiten else a), padding)
         return aligned
+
+    def _apply(self, fn: Any, recurse: bool = True) -> Self:
+        """Half precision would make the covariance indefinite, so a cast leaves these wide."""
+        before = dict(self.named_buffers())
+        super()._apply(fn, recurse)
+        for name, buffer in self.named_buffers():
+            if buffer.element_size() < 4:
+                setattr(self, name, before[name].to(buffer.device))
+        return self
 
     def _update(self, b: Tensor, target: Tensor, padding: Tensor | None) -> None:
         rows = torch.stack([b, target.to(b.dtype)]).flatten(1, -2)  # (2, N, D)

@@ -1,90 +1,126 @@
-"""Statistics of what a geometric transformer's layers do to a batch."""
+"""Probing a model: one undisturbing pass, summarised layer by layer."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from geolip_model.context import FiLMLayer, PositionGeometricContext
 from geolip_model.layer import GeoState
-from geolip_model.plain import PlainLayer
-from geolip_model.watching import layers_of, watch
+from geolip_model.numerics import widen
+from geolip_model.quaternion import QuaternionCompose
+from geolip_model.summaries import summarise
+from geolip_model.watching import geometric_layers
 
-
-def stream_agreement(state: GeoState) -> Tensor:
-    """The mean cosine between the two streams' outputs."""
-    return F.cosine_similarity(state["content"].float(), state["geometric"].float(), dim=-1).mean()
-
-
-def anchor_entropy(state: GeoState) -> Tensor:
-    """−Σ u log u, where u is the share of positions that are nearest to each anchor."""
-    return torch.special.entr(state["nearest"].bincount() / len(state["nearest"])).sum()
-
-
-def active_anchors(state: GeoState) -> Tensor:
-    """How many anchors are the nearest to at least one position."""
-    return state["nearest"].bincount().count_nonzero()
-
-
-def gate_opening(state: GeoState) -> Tensor:
-    """The mean of the gate: at 0 a layer passes its input on, and at 1 it replaces it."""
-    return state["gate"].float().mean()
-
-
-# Each takes a layer's state and gate at the real positions, one row per position.
-_STATISTICS: list[Callable[[GeoState], Tensor]] = [
-    stream_agreement,
-    anchor_entropy,
-    active_anchors,
-    gate_opening,
-]
+_FIELDS = ("embedding", "nearest", "bridge", "content", "geometric")
 
 
 def probe(module: nn.Module, /, *args: Any, **kwargs: Any) -> dict[str, float]:
     """Run `module(*args, **kwargs)` once, and return statistics keyed `STAT.LAYER`.
 
-    `module` is, or contains, a `GeometricTransformer`; if it holds several, their layers are
-    numbered on. Padded positions are left out. Training is not disturbed: the pass is in eval
-    mode without gradients, and the modes and random state are put back.
+    `module` is, or contains, a geometric model; if it holds several, their layers are numbered on.
+    Padded positions are left out. Training is not disturbed: the pass is in eval mode without
+    gradients, and the modes and random state are put back.
     """
-    layers = [layer for layer in layers_of(module) if not isinstance(layer, PlainLayer)]
+    return summarise_all(module, observe(module, *args, **kwargs))
+
+
+def observe(module: nn.Module, /, *args: Any, **kwargs: Any) -> dict[int, GeoState]:
+    """What each geometric layer did, by depth, with a row for each real position."""
+    layers = geometric_layers(module)
     if not layers:
         return {}
-
-    gates: list[Tensor] = []
-    with _undisturbed(module), watch(module) as sightings, ExitStack() as hooks:
-        for layer in layers:
-            gate = layer.get_submodule("gate")
-            hooks.enter_context(gate.register_forward_hook(lambda *call: gates.append(call[-1])))
+    with undisturbed(module), torch.no_grad(), ExitStack() as hooks:
+        records = {i: hooks.enter_context(_recording(layer)) for i, layer in layers.items()}
         module(*args, **kwargs)
+    rows = {i: {k: torch.cat(v) for k, v in record.items()} for i, record in records.items()}
+    return {i: state for i, state in rows.items() if len(state.get("nearest", ()))}
 
-    records: dict[int, dict[str, list[Tensor]]] = defaultdict(lambda: defaultdict(list))
-    for seen, opening in zip([seen for seen in sightings if seen.state], gates, strict=True):
-        for field, value in dict(seen.state, gate=opening).items():
-            rows = value.flatten(0, 1) if seen.padding is None else value[~seen.padding]
-            records[seen.depth][field].append(rows)
 
-    results: dict[str, float] = {}
-    for depth, record in records.items():
-        state = {field: torch.cat(rows) for field, rows in record.items()}
-        statistics = _STATISTICS if "content" in state else _STATISTICS[1:]
-        if len(state["nearest"]):
-            results |= {f"{stat.__name__}.{depth}": float(stat(state)) for stat in statistics}
-    return results
+def summarise_all(module: nn.Module, observed: dict[int, GeoState]) -> dict[str, float]:
+    layers = geometric_layers(module)
+    return {
+        f"{name}.{depth}": float(value)
+        for depth, rows in observed.items()
+        for name, value in summarise(rows, getattr(layers[depth].observer, "anchors", None))
+    }
+
+
+def gradient_norms(module: nn.Module, loss: Tensor) -> dict[str, float]:
+    """The norm of the gradient of `loss` in each part, as `grad_PART.LAYER`. No `.grad` changes."""
+    owners = {
+        parameter: f"grad_{name.partition('.')[0]}.{depth}"
+        for depth, layer in geometric_layers(module).items()
+        for name, parameter in layer.named_parameters()
+        if parameter.requires_grad
+    }
+    gradients = torch.autograd.grad(loss, list(owners), allow_unused=True) if owners else ()
+    parts = defaultdict(list)
+    for key, gradient in zip(owners.values(), gradients, strict=True):
+        if gradient is not None:
+            parts[key].append(gradient)
+    return {key: float(nn.utils.get_total_norm(members)) for key, members in parts.items()}
 
 
 @contextmanager
-def _undisturbed(module: nn.Module) -> Iterator[None]:
+def undisturbed(module: nn.Module) -> Iterator[None]:
+    """Eval mode and eager execution, after which the modes and random state are put back."""
     modes = {part: part.training for part in module.modules()}
     gpus = {p.device.index for p in module.parameters() if p.is_cuda}
     # Compiled code does not see hooks that were added after it was traced.
-    with torch.no_grad(), torch.random.fork_rng(gpus), torch.compiler.set_stance("force_eager"):
+    with torch.random.fork_rng(gpus), torch.compiler.set_stance("force_eager"):
         try:
             module.eval()
             yield
         finally:
             for part, training in modes.items():
                 part.training = training
+
+
+@contextmanager
+def _recording(layer: Any) -> Iterator[dict[str, list[Tensor]]]:
+    """Collect rows of the state, and of what the layer's parts took and gave."""
+    record: dict[str, list[Tensor]] = defaultdict(list)
+    calls: dict[nn.Module, tuple[Any, Tensor]] = {}
+    films = [part for part in layer.modules() if isinstance(part, FiLMLayer)]
+    compose, context = getattr(layer, "compose", None), getattr(layer, "context", None)
+
+    def keep(_: nn.Module, args: tuple[Any, ...], result: tuple[Tensor, GeoState]) -> None:
+        output, state = result
+        padding = args[1].padding if len(args) > 1 else None
+
+        def real(value: Tensor) -> Tensor:
+            return value.flatten(0, 1) if padding is None else value[~padding]
+
+        fields = {key: state[key] for key in _FIELDS if key in state}
+        fields["gate"] = calls[layer.gate][1]
+        fields["output"] = output if output.ndim == 3 else output.mean((2, 3))[:, None]
+        if isinstance(compose, QuaternionCompose):
+            fields["arm_shares"] = compose.arms(*calls[compose][0][:2]).square().mean(-1)
+        if ran := [calls[film] for film in films if film in calls]:
+            fields["film"] = torch.stack([_change(taken[0], given) for taken, given in ran], -1)
+        if isinstance(context, PositionGeometricContext) and context.history is not None:
+            (seen, residual), given = calls[context]
+            if residual is not None:
+                blurred = context.forward(seen, real(residual).mean(0).expand_as(residual))
+                fields["residual"] = _change(given, blurred)
+        for key, value in fields.items():
+            record[key].append(real(value))
+
+    def note(part: nn.Module, args: Any, output: Tensor) -> None:
+        calls[part] = args, output
+
+    with ExitStack() as hooks:
+        for part in (layer.gate, compose, context, *films):
+            if part is not None:
+                hooks.enter_context(part.register_forward_hook(note))
+        hooks.enter_context(layer.register_forward_hook(keep))
+        yield record
+
+
+def _change(before: Tensor, after: Tensor) -> Tensor:
+    """|after − before| / |before| at each position."""
+    return widen(after - before).norm(dim=-1) / widen(before).norm(dim=-1).clamp_min(1e-12)

@@ -73,6 +73,11 @@ def pentachoron_cv(
 
     The more dimensions a cloud fills, the more alike the volumes, and the lower this is.
     """
-    logs = log_volume(draw_pentachora(points, samples, generator))
+    return volume_cv(draw_pentachora(points, samples, generator))
+
+
+def volume_cv(simplices: Tensor) -> Tensor:
+    """std / mean of the volumes of simplices (..., count, k + 1, dim)."""
+    logs = log_volume(simplices)
     volumes = (logs - logs.amax(-1, keepdim=True)).exp()  # the CV is free of scale
     return volumes.std(-1) / volumes.mean(-1)

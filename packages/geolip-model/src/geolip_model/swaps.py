@@ -22,5 +22,17 @@ def swapped_parts(model: Parts, standard: Parts) -> dict[str, str]:
 
 
 def _outline(module: nn.Module) -> object:
-    classes = [type(part) for part in module.modules() if not hasattr(part, "_orig_mod")]
+    """Its classes, their plain settings such as a number of heads, and its tensors' shapes."""
+    classes = [
+        (
+            type(part),
+            {
+                k: v
+                for k, v in vars(part).items()
+                if isinstance(v, int) and k[0] != "_" and k != "training"
+            },
+        )
+        for part in module.modules()
+        if not hasattr(part, "_orig_mod")
+    ]
     return classes, {eager_key(key): value.shape for key, value in module.state_dict().items()}

@@ -30,6 +30,11 @@ def layers_of(module: nn.Module) -> list[nn.Module]:
     return [layer for model in models for layer in model.layers]
 
 
+def geometric_layers(module: nn.Module) -> dict[int, Any]:
+    """Those with a constellation, by depth."""
+    return {i: layer for i, layer in enumerate(layers_of(module)) if hasattr(layer, "observer")}
+
+
 @contextmanager
 def watch(module: nn.Module) -> Iterator[list[Sighting]]:
     """A list that gains a `Sighting` whenever a layer within `module` is called."""

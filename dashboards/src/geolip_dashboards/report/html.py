@@ -1,0 +1,63 @@
+"""The pieces of a page. Each escapes the text that it is given."""
+
+from collections.abc import Iterable, Mapping
+from html import escape
+from importlib import resources
+from string import Template
+from typing import Any
+
+from plotly.io.json import to_json_plotly
+from plotly.offline import get_plotlyjs
+
+from geolip_dashboards.report.figures import Figure, styled
+from geolip_experiments.errors import redact
+from geolip_tuning.tables import show
+
+
+def page(title: str, subtitle: str, sections: Iterable[str]) -> str:
+    template = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
+    return Template(template).substitute(
+        title=_text(title),
+        subtitle=_text(subtitle),
+        sections="\n".join(sections),
+        plotly=get_plotlyjs(),
+    )
+
+
+def section(title: str, hint: str, *pieces: str, wide: bool = True) -> str:
+    head = f"<h2>{_text(title)}</h2>" + f'<p class="hint">{_text(hint)}</p>' * bool(hint)
+    return f'<section class="{"wide" * wide}">{head}{"".join(pieces)}</section>'
+
+
+def chart(title: str, hint: str, figure: Figure | None, wide: bool = False) -> str:
+    """A section with one chart, or nothing if there is none to draw."""
+    if figure is None:
+        return ""
+    encoded = escape(to_json_plotly(styled(figure)), quote=False).replace("'", "&#39;")
+    return section(title, hint, f"<div class='chart' data-figure='{encoded}'></div>", wide=wide)
+
+
+def paragraph(text: str) -> str:
+    return f"<p>{_text(text)}</p>"
+
+
+def code(text: str) -> str:
+    return f"<pre>{_text(text)}</pre>"
+
+
+def headline(figures: Mapping[str, str]) -> str:
+    items = (f"<div><dt>{_text(k)}</dt><dd>{_text(v)}</dd></div>" for k, v in figures.items())
+    return f'<dl class="figures">{"".join(items)}</dl>'
+
+
+def table(rows: list[dict[str, Any]], kinds: Iterable[str] | None = None) -> str:
+    """`kinds` gives each row's style."""
+    lines = ["".join(f"<th>{_text(title)}</th>" for title in rows[0])]
+    lines += ("".join(f"<td>{_text(show(cell))}</td>" for cell in row.values()) for row in rows)
+    styles = ["", *(kinds or [""] * len(rows))]
+    body = "".join(f'<tr class="{_text(a)}">{b}</tr>' for a, b in zip(styles, lines, strict=True))
+    return f'<div class="scroll"><table>{body}</table></div>'
+
+
+def _text(text: str) -> str:
+    return escape(redact(text))

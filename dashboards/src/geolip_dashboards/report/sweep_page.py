@@ -1,0 +1,102 @@
+"""A sweep's report: the answer first, and then the evidence."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+
+from geolip_dashboards.report.html import chart, code, headline, page, paragraph, section, table
+from geolip_dashboards.report.search_charts import SearchCharts
+from geolip_dashboards.report.sweep_charts import SweepCharts
+from geolip_dashboards.results import SweepResults
+from geolip_dashboards.tables import Tables
+from geolip_experiments.config import Config
+from geolip_experiments.console import duration
+from geolip_experiments.tracking import tags
+from geolip_tuning.tables import label, trial_rows
+
+
+def sweep_page(sweep: SweepResults, config: Config, tables: Tables) -> str:
+    started = datetime.fromtimestamp(sweep.run.info.start_time / 1000, UTC)
+    subtitle = (
+        f"A sweep on {Path(config.data.source).name}, begun {started:%Y-%m-%d %H:%M} UTC: "
+        f"{sweep.counts()}. Every score is from validation data."
+    )
+    answer = section("Result", "", *_answer(sweep))
+    return page(sweep.name, subtitle, [answer, *_evidence(sweep, config, tables), _failures(sweep)])
+
+
+def _answer(sweep: SweepResults) -> Iterator[str]:
+    standings, state = sweep.standings, sweep.run.data.tags[tags.STATE]
+    best, default = standings.winner, standings.default
+    if state in ("RUNNING", "INTERRUPTED"):
+        yield paragraph(f"The sweep is {state.lower()}, so this is the result so far.")
+    if best is None:
+        yield paragraph("No trial has completed, so there is nothing to promote.")
+        return
+
+    figures = {f"{sweep.metric} of trial {best.number}": f"{best.value:.4f}"}
+    for name, trial in (("it", best), ("the default", default)):
+        if trial and (spread := standings.spread(trial)):
+            figures[f"{name}, over {len(spread.values)} seeds"] = (
+                f"{spread.mean:.4f} ± {spread.std:.4f}"
+            )
+        elif trial and trial is default and trial.value is not None:
+            figures["the default, on one seed"] = f"{trial.value:.4f}"
+    yield headline(
+        figures | {"parameters": f"{best.parameters:,}", "training": duration(best.seconds)}
+    )
+    yield paragraph("The best config:")
+    yield code(label(best.settings))
+    if verdict := standings.verdict():
+        yield paragraph(verdict)
+    else:
+        yield paragraph(
+            "Seed noise has not been measured, and the best of many trials is partly lucky. "
+            "To rerun the top configs and the default on fresh seeds:"
+        )
+        yield code(f"geolip sweep {sweep.run.info.run_id} sweep.confirm_top=3")
+    several = len(standings.front) > 1
+    yield paragraph(
+        "To promote it, or another on the Pareto front:" if several else "To promote it:"
+    )
+    yield code(sweep.promote_command() + f" --trial {best.number}" * several)
+
+
+def _evidence(sweep: SweepResults, config: Config, tables: Tables) -> Iterator[str]:
+    standings, ours = sweep.standings, SweepCharts(sweep, config, tables)
+    optunas = SearchCharts(sweep, config)
+    hint = (
+        "Mean ± std of the difference from the default, seed by seed. Orange is beyond seed noise."
+    )
+    yield chart("Effects", hint, ours.effects(), wide=True)
+    if trials := standings.trials:
+        kinds = ("winner" if t == standings.winner else t.state.lower() for t in trials)
+        hint = "Each trial's best epoch. Ties go to the lower loss. Pruned trials stopped early."
+        yield section(
+            "Leaderboard", hint, table(trial_rows(standings, trials, sweep.metric), kinds)
+        )
+    hint = "If the line is still improving at the right, more trials may help."
+    yield chart("Search history", hint, optunas.history())
+    hint = "How strongly each setting marks out the top trials. With few trials it is rough."
+    yield chart("Importance", hint, optunas.importance())
+    hint = "Each line is a trial, and darker is better."
+    yield chart("Parallel coordinates", hint, optunas.parallel(), wide=True)
+    hint = "Darker is better, and a cross was pruned. Other settings vary too."
+    yield chart("Anchors × dimension", hint, ours.pair("model.n_anchors", "model.manifold_dim"))
+    yield chart("Compartments", hint, ours.pair("model.n_comp", "model.d_comp"))
+    hint = "No trial beats one on the line in both score and cost."
+    yield chart("Pareto front", hint, ours.pareto())
+    hint = "A cross marks where a trial was pruned or failed."
+    yield chart("Learning curves", hint, ours.curves())
+    hint = "Complete trials at their last epoch, averaged over layers. A trend is only a lead."
+    yield chart("Geometry against score", hint, ours.geometry(), wide=True)
+
+
+def _failures(sweep: SweepResults) -> str:
+    reasons = defaultdict(list)
+    for trial in (*sweep.standings.trials, *sweep.standings.repeats):
+        if trial.state == "FAIL":
+            reasons[trial.reason].append(str(trial.number))
+    rows = [{"trials": ", ".join(numbers), "reason": reason} for reason, numbers in reasons.items()]
+    return section("Failures", "", table(rows) if rows else paragraph("No trial failed."))
