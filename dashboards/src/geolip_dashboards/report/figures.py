@@ -54,12 +54,13 @@ def grid(panels: Sequence[Figure], columns: int, row_height: int) -> Figure | No
     if not panels:
         return None
     rows = math.ceil(len(panels) / columns)
-    whole: Figure = {"data": [], "layout": {"height": 40 + rows * row_height, "showlegend": False}}
+    whole: Figure = {"data": [], "layout": {"height": 10 + rows * row_height, "showlegend": False}}
     for index, panel in enumerate(panels):
         (row, column), name = divmod(index, columns), str(index + 1) if index else ""
         bar = any(trace.get("type") == "heatmap" for trace in panel["data"])
-        across = [column / columns + 0.02, (column + (0.7 if bar else 0.86)) / columns]
-        up = [1 - (row + 1 - 62 / row_height) / rows, 1 - row / rows]
+        across = [column / columns + 0.02, (column + (0.7 if bar else 0.82)) / columns]
+        gap = 62 / row_height  # for an axis title; the last row's goes in the margin
+        up = [max(0, 1 - (row + 1 - gap) / (rows - gap)), 1 - row / (rows - gap)]
         layout = panel["layout"]
         whole["layout"][f"xaxis{name}"] = layout["xaxis"] | {"domain": across, "anchor": f"y{name}"}
         whole["layout"][f"yaxis{name}"] = layout["yaxis"] | {"domain": up, "anchor": f"x{name}"}

@@ -31,6 +31,8 @@ _GEOMETRY = (
     "gate_opening",
 )
 
+_LOG = {"type": "log", "tickvals": [2**power for power in range(16)]}
+
 
 class SweepCharts:
     def __init__(self, sweep: SweepResults, config: Config, tables: Tables) -> None:
@@ -45,7 +47,7 @@ class SweepCharts:
         if not keys or not trials:
             return None
         values = [[trial.settings[key] for trial in trials] for key in keys]
-        axes = [axis(short(k), type="log" if self.space[k].log else "linear") for k in keys]
+        axes = [axis(short(key), **(_LOG if self.space[key].log else {})) for key in keys]
         scores = [trial.value for trial in trials]
         marker = {
             "size": 13,

@@ -36,7 +36,7 @@ def _answer(sweep: SweepResults) -> Iterator[str]:
         return
 
     figures = {f"{sweep.metric} of trial {best.number}": f"{best.value:.4f}"}
-    for name, trial in (("it", best), ("the default", default)):
+    for name, trial in (("its config", best), ("the default", default)):
         if trial and (spread := standings.spread(trial)):
             figures[f"{name}, over {len(spread.values)} seeds"] = (
                 f"{spread.mean:.4f} ± {spread.std:.4f}"
