@@ -61,8 +61,10 @@ def predict(model: str, inputs: Sequence[Any]) -> dict[str, Any]:
     """`predictions` in the order of `inputs`: image files, their bytes, PIL images or arrays."""
     if isinstance(inputs, str | bytes | os.PathLike):
         inputs = [inputs]
-    names = [str(x) if isinstance(x, str | os.PathLike) else i for i, x in enumerate(inputs)]
-    answers = zip(names, _load(model).predict(inputs), strict=True)
+    trained = _load(model)
+    named = trained.read_inputs(inputs)
+    names = [index if name is None else name for index, (name, _) in enumerate(named)]
+    answers = zip(names, trained.predict([raw for _, raw in named]), strict=True)
     return {"predictions": [{"input": name, **answer} for name, answer in answers]}
 
 

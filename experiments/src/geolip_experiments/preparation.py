@@ -48,7 +48,8 @@ class Setup:
 
 
 def _pinned(config: Config) -> Config:
-    path = Path(config.data.source).expanduser()
-    if config.data.source in BUILT_IN or not path.exists():
-        return config
-    return build(flatten(config, sweep=True), {"data.source": str(path.resolve())})
+    flat = flatten(config, sweep=True)
+    for key in ("data.source", "data.encoder", "data.fasta"):
+        if flat[key] not in (None, *BUILT_IN) and (path := Path(flat[key]).expanduser()).exists():
+            flat[key] = str(path.resolve())
+    return build(flat)

@@ -8,12 +8,12 @@ from typing import Any, Self
 import torch
 from torch import nn
 
-from geolip_data import DataError, Split
+from geolip_data import Split
 from geolip_experiments import archive
 from geolip_experiments.config import Config, build, differences, flatten
 from geolip_experiments.device import pick_device
 from geolip_experiments.errors import UserError
-from geolip_experiments.tasks import Task, make_task
+from geolip_experiments.tasks import Task, make_task, users_mistakes
 
 
 @dataclass
@@ -62,12 +62,14 @@ class TrainedModel:
         scores = self.task.score(self.network, batches)
         return {f"{prefix}/{name}": value for name, value in scores.items()}
 
+    def read_inputs(self, arguments: Sequence[Any]) -> list[tuple[str | None, Any]]:
+        with users_mistakes():
+            return [each for argument in arguments for each in self.task.read_inputs(argument)]
+
     @torch.no_grad()
     def predict(self, inputs: Sequence[Any]) -> list[dict[str, Any]]:
-        try:
+        with users_mistakes():
             return self.task.predict(self.network, inputs) if len(inputs) else []
-        except DataError as error:
-            raise UserError(str(error)) from None
 
     def check_initialises(self, config: Config) -> None:
         """Refuse to start `config` from these weights unless it has the same architecture."""

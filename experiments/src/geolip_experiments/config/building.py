@@ -19,6 +19,7 @@ _FIXED = ("train.metric", "train.device", "train.init_from")
 # Said in the place of a regular expression.
 _FORMS = {
     "sweep.time": "a duration such as 90s, 1h30m or 7d",
+    "task": "images, text, language, sequences, protein or MODULE:CLASS",
     "train.device": "auto, cpu, cuda, cuda:N or mps",
     "train.metric": "a validation metric such as val/loss",
 }

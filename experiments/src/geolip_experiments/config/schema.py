@@ -26,6 +26,30 @@ class DataConfig(Section):
     """Shift training images at random by up to this many pixels."""
     flip: bool = False
     """Mirror half of the training images."""
+    image_size: int | None = Field(None, ge=1, le=4096)
+    """Resize images to this square. The default is their usual size."""
+    stream: bool | None = None
+    """Read images from disk batch by batch. The default is to do so if they would crowd memory."""
+    text_column: str | None = None
+    """The column of text, by name or by number from 1. The default is the only one that fits."""
+    label_column: str | None = None
+    """The column of labels, or of a protein assay's scores, likewise."""
+    separator: str | None = None
+    """Between a table's columns, such as `;` or `tab`. The default is the only one that fits."""
+    header: int | None = Field(None, ge=0)
+    """The line of a table that names its columns, or 0 for none. The default is to look for it."""
+    max_length: int = Field(128, ge=2)
+    """Tokens kept of each text, and a language model's context."""
+    vocab_size: int = Field(20_000, ge=8)
+    """The most tokens that a text classifier's tokenizer may have."""
+    encoder: str = "facebook/esm2_t6_8M_UR50D"
+    """The frozen ESM-2 of the protein task: a name on huggingface.co, or a folder."""
+    marginals: Literal["masked", "unmasked"] = "masked"
+    """Score each site with it masked, or all sites from one pass, which is far quicker."""
+    fasta: str | None = None
+    """The wild type, for a protein assay that has no FASTA of the same name beside it."""
+    offset: int = 0
+    """An assay's number for the first residue of the wild type, less one."""
 
 
 class LossConfig(Section):
@@ -79,8 +103,8 @@ class Config(Section):
     """The MLflow experiment that holds the runs."""
     tags: dict[str, Scalar] = Field({})
     """MLflow tags, such as `tags.owner=vision-team`."""
-    task: Literal["images"] = "images"
-    """What the model learns."""
+    task: str = Field("images", pattern=r"^(images|text|language|sequences|protein|[\w.]+:\w+)$")
+    """`images`, `text`, `language`, `sequences`, `protein`, or your own as `MODULE:CLASS`."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Seeds the weights, batch order, augmentation, dropout and a sweep's sampler."""
     data: DataConfig = DataConfig()
@@ -93,10 +117,13 @@ class Config(Section):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.model.vocab_size is not None:
-            raise ValueError(f"model.vocab_size does not apply to the task {self.task}")
+            raise ValueError("model.vocab_size does not apply: each task embeds its own tokens")
+        if self.model.architecture == "conv" and self.task != "images":
+            raise ValueError("model.architecture can be conv only for images")
         model, conv = self.model, self.model.architecture == "conv"
         noisy = model.dropout and model.n_layers > 1 and not conv  # before the last embedding
-        if self.loss.contrastive and not (noisy or self.data.shift or self.data.flip):
+        augmented = self.task == "images" and (self.data.shift or self.data.flip)
+        if self.loss.contrastive and not (noisy or augmented):
             raise ValueError(
                 "loss.contrastive needs two different views: set an augmentation, or use "
                 "model.dropout in a transformer of two layers or more"

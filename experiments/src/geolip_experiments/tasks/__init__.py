@@ -3,8 +3,10 @@
 The module `geolip_experiments.tasks.NAME` offers its task as `TASK`.
 """
 
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar
@@ -18,10 +20,13 @@ from geolip_experiments.errors import UserError
 
 
 class Task(ABC):
-    metrics: ClassVar[dict[str, bool]]
+    metrics: Mapping[str, bool]
     """What `score` returns, and whether higher is better. The first is the default score."""
-    input_column: ClassVar[tuple[str, str]]
-    """The name and MLflow type of a registered model's raw input."""
+    columns: ClassVar[dict[str, str]]
+    """A served model's input columns, each `string`, `binary`, `double` or `matrix`. A raw input
+    is the value of the one column, or a tuple of them."""
+    requirements: ClassVar[tuple[str, ...]] = ()
+    """Libraries that `predict` needs beside torch, NumPy and Pillow."""
 
     def __init__(self, config: Config, info: dict[str, Any]) -> None:
         """`info` is what `load` learnt from the training split. It is stored with the weights."""
@@ -57,13 +62,31 @@ class Task(ABC):
     def example(self) -> Any:
         """One raw input, to show how a registered model is called."""
 
+    def read_inputs(self, argument: Any) -> list[tuple[str | None, Any]]:
+        """The named raw inputs that one argument of `geolip predict` stands for, such as a file's
+        rows. A served model does not call this, so a request can never name a file."""
+        return [(str(argument) if isinstance(argument, str | Path) else None, argument)]
+
     def count_parameters(self) -> int:
         with torch.device("meta"):
             return sum(parameter.numel() for parameter in self.network().parameters())
 
 
 def _task_class(config: Config) -> type[Task]:
-    return import_module(f"{__name__}.{config.task}").TASK
+    module, _, name = config.task.partition(":")
+    if not name:
+        return import_module(f"{__name__}.{module}").TASK
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)
+    try:
+        found = getattr(import_module(module), name, None)
+    except ImportError as error:
+        raise UserError(f"task {config.task} cannot be imported from here: {error}.") from None
+    if not (isinstance(found, type) and issubclass(found, Task)):
+        raise UserError(f"task: {module} has no subclass of geolip_lab.Task named {name}.")
+    if missing := sorted(found.__abstractmethods__):
+        raise UserError(f"task {config.task} does not define {', '.join(missing)}.")
+    return found
 
 
 def make_task(config: Config, info: dict[str, Any]) -> Task:
@@ -71,7 +94,13 @@ def make_task(config: Config, info: dict[str, Any]) -> Task:
 
 
 def load_data(config: Config, cache: Path, like: dict[str, Any] | None = None) -> Dataset:
-    try:
+    with users_mistakes():
         return _task_class(config).load(config, cache, like)
+
+
+@contextmanager
+def users_mistakes() -> Iterator[None]:
+    try:
+        yield
     except DataError as error:
         raise UserError(str(error)) from None

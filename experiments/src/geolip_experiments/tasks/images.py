@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, ClassVar
 
 import torch
@@ -40,8 +41,8 @@ class ImageClassifier(nn.Module):
 
 
 class ImageClassification(Task):
-    metrics: ClassVar = {"accuracy": True, "loss": False}
-    input_column = ("image", "binary")
+    metrics = MappingProxyType({"accuracy": True, "loss": False})
+    columns: ClassVar = {"image": "binary"}
 
     @staticmethod
     def load(config: Config, cache: Path, like: dict[str, Any] | None) -> Dataset:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +16,8 @@ import pandas as pd
 from mlflow import MlflowException
 from mlflow.models import ModelSignature
 from mlflow.pyfunc.model import PythonModel
-from mlflow.types import ColSpec, Schema
+from mlflow.types import ColSpec, DataType, Schema
+from mlflow.types.schema import Array
 
 import geolip_data
 import geolip_experiments
@@ -45,9 +47,10 @@ class RegisteredModel(PythonModel):
         self.model = TrainedModel.from_bytes(Path(path).read_bytes(), path)
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
-        column, _ = self.model.task.input_column
+        columns = list(self.model.task.columns)
+        rows = list(model_input[columns].itertuples(index=False, name=None))
         try:
-            return pd.DataFrame(self.model.predict(list(model_input[column])))
+            return pd.DataFrame(self.model.predict([r if len(r) > 1 else r[0] for r in rows]))
         except UserError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None
 
@@ -58,7 +61,11 @@ def save_model(model: TrainedModel, weights: bytes, scratch: Path) -> Path:
     files["config"].write_text(dump(model.config), encoding="utf-8")
     (entry := scratch / "model.py").write_text(_ENTRY)
 
-    (column, kind), example = model.task.input_column, model.task.example()
+    columns, example = model.task.columns, model.task.example()
+    matrix = Array(Array(DataType.double))
+    inputs = [ColSpec(matrix if kind == "matrix" else kind, name) for name, kind in columns.items()]
+    row = example if len(columns) > 1 else (example,)
+    libraries = (*_REQUIREMENTS, *model.task.requirements)
     answer = model.predict([example])[0]
     outputs = [ColSpec("string" if isinstance(v, str) else "double", k) for k, v in answer.items()]
     with _quietly_and_alone():
@@ -66,13 +73,23 @@ def save_model(model: TrainedModel, weights: bytes, scratch: Path) -> Path:
             scratch / "model",
             python_model=str(entry),
             artifacts={name: str(path) for name, path in files.items()},
-            code_paths=[package.__path__[0] for package in _CODE],
-            signature=ModelSignature(Schema([ColSpec(kind, column)]), Schema(list(outputs))),
-            input_example=pd.DataFrame({column: [example]}),
-            pip_requirements=[f"{n}=={metadata.version(n).split('+')[0]}" for n in _REQUIREMENTS],
+            code_paths=[package.__path__[0] for package in _CODE] + _own_code(model),
+            signature=ModelSignature(Schema(list(inputs)), Schema(list(outputs))),
+            input_example=pd.DataFrame(
+                {name: [value] for name, value in zip(columns, row, strict=True)}
+            ),
+            pip_requirements=[f"{n}=={metadata.version(n).split('+')[0]}" for n in libraries],
             metadata={"geolip": {"task": model.config.task, "scores": model.scores}},
         )
     return scratch / "model"
+
+
+def _own_code(model: TrainedModel) -> list[str]:
+    """The module or package of a user's task."""
+    if ":" not in model.config.task:
+        return []
+    top = sys.modules[model.config.task.partition(":")[0].partition(".")[0]]
+    return list(getattr(top, "__path__", [str(top.__file__)]))
 
 
 @contextmanager
