@@ -94,6 +94,15 @@ class TrainConfig(Section):
     """Fine-tune from this model's weights: a run id or `models:/NAME@ALIAS`."""
 
 
+class PredictConfig(Section):
+    length: int = Field(200, ge=1, le=100_000)
+    """Characters that a language model writes after each prompt."""
+    temperature: float = Field(0.8, ge=0)
+    """Of its sampling; 0 always takes the likeliest character."""
+    seed: int = Field(0, ge=0, lt=2**32)
+    """Seeds its sampling."""
+
+
 class Config(Section):
     format: int = Field(FORMAT, ge=1)
     """The version of the config format."""
@@ -112,6 +121,7 @@ class Config(Section):
     model: ModelConfig = ModelConfig()
     loss: LossConfig = LossConfig()
     train: TrainConfig = TrainConfig()
+    predict: PredictConfig = PredictConfig()
     sweep: SweepConfig = SweepConfig()
 
     @model_validator(mode="after")

@@ -67,6 +67,14 @@ class Task(ABC):
         rows. A served model does not call this, so a request can never name a file."""
         return [(str(argument) if isinstance(argument, str | Path) else None, argument)]
 
+    def as_labels(self, logits: Tensor) -> list[dict[str, Any]]:
+        """A classifier's predictions, for a task whose `info` has `classes`."""
+        probabilities, labels = logits.softmax(-1).max(-1)
+        return [
+            {"label": self.info["classes"][label], "probability": probability}
+            for label, probability in zip(labels.tolist(), probabilities.tolist(), strict=True)
+        ]
+
     def count_parameters(self) -> int:
         with torch.device("meta"):
             return sum(parameter.numel() for parameter in self.network().parameters())

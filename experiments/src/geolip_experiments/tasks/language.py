@@ -1,0 +1,88 @@
+"""A causal language model over characters."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, ClassVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from geolip_data import Batch, DataError, Dataset
+from geolip_data._corpus import IGNORED, encode_characters, load_corpus
+from geolip_experiments.config import Config
+from geolip_experiments.tasks import Task
+from geolip_experiments.tasks.embedding import TokenEmbedding
+from geolip_model import build_transformer
+
+
+class LanguageModel(nn.Module):
+    def __init__(self, config: Config, info: dict[str, Any]) -> None:
+        super().__init__()
+        self.embed = TokenEmbedding(config.model, info)
+        self.backbone = build_transformer(config.model)
+        self.head = nn.Linear(config.model.d_model, len(info["vocabulary"]))
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self.head(self.backbone(self.embed(batch["tokens"]), is_causal=True))
+
+
+class LanguageModelling(Task):
+    metrics = MappingProxyType({"loss": False})
+    columns: ClassVar = {"prompt": "string"}
+
+    @staticmethod
+    def load(config: Config, cache: Path, like: dict[str, Any] | None) -> Dataset:
+        data = config.data
+        return load_corpus(
+            data.source,
+            context=data.max_length,
+            val_fraction=data.val_fraction,
+            test_fraction=data.test_fraction,
+            limit=data.limit,
+            like=like,
+        )
+
+    def network(self) -> nn.Module:
+        return LanguageModel(self.config, self.info)
+
+    def loss(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
+        targets = batch["targets"].flatten().long()
+        return {"loss": F.cross_entropy(network(batch).flatten(0, 1), targets)}
+
+    def score(self, network: nn.Module, batches: Iterable[Batch]) -> dict[str, float]:
+        """In nats for each character."""
+        sums = []
+        for batch in batches:
+            count = (batch["targets"] != IGNORED).sum()
+            sums.append(torch.stack([self.loss(network, batch)["loss"] * count, count]))
+        total, count = torch.stack(sums).cpu().double().sum(0)
+        return {"loss": (total / count).item()}
+
+    def predict(self, network: nn.Module, inputs: Sequence[Any]) -> list[dict[str, Any]]:
+        return [{"value": self._continue(network, prompt)} for prompt in inputs]
+
+    def example(self) -> str:
+        return "".join(self.info["vocabulary"][-3:])
+
+    def _continue(self, network: nn.Module, prompt: Any) -> str:
+        vocabulary, settings = self.info["vocabulary"], self.config.predict
+        if not isinstance(prompt, str) or not prompt:
+            raise DataError(f"A prompt should be some text, and this is {prompt!r}.")
+        if unknown := sorted(set(prompt) - set(vocabulary)):
+            raise DataError(f"The prompt has characters that the training text lacks: {unknown}.")
+        ids, device = (
+            encode_characters(prompt, vocabulary).tolist(),
+            next(network.parameters()).device,
+        )
+        generator = torch.Generator().manual_seed(settings.seed)
+        for _ in range(settings.length):
+            window = torch.tensor([ids[-self.info["max_length"] :]], device=device)
+            logits = network({"tokens": window})[0, -1, 1:].cpu()  # id 0 is no character
+            chances = ((logits - logits.max()) / max(settings.temperature, 1e-6)).softmax(-1)
+            ids.append(1 + int(torch.multinomial(chances, 1, generator=generator)))
+        return "".join(vocabulary[i] for i in ids[len(prompt) :])
+
+
+TASK = LanguageModelling

@@ -1,0 +1,33 @@
+"""Which text files under a path belong to which split."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from pathlib import Path
+
+from geolip_data._errors import DataError, listing
+from geolip_data._layout import SPLITS, _place
+
+
+def files_by_split(source: str | Path, suffixes: Collection[str]) -> dict[str, list[Path]]:
+    """A lone file is training data, unless it is named for another split."""
+    path = Path(source).expanduser()
+    if not path.exists():
+        raise DataError(
+            f"data.source should be the path of your data, and {source} does not exist."
+        )
+    root, files = path.parent, [path]
+    if path.is_dir():
+        inner = [folder for folder in path.iterdir() if folder.name.lower() in SPLITS]
+        found = [*path.iterdir(), *(file for folder in inner for file in folder.glob("*"))]
+        root = path
+        files = sorted(f for f in found if f.suffix.lower() in suffixes and f.name[0] not in ".~")
+    splits = defaultdict(list)
+    for file in files:
+        splits[_place(file, root)[0]].append(file)
+    unnamed = splits.pop(None, [])
+    if not splits and len(unnamed) != 1:
+        raise DataError(
+            f"data.source: {path} should hold one file, or files or folders named train, val and "
+            f"test. It holds {listing(file.name for file in unnamed) or 'none'} of {listing(suffixes)}."
+        )
+    return {str(name): members for name, members in splits.items()} or {"train": unnamed}
