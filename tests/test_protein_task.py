@@ -1,0 +1,137 @@
+import random
+
+import pytest
+import torch
+
+from geolip_data import DataError
+from geolip_data._protein_encoder import Encoder
+from geolip_data._protein_variants import AMINO_ACIDS, every_substitution
+from geolip_experiments.config import load_config, override
+from geolip_experiments.errors import UserError
+from geolip_experiments.inspection import inspect_model
+from geolip_experiments.loop import Trainer
+from geolip_experiments.tasks import load_data
+from geolip_experiments.tasks.protein_ridge import ridge_effects, variant_values
+from geolip_experiments.trained import TrainedModel
+
+OILY = set("ACFILMVWYG")
+
+
+def protein(length, seed):
+    return "".join(random.Random(seed).choices(AMINO_ACIDS, k=length))
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """A variant is fit if it keeps its residue's class, which no additive model can express."""
+    root = tmp_path_factory.mktemp("proteins")
+    for seed, split in enumerate(["train"] * 4 + ["validation", "test"]):
+        sequence = protein(24, seed)
+        rows = [
+            f"{m},{int((m[0] in OILY) == (m[-1] in OILY))}" for m in every_substitution(sequence)
+        ]
+        (root / split).mkdir(exist_ok=True)
+        (root / split / f"p{seed}.csv").write_text("\n".join(["mutant,score", *rows]))
+        (root / split / f"p{seed}.fasta").write_text(f">p{seed}\n{sequence}\n")
+    return root
+
+
+@pytest.fixture(scope="module")
+def config(folder):
+    settings = ["train.epochs=15", "train.batch_size=1", "train.lr=0.02"]
+    return load_config("protein", [f"data.source={folder}", *settings])
+
+
+@pytest.fixture(scope="module")
+def data(config, tmp_path_factory):
+    try:
+        Encoder(config.data.encoder).encode("MQ", [])
+    except DataError as error:
+        pytest.skip(f"{config.data.encoder} cannot be loaded: {error}")
+    return load_data(config, tmp_path_factory.mktemp("cache"))
+
+
+def train(config, data):
+    trainer = Trainer(config, data)
+    list(trainer.epochs())
+    return TrainedModel.from_bytes(trainer.best_model().to_bytes(), "The model")
+
+
+@pytest.fixture(scope="module")
+def model(config, data):
+    return train(config, data)
+
+
+def test_the_head_learns_what_the_ridge_cannot(config, data, model):
+    start = Trainer(config, data)
+    assert start.task.score(start.network.eval(), data.test.batches(1))["spearman"] < 0.3
+    plain = train(override(config, {"model.architecture": "plain"}), data)
+    for trained in (model, plain):
+        scores = trained.score(data.test, "test")
+        assert scores["test/spearman"] > 0.6 > 0.3 > scores["test/zero_shot_spearman"]
+
+
+def test_training_starts_from_the_ridge_which_equals_scikit_learns(config, data):
+    from sklearn.linear_model import Ridge
+
+    batch, count = data.train.tensors, len(data.info["ridge"])
+    columns = [variant_values(ridge_effects(batch, w), batch["cells"]) for w in torch.eye(count)]
+    x = torch.stack(columns, -1).double()
+    ridge = Ridge(3000).fit((x - x.mean(1, keepdim=True)).flatten(0, 1), batch["rank"].flatten())
+    start = Trainer(config, data)
+    assert torch.allclose(start.network(batch).double(), x @ torch.tensor(ridge.coef_), atol=1e-4)
+    assert start.task.count_parameters() == sum(p.numel() for p in start.network.parameters())
+
+
+def test_predictions_on_a_fasta_equal_those_on_the_split(folder, data, model):
+    names, inputs = zip(*model.read_inputs([folder / "test" / "p5.fasta"]), strict=True)
+    assert len(names) == 24 * 19
+    assert names[0] == f"p5:{inputs[0][1]}"
+    assert model.read_inputs([folder / "test" / "p5.csv"]) == list(zip(names, inputs, strict=True))
+    answers, batch = model.predict(inputs), data.test.tensors
+    for key, expected in (("value", model.network(batch)), ("zero_shot", batch["zero_shot"])):
+        found = [answers[index][key] for index in batch["index"][0]]
+        assert found == pytest.approx(expected[0].tolist(), abs=1e-4)
+
+
+def test_a_prediction_does_not_depend_on_the_rest_of_the_request(model):
+    sequence = protein(70, 9)
+    mutants = list(every_substitution(sequence))
+    a, b, near = mutants[0], mutants[-1], mutants[30]
+    request = [(sequence, b), model.task.example(), (sequence, near), (sequence, f"{a}:{b}")]
+    together = model.predict(request)
+    (first,), (last,) = (model.predict([(sequence, mutant)]) for mutant in (a, b))
+    assert together[0] == pytest.approx(last, abs=1e-4)
+    assert together[3] == pytest.approx({k: first[k] + last[k] for k in first}, abs=1e-4)
+    assert model.predict([("MQ", "Q2Q")]) == [{"value": 0, "zero_shot": 0}]
+
+
+def test_arguments_name_variants(model):
+    assert model.read_inputs(["MQIF:Q2A:I3V"]) == [("sequence:Q2A:I3V", ("MQIF", "Q2A:I3V"))]
+    assert len(model.read_inputs([protein(300, 0)])) == 300 * 19
+    with pytest.raises(UserError, match="neither a file nor"):
+        model.read_inputs(["missing"])
+
+
+@pytest.mark.parametrize(
+    ("raw", "message"),
+    [
+        (("MQIF", "A2G"), "expects A at 2, but the wild type has Q"),
+        (("MQIF", "Q2*"), "not a substitution"),
+        (("", "Q2A"), "empty"),
+        (("MQIF", None), "two strings"),
+        ("MQ", "two strings"),
+    ],
+)
+def test_bad_input_is_refused(model, raw, message):
+    with pytest.raises(UserError, match=message):
+        model.predict([raw])
+
+
+def test_reports_can_inspect_the_model(data, model):
+    assert sum(inspect_model(model, data.val)["anchor_use"]["share"]) == pytest.approx(1)
+
+
+def test_the_preset_asks_for_a_source(tmp_path):
+    with pytest.raises(UserError, match=r"set data\.source"):
+        load_data(load_config("protein", []), tmp_path)
