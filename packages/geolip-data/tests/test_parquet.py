@@ -155,13 +155,12 @@ def test_like_cuts_the_same_rows_whatever_the_order_of_classes(load, write):
 @pytest.mark.parametrize(
     ("names", "message"),
     [
-        ([], "no .parquet files"),
+        ([], "no images and no .parquet files"),
         (["test.parquet"], "named train"),
         (["train_test.parquet"], "one split"),
         (["a/train.parquet", "b/train.parquet"], "more than one train set"),
         (["train.parquet", "val.parquet", "validation.parquet"], "more than one val set"),
-        (["cat/1.JPG"], "not supported yet"),
-        (["train.parquet", "test/cat/1.png"], "not supported yet"),
+        (["train.parquet", "test/cat/1.png"], "cannot mix"),
     ],
 )
 def test_unclear_layouts_are_refused(load, write, tmp_path, names, message):
@@ -184,7 +183,17 @@ def test_unusable_files_are_refused(load, write, tmp_path):
             load(path)
 
 
-def test_data_larger_than_memory_is_refused_before_decoding(load, write):
-    like = {"shape": [3, 10**6, 10**6], "classes": ["cat", "dog"]}
-    with pytest.raises(DataError, match=r"GiB.*data\.limit"):
-        load(write("pets.parquet", PETS), like=like)
+@pytest.mark.parametrize(("stream", "message"), [(False, "data.stream=true"), (None, "is free")])
+def test_data_larger_than_the_machine_is_refused_before_decoding(load, write, stream, message):
+    like = {"shape": [3, 10**7, 10**7], "classes": ["cat", "dog"]}
+    with pytest.raises(DataError, match=rf"GiB.*{message}.*data\.limit"):
+        load(write("pets.parquet", PETS), like=like, stream=stream)
+
+
+def test_rows_are_found_across_row_groups_and_chunks(load, write):
+    path = write("pets.parquet", PETS * 10)
+    pl.read_parquet(path).write_parquet(path.with_name("grouped.parquet"), row_group_size=45)
+    for limit in (None, 2):
+        data = load(path.with_name("grouped.parquet"), limit=limit)
+        assert data.fingerprint() == load(path, limit=limit).fingerprint()
+        assert all(name == PETS[row % 2] for row, name in rows(data, "train").items())

@@ -1,6 +1,7 @@
 """Image classification: ConvSVD tokens, the transformer, and a linear head on the class token."""
 
 import io
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from types import MappingProxyType
@@ -11,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from geolip_data import Batch, Dataset, augment, load_images, normalize, read_images
+from geolip_data._folders import images_in
 from geolip_experiments.config import Config
 from geolip_experiments.tasks import Task
 from geolip_model import ConvGeometricBackbone, ConvSVD, build_transformer
@@ -54,6 +56,8 @@ class ImageClassification(Task):
             test_fraction=data.test_fraction,
             split_seed=data.split_seed,
             limit=data.limit,
+            image_size=data.image_size,
+            stream=data.stream,
             like=like,
         )
 
@@ -72,15 +76,21 @@ class ImageClassification(Task):
         return {name: value.item() for name, value in measured.items()}
 
     def predict(self, network: nn.Module, inputs: Sequence[Any]) -> list[dict[str, Any]]:
-        images = read_images(inputs, tuple(self.info["shape"]))
-        device = next(network.parameters()).device
-        chunks = images.split(self.config.train.batch_size)
+        device, size = next(network.parameters()).device, self.config.train.batch_size
+        shape = tuple(self.info["shape"])
+        # Decoding a batch at a time keeps a large folder out of memory.
+        chunks = (read_images(inputs[i : i + size], shape, i) for i in range(0, len(inputs), size))
         logits = torch.cat([network({"image": chunk.to(device)}) for chunk in chunks])
         probabilities, labels = logits.softmax(-1).max(-1)
         return [
             {"label": self.info["classes"][label], "probability": probability}
             for label, probability in zip(labels.tolist(), probabilities.tolist(), strict=True)
         ]
+
+    def read_inputs(self, argument: Any) -> list[tuple[str | None, Any]]:
+        if isinstance(argument, str | Path) and argument and os.path.isdir(argument):  # noqa: PTH112
+            return [(str(path), path) for path in images_in(Path(argument))]
+        return super().read_inputs(argument)
 
     def example(self) -> bytes:
         from PIL import Image

@@ -31,10 +31,14 @@ class Split:
     def _first(self) -> Tensor:
         return next(iter(self.tensors.values()))
 
+    @property
+    def _storage(self) -> torch.device:
+        return self._first.device
+
     def __len__(self) -> int:
         return len(self._first)
 
-    def __reduce__(self) -> tuple[type["Split"], tuple[Batch]]:
+    def __reduce__(self) -> tuple[type["Split"], tuple[Any, ...]]:
         # A pickled view carries all of its storage, and the receiver may have no GPU.
         return Split, ({name: t.to("cpu", copy=True) for name, t in self.tensors.items()},)
 
@@ -55,12 +59,12 @@ class Split:
             raise DataError(f"The batch size must be at least 1, but is {batch_size}.")
         count = len(self)
         order = torch.randperm(count, generator=generator) if generator else torch.arange(count)
-        return map(self._rows, order.to(self._first.device).split(batch_size) if count else ())
+        return map(self._rows, order.to(self._storage).split(batch_size) if count else ())
 
     def sample(self, n: int) -> Batch:
         """Up to `n` evenly spaced rows, the same on every call."""
         n = min(n, len(self))
-        return self._rows(torch.arange(n, device=self._first.device) * len(self) // n)
+        return self._rows(torch.arange(n, device=self._storage) * len(self) // n)
 
     def fingerprint(self) -> str:
         """A short hash of the names, types, shapes and values."""
@@ -70,10 +74,13 @@ class Split:
             digest.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
         return digest.hexdigest()[:16]
 
+    def _select(self, index: Tensor) -> Batch:
+        return {name: t.index_select(0, index) for name, t in self.tensors.items()}
+
     def _rows(self, index: Tensor) -> Batch:
-        batch = {name: t.index_select(0, index) for name, t in self.tensors.items()}
-        if index.device == self._device:
-            return batch
+        batch = self._select(index)
+        if self._device.type != "cuda" or index.is_cuda:
+            return {name: t.to(self._device) for name, t in batch.items()}
         return {k: t.pin_memory().to(self._device, non_blocking=True) for k, t in batch.items()}
 
 

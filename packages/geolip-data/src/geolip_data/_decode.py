@@ -2,6 +2,7 @@
 
 import io
 import os
+import struct
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,12 +20,14 @@ if TYPE_CHECKING:
 # Pillow knows more, but hands some of them to outside programs.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 GREY_MODES = {"1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "F"}
+DAMAGE = (OSError, ValueError, TypeError, SyntaxError, EOFError, IndexError, struct.error)
 
 
-def read_images(inputs: Sequence[Any], shape: Sequence[int]) -> Tensor:
+def read_images(inputs: Sequence[Any], shape: Sequence[int], first: int = 0) -> Tensor:
     """Paths, files' bytes, PIL images or arrays as uint8 (N, C, H, W), for `shape` (C, H, W).
 
     An array is (H, W), (H, W, C) or (C, H, W), of integers from 0 to 255 or floats from 0 to 1.
+    Messages number the inputs from `first`.
     """
     if isinstance(inputs, np.ndarray | Tensor):
         is_single = inputs.ndim < 4 and tuple(inputs.shape[1:]) != tuple(shape[1:])
@@ -32,34 +35,27 @@ def read_images(inputs: Sequence[Any], shape: Sequence[int]) -> Tensor:
         is_single = isinstance(inputs, str | bytes) or not isinstance(inputs, Iterable)
     if is_single:
         raise DataError("Expected a list of images. Put a single image in a list.")
-    named = (
-        (os.fspath(item) if isinstance(item, str | os.PathLike) else f"input {number}", item)
-        for number, item in enumerate(inputs)
-    )
-    return decode(named, len(inputs), shape)[0]
+    pixels = np.empty((len(inputs), *shape), dtype=np.uint8)
+    for number, item in enumerate(inputs):
+        name = os.fspath(item) if isinstance(item, str | os.PathLike) else f"input {first + number}"
+        pixels[number], _ = decode(name, item, shape)
+    return torch.from_numpy(pixels)
 
 
-def decode(
-    images: Iterable[tuple[str, Any]], count: int, shape: Sequence[int]
-) -> tuple[Tensor, int]:
-    """`count` named images as uint8 (N, C, H, W), and how many of them had to be resized."""
+def decode(name: str, item: Any, shape: Sequence[int]) -> tuple[np.ndarray, bool]:
+    """An image as uint8 (C, H, W), and whether it had to be resized."""
     from PIL import Image, ImageOps
 
     channels, height, width = shape
-    pixels = np.empty((count, channels, height, width), dtype=np.uint8)
-    resized = 0
-    for target, (name, item) in zip(pixels, images, strict=True):
-        with _opened(name, item, shape) as image:
-            if getattr(image, "is_animated", False) and image.format != "MPO":  # phones' JPEGs
-                raise ValueError("it has several frames")
-            ImageOps.exif_transpose(image, in_place=True)
-            image = _convert(image, "L" if channels == 1 else "RGB")
-            if image.size != (width, height):
-                image = image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=1.0)
-                resized += 1
-            values = np.frombuffer(image.tobytes(), dtype=np.uint8)
-            target[:] = values.reshape(height, width, channels).transpose(2, 0, 1)
-    return torch.from_numpy(pixels), resized
+    with _opened(name, item, shape) as image:
+        if getattr(image, "is_animated", False) and image.format != "MPO":  # phones' JPEGs
+            raise ValueError("it has several frames")
+        ImageOps.exif_transpose(image, in_place=True)
+        image = _convert(image, "L" if channels == 1 else "RGB")
+        if resized := image.size != (width, height):
+            image = image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=1.0)
+        values = np.frombuffer(image.tobytes(), dtype=np.uint8)
+    return values.reshape(height, width, channels).transpose(2, 0, 1), resized
 
 
 def native_shape(name: str, item: Any) -> tuple[int, int, int]:
@@ -97,7 +93,7 @@ def _opened(name: str, item: Any, shape: Sequence[int]) -> Iterator["Image"]:
             yield Image.fromarray(_to_uint8(_channels_last(array, tuple(shape))))
     except Image.UnidentifiedImageError as error:
         raise DataError(f"{name} is not an image ({', '.join(FORMATS)}), or is damaged.") from error
-    except (OSError, ValueError, TypeError, SyntaxError, Image.DecompressionBombError) as error:
+    except (*DAMAGE, Image.DecompressionBombError) as error:
         reason = getattr(error, "strerror", None) or error
         raise DataError(f"{name} cannot be read as an image: {reason}.") from error
 

@@ -1,4 +1,4 @@
-"""Which Parquet files under a path belong to which split."""
+"""Which files under a path belong to which split."""
 
 import os
 import re
@@ -23,12 +23,17 @@ SHARD = re.compile(r"(.*?)(\d+)-of-(\d+)")
 
 
 def find_splits(source: Path) -> tuple[dict[str, list[Path]], list[Path]]:
-    """The files of each split, and the files that belong to none.
+    """The Parquet files of each split, and those that belong to none."""
+    return group_splits(source, _walk(source) if source.is_dir() else [source])
+
+
+def group_splits(source: Path, files: list[Path]) -> tuple[dict[str, list[Path]], list[Path]]:
+    """The `files` of each split, and those that belong to none.
 
     A folder that is named for a split decides for all that it holds. Otherwise a word in the
     file's name does. If nothing names a split, every file is training data.
     """
-    root, files = (source, _walk(source)) if source.is_dir() else (source.parent, [source])
+    root = source if source.is_dir() else source.parent
     groups: dict[str | None, dict[Path, list[Path]]] = defaultdict(lambda: defaultdict(list))
     for file in files:
         split, series = _place(file, root)
@@ -86,8 +91,8 @@ def _walk(root: Path) -> list[Path]:
     # Pictures beside the data are harmless, but a split made of them must not be passed over.
     if image := next((p for p in images if not files or _split_folder(p, root)), None):
         raise DataError(
-            f"{root} holds image files, such as {image.relative_to(root)}. Folders of images are "
-            "not supported yet: data.source takes Parquet with `image` and `label` columns."
+            f"{root} holds image files, such as {image.relative_to(root)}. A source is either "
+            "class folders of images or Parquet files, and cannot mix them."
         )
     if seen > MAX_ENTRIES:
         raise DataError(

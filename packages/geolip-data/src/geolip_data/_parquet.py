@@ -1,21 +1,23 @@
 """Parquet in the Hugging Face image layout. Rows in messages count from 0, as in polars."""
 
 import json
-import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from geolip_data._errors import DataError, listing
 from geolip_data._layout import find_splits
-from geolip_data._source import Rows, Source
+from geolip_data._source import Rows, Source, in_order, tidy
 
 IMAGE_COLUMNS = ("image", "img")
 LABEL_COLUMNS = ("label", "labels", "fine_label")
 MAX_ROWS = 20_000_000
+CHUNK_ROWS = 32
 
 
 def read_parquet(source: Path) -> Source:
@@ -44,7 +46,7 @@ def read_parquet(source: Path) -> Source:
         splits[split] = _rows(origin, files, pl.concat(labels))
         if split == "train":
             declared = [name for file in files for name in file.classes]
-            classes = list(dict.fromkeys(declared + _in_order(set(splits[split].labels))))
+            classes = list(dict.fromkeys(declared + in_order(splits[split].labels)))
     return Source(splits, classes, tuple(notes))
 
 
@@ -55,15 +57,6 @@ def _rows(origin: str, files: list["_File"], labels: pl.Series) -> Rows:
             numbers = numbers - file.count
 
     return Rows(origin, np.arange(len(labels)), labels.to_numpy(), fetch)
-
-
-def _in_order(names: set[str]) -> list[str]:
-    return sorted(names, key=lambda name: (name.isdecimal() and len(name), name))
-
-
-def _tidy(name: object) -> str:
-    """Names that look the same are one class."""
-    return unicodedata.normalize("NFC", str(name)).strip()
 
 
 class _File:
@@ -98,20 +91,13 @@ class _File:
             self._refuse(column, outside, f"is outside the file's {len(self.classes)} class names")
             names = {str(number): name for number, name in enumerate(self.classes)}
         else:
-            names = {raw: _tidy(raw) for raw in column.cast(pl.String).drop_nulls().unique()}
+            names = {raw: tidy(raw) for raw in column.cast(pl.String).drop_nulls().unique()}
             names = {raw: name for raw, name in names.items() if name not in ("", "-1")}
         return column.cast(pl.String).replace_strict(names, default=None, return_dtype=pl.String)
 
     def images(self, rows: np.ndarray) -> Iterator[tuple[str, bytes]]:
-        if not len(rows):
-            return
-        content = pl.col(self.image)
-        if self.schema[self.image] == pl.Struct:
-            content = content.struct.field("bytes")
-        with self._reading():
-            frame = self.frame.select(content.alias("content")).with_row_index("row")
-            chosen = frame.filter(pl.col("row").is_in(rows.tolist())).collect()
-        for row, data in chosen.iter_rows():
+        for row, cell in self._cells(rows):
+            data = cell.get("bytes") if isinstance(cell, dict) else cell
             name = f"{self.path}, row {row}"
             if not isinstance(data, bytes):
                 raise DataError(
@@ -119,6 +105,26 @@ class _File:
                     f"holds {data!r:.60}. Paths and pixel lists are not read."
                 )
             yield name, data
+
+    def _cells(self, rows: np.ndarray) -> Iterator[tuple[int, object]]:
+        """Read page by page. Polars would hold a row group, which can be the whole file."""
+        if not len(rows):
+            return
+        with (
+            self._reading(),
+            pq.ParquetFile(self.path, buffer_size=2**20, pre_buffer=False) as file,
+        ):
+            end = 0
+            for group in range(file.num_row_groups):
+                start, end = end, end + file.metadata.row_group(group).num_rows
+                chunks = file.iter_batches(CHUNK_ROWS, [group], [self.image], use_threads=False)
+                first, last = rows.searchsorted([start, end])
+                while first < last:
+                    column = next(chunks).column(0)
+                    stop = rows.searchsorted(start + len(column))
+                    for row in rows[first:stop].tolist():
+                        yield row, column[row - start].as_py()
+                    first, start = stop, start + len(column)
 
     def _column(self, accepted: tuple[str, ...]) -> str:
         found = [name for name in self.schema if name.strip().lower() in accepted]
@@ -132,7 +138,7 @@ class _File:
     def _declared_classes(self, metadata: str) -> list[str]:
         try:
             feature = json.loads(metadata).get("info", {}).get("features", {}).get(self.label, {})
-            names = [_tidy(name) for name in feature.get("names") or []]
+            names = [tidy(name) for name in feature.get("names") or []]
         except (ValueError, AttributeError, TypeError) as error:
             raise DataError(f"{self.path}: cannot read its Hugging Face metadata.") from error
         # ImageNet has two classes called "crane", which matching by name would merge.
@@ -152,6 +158,11 @@ class _File:
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        except (
+            OSError,
+            pa.ArrowException,
+            pl.exceptions.PolarsError,
+            pl.exceptions.PanicException,
+        ) as error:
             reason = str(error).partition("\n")[0]
             raise DataError(f"{self.path} cannot be read as Parquet: {reason}") from error

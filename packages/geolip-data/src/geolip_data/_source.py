@@ -1,7 +1,9 @@
-"""What a reader finds in a source: all the labels, and a way to get images later."""
+"""What a reader finds in a source: all the labels, and a way to get the inputs later."""
 
-from collections.abc import Callable, Iterator
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +15,8 @@ class Rows:
     origin: str
     numbers: np.ndarray  # positions in that split, ascending
     labels: np.ndarray  # class names
-    # For ascending positions: each image's name in messages, and its file's bytes or its pixels.
-    fetch: Callable[[np.ndarray], Iterator[tuple[str, bytes | np.ndarray]]]
+    # For ascending positions: each input's name in messages, and its path, bytes or array.
+    fetch: Callable[[np.ndarray], Iterator[tuple[str, Any]]]
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -22,7 +24,7 @@ class Rows:
     def __getitem__(self, which: np.ndarray | slice) -> "Rows":
         return replace(self, numbers=self.numbers[which], labels=self.labels[which])
 
-    def images(self) -> Iterator[tuple[str, bytes | np.ndarray]]:
+    def inputs(self) -> Iterator[tuple[str, Any]]:
         return self.fetch(self.numbers)
 
 
@@ -31,3 +33,14 @@ class Source:
     splits: dict[str, Rows]  # by "train", "val" and "test"
     classes: list[str]
     notes: tuple[str, ...] = ()
+    skips_broken: bool = False  # whether a broken image is left out with a note, or is an error
+
+
+def tidy(name: object) -> str:
+    """Names that look the same are one class."""
+    return unicodedata.normalize("NFC", str(name)).strip()
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    """The distinct names, with numbers by value."""
+    return sorted(set(names), key=lambda name: (name.isdecimal() and len(name), name))

@@ -1,0 +1,24 @@
+# Classification or regression on your arrays, in .npz or safetensors. Set data.source.
+task: sequences
+model:
+  d_model: 64
+  n_heads: 4
+  n_layers: 2
+  n_anchors: 16
+  manifold_dim: 32
+  n_comp: 4
+  d_comp: 8
+  context_dim: 32
+  quat_dim: 16
+train:
+  epochs: 20
+  batch_size: 32
+  lr: 2e-3
+sweep:
+  trials: 16
+  space:
+    model.n_anchors: {low: 4, high: 64, log: true}
+    model.manifold_dim: {low: 8, high: 64, log: true}
+    model.n_comp: {low: 1, high: 8}
+    model.d_comp: [4, 8, 16]
+    train.lr: {low: 5e-4, high: 5e-3, log: true}

@@ -1,0 +1,134 @@
+"""Classification or regression on sequences of feature vectors, such as a frozen encoder's."""
+
+import math
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from geolip_data import Batch, DataError, Dataset
+from geolip_data._arrays import check_sequence, pad, sequences_in
+from geolip_data._sequences import load_sequences
+from geolip_experiments.config import Config
+from geolip_experiments.tasks import Task
+from geolip_model import build_transformer
+
+
+class SequenceNetwork(nn.Module):
+    """Gives logits (B, classes), or standardised values (B, 1)."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, config: Config, info: dict[str, Any]) -> None:
+        super().__init__()
+        for name in ("mean", "std"):
+            self.register_buffer(name, torch.tensor(info[name]), persistent=False)
+        self.stem = nn.Linear(len(info["mean"]), config.model.d_model)
+        self.backbone = build_transformer(config.model)
+        self.head = nn.Linear(config.model.d_model, len(info.get("classes", ())) or 1)
+
+    def forward(self, batch: Batch) -> Tensor:
+        features, lengths = batch["features"], batch["length"][:, None]
+        positions = torch.arange(features.shape[1], device=features.device)
+        padding = positions >= lengths
+        standard = ((features - self.mean) / self.std).masked_fill(padding[..., None], 0)
+        tokens = self.stem(standard) + _sinusoids(positions, self.stem.out_features)
+        outputs = self.backbone(tokens, key_padding_mask=padding)
+        return self.head(outputs.masked_fill(padding[..., None], 0).sum(1) / lengths)
+
+
+class Sequences(Task):
+    columns: ClassVar = {"features": "matrix"}
+
+    def __init__(self, config: Config, info: dict[str, Any]) -> None:
+        self.classes: list[str] | None = info.get("classes")
+        scores = {"accuracy": True} if self.classes else {"spearman": True, "rmse": False}
+        self.metrics = scores | {"loss": False}
+        super().__init__(config, info)
+
+    @staticmethod
+    def load(config: Config, cache: Path, like: dict[str, Any] | None) -> Dataset:
+        data = config.data
+        return load_sequences(
+            data.source,
+            val_fraction=data.val_fraction,
+            test_fraction=data.test_fraction,
+            split_seed=data.split_seed,
+            limit=data.limit,
+            like=like,
+        )
+
+    def network(self) -> nn.Module:
+        return SequenceNetwork(self.config, self.info)
+
+    def loss(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
+        return self._measure(network(batch).float(), self._truth(batch))
+
+    def score(self, network: nn.Module, batches: Iterable[Batch]) -> dict[str, float]:
+        pairs = [(network(batch).cpu().double(), self._truth(batch).cpu()) for batch in batches]
+        outputs, truth = (torch.cat(column) for column in zip(*pairs, strict=True))
+        scores = {name: value.item() for name, value in self._measure(outputs, truth).items()}
+        if self.classes:
+            return scores
+        rmse = math.sqrt(scores["loss"]) * self.info["target_std"]
+        return {"spearman": _spearman(outputs[:, 0], truth), "rmse": rmse, **scores}
+
+    def predict(self, network: nn.Module, inputs: Sequence[Any]) -> list[dict[str, Any]]:
+        width, size = len(self.info["mean"]), self.config.train.batch_size
+        sequences = [check_sequence(f"input {i}", item, width) for i, item in enumerate(inputs)]
+        device = next(network.parameters()).device
+        batches = (pad(sequences[i : i + size]) for i in range(0, len(sequences), size))
+        outputs = torch.cat([network({k: t.to(device) for k, t in b.items()}) for b in batches])
+        if overflowed := (~outputs.isfinite()).any(1).nonzero().flatten().tolist():
+            raise DataError(f"input {overflowed[0]} is too far from the training data's scale.")
+        if not self.classes:
+            mean, std = self.info["target_mean"], self.info["target_std"]
+            return [{"value": mean + std * value} for value in outputs[:, 0].tolist()]
+        probabilities, labels = outputs.softmax(-1).max(-1)
+        return [
+            {"label": self.classes[label], "probability": probability}
+            for label, probability in zip(labels.tolist(), probabilities.tolist(), strict=True)
+        ]
+
+    def read_inputs(self, argument: Any) -> list[tuple[str | None, Any]]:
+        if isinstance(argument, str | Path):
+            return [*sequences_in(Path(argument), len(self.info["mean"]))]
+        return super().read_inputs(argument)
+
+    def example(self) -> list[list[float]]:
+        return [list(self.info["mean"]) for _ in range(2)]
+
+    def _truth(self, batch: Batch) -> Tensor:
+        return batch["label" if self.classes else "target"]
+
+    def _measure(self, outputs: Tensor, truth: Tensor) -> dict[str, Tensor]:
+        if self.classes:
+            correct = (outputs.argmax(-1) == truth).to(outputs.dtype)
+            return {"accuracy": correct.mean(), "loss": F.cross_entropy(outputs, truth)}
+        standard = (truth.to(outputs.dtype) - self.info["target_mean"]) / self.info["target_std"]
+        return {"loss": F.mse_loss(outputs[:, 0], standard)}
+
+
+def _sinusoids(positions: Tensor, width: int) -> Tensor:
+    """Fixed position codes (L, width), defined for lengths that training never saw."""
+    rates = 10_000 ** (-torch.arange(0, width, 2, device=positions.device) / width)
+    angles = positions[:, None] * rates
+    return torch.stack([angles.sin(), angles.cos()], -1).flatten(1)[:, :width]
+
+
+def _spearman(a: Tensor, b: Tensor) -> float:
+    """Ties share their mean rank. It is NaN if either side is constant."""
+
+    def centred_ranks(values: Tensor) -> Tensor:
+        _, group, counts = values.unique(return_inverse=True, return_counts=True)
+        return (2 * counts.cumsum(0) - counts - len(values))[group].double()
+
+    x, y = centred_ranks(a), centred_ranks(b)
+    return (x @ y / (x.norm() * y.norm())).item() if a.isfinite().all() else math.nan
+
+
+TASK = Sequences
