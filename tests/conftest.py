@@ -1,5 +1,6 @@
-"""A real browser, for pages that the lab serves or writes."""
+"""A real browser, for pages that the lab serves or writes, and data that several tests share."""
 
+import random
 import shutil
 from urllib.parse import urlsplit
 
@@ -47,3 +48,15 @@ def page(browser):
     yield context.new_page()
     context.close()
     assert not outside
+
+
+@pytest.fixture
+def messages(tmp_path):
+    """A table of texts whose class is told by one word."""
+    rng, filler = random.Random(0), ["the", "pond", "tree", "runs", "sleeps", "by", "old", "red"]
+    lines = ["text,label"]
+    for animal, label in [("cat", "feline"), ("dog", "canine")] * 150:
+        words = [animal, *rng.choices(filler, k=rng.randint(1, 6))]
+        lines.append(f"{' '.join(rng.sample(words, len(words)))},{label}")
+    (path := tmp_path / "messages.csv").write_text("\n".join(lines))
+    return path

@@ -2,11 +2,14 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from geolip_experiments.config import override
+from geolip_experiments.config import differences, load_config, override
+from geolip_experiments.config.files import Overrides
 from geolip_experiments.errors import UserError
+from geolip_experiments.files import write_atomically
 
 if TYPE_CHECKING:
     from geolip_experiments.trained import TrainedModel
@@ -57,15 +60,39 @@ def evaluate(model: str, data: str | Path | None = None, *, split: str = "test")
     return {"metrics": trained.score(rows, split), "rows": len(rows)}
 
 
-def predict(model: str, inputs: Sequence[Any]) -> dict[str, Any]:
-    """`predictions` in the order of `inputs`: image files, their bytes, PIL images or arrays."""
+def predict(
+    model: str,
+    inputs: Sequence[Any],
+    overrides: Overrides = (),
+    *,
+    output: str | Path | None = None,
+) -> dict[str, Any]:
+    """`predictions` for raw `inputs`, in order. A file may stand for many of them.
+
+    `overrides` may change the `predict.*` keys. With `output`, a protein's substitutions are also
+    drawn there as a heat map, and the path is returned as `heat_map`.
+    """
     if isinstance(inputs, str | bytes | os.PathLike):
         inputs = [inputs]
     trained = _load(model)
+    config = load_config(trained.config, overrides)
+    if fixed := [
+        key for key in differences(trained.config, config) if not key.startswith("predict.")
+    ]:
+        raise UserError(f"A trained model's {fixed[0]} cannot change. Only predict.* keys can.")
+    trained = replace(trained, config=config)
+
     named = trained.read_inputs(inputs)
     names = [index if name is None else name for index, (name, _) in enumerate(named)]
     answers = zip(names, trained.predict([raw for _, raw in named]), strict=True)
-    return {"predictions": [{"input": name, **answer} for name, answer in answers]}
+    predictions = [{"input": name, **answer} for name, answer in answers]
+    if output and config.task == "protein":
+        from geolip_dashboards.report.substitutions import substitutions_page
+
+        if page := substitutions_page(model, predictions):
+            write_atomically(path := Path(output).expanduser().resolve(), page.encode())
+            return {"predictions": predictions, "heat_map": str(path)}
+    return {"predictions": predictions}
 
 
 def align(a: str, b: str) -> dict[str, Any]:

@@ -42,7 +42,7 @@ def failed(result: Result) -> None:
 def scores(result: Result) -> None:
     for key, value in result["metrics"].items():
         if key.startswith(("val/", "test/")) or "rows" in result:
-            _line(f"{key:<16}{value:.4f}")
+            _line(f"{key:<24} {value:.4f}")
 
 
 def preview(result: Result) -> None:
@@ -167,7 +167,14 @@ def version(result: Result) -> None:
 
 def predictions(result: Result) -> None:
     rows = result["predictions"]
-    _table(plain_table(rows[0], (row.values() for row in rows)))
+    if not rows:
+        _line("There is no input to predict from.")
+    elif isinstance(rows[0].get("value"), str):
+        _line("\n\n".join(row["input"] + row["value"] for row in rows))
+    else:
+        _table(plain_table(rows[0], (row.values() for row in rows)))
+    if "heat_map" in result:
+        _line(f"Heat map: {result['heat_map']}")
 
 
 def presets(texts: dict[str, str]) -> None:

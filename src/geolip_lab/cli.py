@@ -1,5 +1,6 @@
 """The `geolip` command. Each subcommand calls one function of `geolip_lab` and prints it."""
 
+import re
 import signal
 import sys
 from collections.abc import Callable
@@ -139,10 +140,17 @@ def evaluate(
 
 @app.command()
 def predict(
-    model: Model, inputs: Annotated[list[str], Argument(help="Image files.")], json: Json = False
+    model: Model,
+    inputs: Annotated[list[str], Argument(help="Files or texts, and any predict.KEY=VALUE.")],
+    output: Annotated[
+        str, Option(metavar="FILE", help="For a protein's heat map.")
+    ] = "substitutions.html",
+    json: Json = False,
 ) -> None:
     """Run a model on raw input."""
-    _show(lambda: lab.predict(model, inputs), printing.predictions, json)
+    overrides = [word for word in inputs if re.match(r"predict\.\w+=", word)]
+    raw = [word for word in inputs if word not in overrides]
+    _show(lambda: lab.predict(model, raw, overrides, output=output), printing.predictions, json)
 
 
 @app.command()

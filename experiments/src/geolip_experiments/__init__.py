@@ -1,1 +1,4 @@
-"""Run configs, tasks, the training loop, MLflow tracking and the registry. Private to the lab."""
+"""Run configs, tasks, the training loop, MLflow tracking and the registry.
+
+Only `geolip_experiments.tasks.Task` is public, for users' own tasks.
+"""

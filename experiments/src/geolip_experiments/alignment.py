@@ -33,6 +33,10 @@ def align_models(a: TrainedModel, b: TrainedModel, cache: Path) -> dict[str, Any
     )
     if splits[0] is None or splits[1] is None or len(splits[0]) < MIN_EXAMPLES:
         raise UserError(f"Aligning needs at least {MIN_EXAMPLES} validation examples.")
+    if len(splits[0]) != len(splits[1]):
+        raise UserError(
+            "A and B cut the data into different rows, as with unequal data.max_length."
+        )
     (ours, real), (theirs, their_real) = _outputs(a, splits[0]), _outputs(b, splits[1])
 
     by_position = real.shape[1] > 1 and torch.equal(real, their_real)

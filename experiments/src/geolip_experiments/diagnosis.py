@@ -152,6 +152,7 @@ def _overfitting(config: Config, history: History) -> Iterator[Finding]:
     advice += f" train.weight_decay={max(0.1, 3 * config.train.weight_decay):.2g}"
     advice += " data.limit=null" * (config.data.limit is not None)
     advice += " data.shift=1" * (config.task == "images" and not config.data.shift)
+    advice += " data.drop_tokens=0.2" * (config.task == "text" and not config.data.drop_tokens)
     yield Finding("overfitting", evidence, advice)
 
 

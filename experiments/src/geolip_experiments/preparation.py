@@ -36,7 +36,7 @@ class Setup:
             pretrained.check_initialises(config)
         data = load_data(config, Home().datasets)
         task = make_task(config, data.info)
-        say(f"{config.data.source}: {data.describe()}")
+        say(f"{config.task if ':' in config.task else config.data.source}: {data.describe()}")
         assert data.val
         facts = {
             tags.METRIC: task.metric,

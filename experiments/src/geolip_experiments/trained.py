@@ -86,16 +86,17 @@ class TrainedModel:
             )
 
     def initialise(self, task: Task, network: nn.Module) -> None:
-        """Copy the weights into `network`, but for those tied to other classes or image sizes."""
+        """Copy the weights into `network`, but for those tied to other classes, tokens or sizes."""
         self.check_initialises(task.config)
-        fresh = network.state_dict()
-        same_classes = task.info.get("classes") == self.info.get("classes")
-        network.load_state_dict(
-            fresh
-            | {
-                name: tensor
-                for name, tensor in self.weights.items()
-                if tensor.shape == fresh[name].shape
-                and (same_classes or not name.startswith("head."))
-            }
-        )
+        weights = network.state_dict()
+        outputs = "classes" if "classes" in task.info else "vocabulary"
+        same_outputs = task.info.get(outputs) == self.info.get(outputs)
+        for name, tensor in self.weights.items():
+            if name == "embed.tokens.weight":  # each token that both know keeps its vector
+                rows = dict(zip(self.info["vocabulary"], tensor, strict=True))
+                for row, token in zip(weights[name], task.info["vocabulary"], strict=True):
+                    row.copy_(rows.get(token, row))
+            elif tensor.shape == weights[name].shape and (
+                same_outputs or not name.startswith("head.")
+            ):
+                weights[name].copy_(tensor)

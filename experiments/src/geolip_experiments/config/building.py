@@ -13,7 +13,16 @@ from geolip_experiments.errors import UserError
 from geolip_experiments.files import check_format
 
 # All trials of a sweep share one data set and one score, or their results could not be compared.
-_SEARCHABLE = ("seed", "model.", "stem.", "loss.", "train.", "data.shift", "data.flip")
+_SEARCHABLE = (
+    "seed",
+    "model.",
+    "stem.",
+    "loss.",
+    "train.",
+    "data.shift",
+    "data.flip",
+    "data.drop_tokens",
+)
 _FIXED = ("train.metric", "train.device", "train.init_from")
 
 # Said in the place of a regular expression.

@@ -26,6 +26,8 @@ class DataConfig(Section):
     """Shift training images at random by up to this many pixels."""
     flip: bool = False
     """Mirror half of the training images."""
+    drop_tokens: float = Field(0, ge=0, lt=1)
+    """Hide this share of a training text's tokens from a classifier."""
     image_size: int | None = Field(None, ge=1, le=4096)
     """Resize images to this square. The default is their usual size."""
     stream: bool | None = None
@@ -132,7 +134,10 @@ class Config(Section):
             raise ValueError("model.architecture can be conv only for images")
         model, conv = self.model, self.model.architecture == "conv"
         noisy = model.dropout and model.n_layers > 1 and not conv  # before the last embedding
-        augmented = self.task == "images" and (self.data.shift or self.data.flip)
+        augmented = {
+            "images": self.data.shift or self.data.flip,
+            "text": self.data.drop_tokens,
+        }.get(self.task)
         if self.loss.contrastive and not (noisy or augmented):
             raise ValueError(
                 "loss.contrastive needs two different views: set an augmentation, or use "

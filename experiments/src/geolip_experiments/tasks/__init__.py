@@ -91,7 +91,7 @@ def _task_class(config: Config) -> type[Task]:
     except ImportError as error:
         raise UserError(f"task {config.task} cannot be imported from here: {error}.") from None
     if not (isinstance(found, type) and issubclass(found, Task)):
-        raise UserError(f"task: {module} has no subclass of geolip_lab.Task named {name}.")
+        raise UserError(f"task: {module} has no subclass of Task named {name}.")
     if missing := sorted(found.__abstractmethods__):
         raise UserError(f"task {config.task} does not define {', '.join(missing)}.")
     return found

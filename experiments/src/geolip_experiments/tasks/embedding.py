@@ -8,7 +8,7 @@ from geolip_model import ModelConfig
 
 
 class TokenEmbedding(nn.Module):
-    """LayerNorm(token + position). The tables start small, so a rare token learns in a few steps."""
+    """LayerNorm(token + position). The tables start small, so a rare token learns quickly."""
 
     def __init__(self, config: ModelConfig, info: dict[str, Any]) -> None:
         super().__init__()

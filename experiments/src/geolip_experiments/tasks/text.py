@@ -15,7 +15,7 @@ from geolip_data import Batch, DataError, Dataset
 from geolip_data._table import SUFFIXES, read_table, read_text
 from geolip_data._text import TextSettings, load_text
 from geolip_data._text_columns import LABEL_NAMES, TEXT_NAMES, choose_text
-from geolip_data._tokenizer import PAD, encode
+from geolip_data._tokenizer import PAD, UNKNOWN, encode
 from geolip_experiments.config import Config
 from geolip_experiments.tasks import Task
 from geolip_experiments.tasks.embedding import TokenEmbedding
@@ -48,7 +48,11 @@ class TextClassification(Task):
         return TextClassifier(self.config, self.info)
 
     def loss(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
-        logits, labels = network(batch), batch["label"]
+        tokens, labels = batch["tokens"], batch["label"]
+        if network.training and (share := self.config.data.drop_tokens):
+            hidden = torch.rand(tokens.shape, device=tokens.device) < share
+            tokens = tokens.masked_fill(hidden & (tokens != PAD), UNKNOWN)
+        logits = network({"tokens": tokens})
         accuracy = (logits.argmax(-1) == labels).float().mean()
         return {"accuracy": accuracy, "loss": F.cross_entropy(logits, labels)}
 

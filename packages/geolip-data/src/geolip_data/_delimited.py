@@ -42,7 +42,7 @@ def read_delimited(
         if any(cells[width:]):
             raise DataError(
                 f"{path}, line {line}: {len(cells)} columns, where {width} were expected. Put "
-                f"text that holds {separator!r} in double quotes, or set data.separator or data.header."
+                f"text that holds {separator!r} in quotes, or set data.separator or data.header."
             )
         if cells == names:
             notes.append(f"{path.name}: line {line} repeats the header, and was skipped.")
@@ -72,17 +72,24 @@ def _separator(path: Path, text: str, given: str | None) -> str:
 
 
 def _split(path: Path, text: str, separator: str) -> list[Row]:
-    if separator == "\t":
-        # A TSV often has stray quotes, which a CSV parser would let swallow the rows below. So if
-        # the lines are already whole rows, a quote means something only around a whole cell.
-        rows = [(n, line.split("\t")) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
-        widths = [len(cells) for _, cells in rows]
-        if not any(
-            len(cells) != widths[i + 1] and re.match(r'"([^"]|"")*$', cells[-1])
-            for i, (_, cells) in enumerate(rows[:-1])
-        ):
-            return [(line, [_unquoted(cell.strip()) for cell in cells]) for line, cells in rows]
+    if separator != "\t":
+        return _parse(path, text, separator)
+    # A TSV often has stray quotes, which a CSV parser would let swallow the rows below. So each
+    # line is a row, unless reading the quotes makes the table more regular.
+    lines = enumerate(text.split("\n"), 1)
+    literal = [(line, [_unquoted(cell.strip()) for cell in row.split("\t")]) for line, row in lines]
+    try:
+        return min(literal, _parse(path, text, separator), key=_irregular)
+    except DataError:
+        return literal
 
+
+def _irregular(rows: list[Row]) -> int:
+    widths = Counter(len(cells) for _, cells in rows if any(cells))
+    return widths.total() - max(widths.values(), default=0)
+
+
+def _parse(path: Path, text: str, separator: str) -> list[Row]:
     reader = csv.reader(io.StringIO(text), delimiter=separator, strict=True, skipinitialspace=True)
     rows, line = [], 1
     try:

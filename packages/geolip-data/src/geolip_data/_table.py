@@ -26,7 +26,7 @@ class Table:
     notes: tuple[str, ...] = ()
 
     def find(self, key: str, given: str | None, usual: Sequence[str] = ()) -> int | None:
-        """The column that the setting `key` names or numbers, or else the first with a usual name."""
+        """The column that the setting `key` names or numbers, or else one with a usual name."""
         names = [name.lower() for name in self.names]
         for wanted in usual if given is None else [given.strip().lower()]:
             if names.count(wanted) > 1:

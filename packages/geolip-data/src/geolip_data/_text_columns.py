@@ -50,7 +50,8 @@ def _only(
 
 def _is_prose(cells: list[str]) -> bool:
     wordy = sum(" " in cell or not cell.isascii() for cell in cells) > len(cells) / 4
-    return wordy and not _recurs(cells) and sum(c[0].isdigit() for c in cells) < 0.9 * len(cells)
+    few = len(set(cells)) <= 10 and _recurs(cells)  # labels such as `very good`
+    return wordy and not few and sum(cell[0].isdigit() for cell in cells) < 0.9 * len(cells)
 
 
 def _recurs(cells: list[str]) -> bool:

@@ -26,8 +26,9 @@ def files_by_split(source: str | Path, suffixes: Collection[str]) -> dict[str, l
         splits[_place(file, root)[0]].append(file)
     unnamed = splits.pop(None, [])
     if not splits and len(unnamed) != 1:
+        names = listing(file.name for file in unnamed) or "none"
         raise DataError(
             f"data.source: {path} should hold one file, or files or folders named train, val and "
-            f"test. It holds {listing(file.name for file in unnamed) or 'none'} of {listing(suffixes)}."
+            f"test. It holds {names}."
         )
     return {str(name): members for name, members in splits.items()} or {"train": unnamed}

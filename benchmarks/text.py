@@ -1,0 +1,69 @@
+"""The text presets beside their baselines, on three seeds.
+
+python -m benchmarks.text classify FILE    # beside TF-IDF with logistic regression
+python -m benchmarks.text language FILE    # beside the plain control, on equal tokens
+"""
+
+import statistics
+import sys
+from dataclasses import fields
+
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import accuracy_score, f1_score
+from sklearn.pipeline import make_pipeline
+
+from geolip_data._text import TextSettings, read_examples
+from geolip_experiments.config import load_config
+from geolip_experiments.loop import Trainer
+from geolip_experiments.tasks import load_data
+from geolip_experiments.tracking.home import Home
+
+
+def over_seeds(preset: str, source: str, architecture: str) -> None:
+    results = []
+    for seed in range(3):
+        settings = {"data.source": source, "seed": seed, "model.architecture": architecture}
+        config = load_config(preset, settings)
+        trainer = Trainer(config, data := load_data(config, Home().datasets))
+        *_, last = trainer.epochs()
+        model, seconds = trainer.best_model(), last.metrics["time/total_seconds"]
+        assert data.test
+        results.append(model.scores | model.score(data.test, "test") | {"seconds": seconds})
+    print(f"{architecture}, {trainer.task.count_parameters():,} parameters:")
+    for key in results[0]:
+        values = [result[key] for result in results]
+        print(f"    {key} {statistics.mean(values):.4f} ± {statistics.stdev(values):.4f}")
+
+
+def tf_idf(source: str) -> None:
+    """On the same split, with its regularisation chosen on validation."""
+    data = load_config("text").data
+    options = TextSettings(
+        **{field.name: getattr(data, field.name) for field in fields(TextSettings)}
+    )
+    splits = {
+        k: list(zip(*rows, strict=True)) for k, rows in read_examples(source, options)[0].items()
+    }
+    models = [
+        make_pipeline(TfidfVectorizer(), LogisticRegression(C=c, max_iter=1000)).fit(
+            *splits["train"]
+        )
+        for c in (1, 10, 100, 1000)
+    ]
+    best = max(models, key=lambda model: model.score(*splits["val"]))
+    for name in ("val", "test"):
+        labels, predicted = splits[name][1], best.predict(splits[name][0])
+        accuracy, f1 = (
+            accuracy_score(labels, predicted),
+            f1_score(labels, predicted, average="macro"),
+        )
+        print(f"TF-IDF: {name}/accuracy {accuracy:.4f}, {name}/macro_f1 {f1:.4f}")
+
+
+if __name__ == "__main__":
+    part, file = sys.argv[1:]
+    for each in ("geometric", "plain"):
+        over_seeds({"classify": "text", "language": "shakespeare"}[part], file, each)
+    if part == "classify":
+        tf_idf(file)

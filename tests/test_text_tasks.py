@@ -1,0 +1,73 @@
+import math
+import random
+import re
+from pathlib import Path
+
+import pytest
+import torch
+from sklearn.metrics import f1_score
+
+import geolip_lab as lab
+from geolip_experiments.tasks.text import macro_f1
+
+TINY_LM = {"model.d_model": 16, "model.n_heads": 2, "data.max_length": 16, "train.batch_size": 32}
+
+
+def test_macro_f1_equals_scikit_learns():
+    for seed in range(20):
+        predicted, labels = torch.randint(6, (2, 12), generator=torch.Generator().manual_seed(seed))
+        assert macro_f1(predicted, labels) == pytest.approx(
+            f1_score(labels, predicted, average="macro")
+        )
+
+
+def test_text_goes_from_a_file_to_predictions_on_raw_text(home, messages, tmp_path):
+    run = lab.train("text", {"data.source": messages})
+    assert run["metrics"]["test/accuracy"] == run["metrics"]["test/macro_f1"] == 1
+    lab.promote(run["run_id"], "m")
+    (new := tmp_path / "new.txt").write_text("dog pond\n\ncat tree\n")
+    found = lab.predict("models:/m@champion", ["The CAT, unheard-of", str(new)])["predictions"]
+    assert [each["label"] for each in found] == ["feline", "canine", "feline"]
+    assert found[1]["input"] == "dog pond"
+    assert lab.evaluate(run["run_id"], messages)["metrics"]["test/accuracy"] == 1
+    assert lab.tables(run["run_id"])["confusion"].height == 2
+
+    other = tmp_path / "other.csv"
+    other.write_text(messages.read_text().replace("pond", "aardvark"))
+    tuned = lab.train(
+        "text", {"data.source": other, "train.init_from": run["run_id"], "train.lr": 1e-9}
+    )
+    assert tuned["metrics"]["val/accuracy"] == 1
+    assert lab.align(run["run_id"], tuned["run_id"])["layers"][0]["explained"] > 0.5
+
+
+def test_a_language_model_continues_a_pattern(home, tmp_path, geolip):
+    (source := tmp_path / "a.txt").write_text("abcdefg\n" * 3000)
+    run = lab.train("shakespeare", TINY_LM | {"data.source": source})
+    output = geolip("predict", run["run_id"], "abc", "predict.length=9", "predict.temperature=0")
+    assert output.stdout == "abcdefg\nabcd\n"
+    with pytest.raises(lab.UserError, match="characters that the training text lacks"):
+        lab.predict(run["run_id"], ["xyz"])
+
+
+def test_on_random_tokens_the_loss_stays_at_chance(home, tmp_path):
+    (source := tmp_path / "a.txt").write_text(
+        "".join(random.Random(0).choices("abcdefgh", k=30_000))
+    )
+    options = {"model.svd_rank": 2, "model.alignment": "procrustes", "model.cm_gate": True}
+    metrics = lab.train("shakespeare", TINY_LM | options | {"data.source": source})["metrics"]
+    assert [metrics["train/loss"], metrics["val/loss"]] == pytest.approx(
+        [math.log(8)] * 2, abs=0.03
+    )
+
+
+@pytest.mark.slow
+def test_the_manuals_own_task_sweeps_promotes_and_predicts(home, tmp_path, geolip):
+    page = (Path(__file__).parents[1] / "docs/own-task.md").read_text()
+    code, commands = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)
+    (tmp_path / "digit_sum.py").write_text(code)
+    for command in commands.splitlines():
+        output = geolip(*command.split()[1:], cwd=tmp_path).stdout
+    low, high = (float(line.split()[1]) for line in output.splitlines()[-2:])
+    assert (low, high) == pytest.approx((10, 36), abs=5)
+    assert list(home.glob("artifacts/*/artifacts/model-*/code/digit_sum.py"))
