@@ -13,8 +13,9 @@ model:
   quat_dim: 16
   dropout: 0
   rope: true
+  gate_bias: -3
 train:
-  epochs: 2
+  epochs: 1
   batch_size: 12
   lr: 5e-3
   warmup: 0.05

@@ -1,6 +1,6 @@
 # Classifies your texts: set data.source to a CSV, TSV, JSON Lines or Parquet file.
 task: text
-data: {max_length: 64}
+data: {max_length: 64, drop_tokens: 0.15}
 model:
   d_model: 32
   n_heads: 2
@@ -11,10 +11,12 @@ model:
   d_comp: 8
   context_dim: 16
   quat_dim: 8
+  rope: true
+  gate_bias: -3
 train:
-  epochs: 4
+  epochs: 3
   batch_size: 32
-  lr: 3e-3
+  lr: 2e-3
 sweep:
   trials: 16
   space:
