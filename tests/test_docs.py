@@ -128,7 +128,8 @@ def test_the_readme_and_then_the_python_examples_run(geolip, tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("GEOLIP_HOME", raising=False)
     for arguments in commands(README):
-        if arguments[0] != "ui":  # it never returns, and test_browser.py runs it
+        # `ui` never returns, and a user's own data is not here. Other tests run both.
+        if arguments[0] != "ui" and "data.source=" not in arguments[-1]:
             assert geolip(*(word.replace("quickstart", "smoke") for word in arguments)).stdout
 
     for example in blocks(ROOT / "docs/registry.md", "python"):

@@ -42,8 +42,9 @@ def diagnose(config: Config, history: History, state: str, reason: str = "") -> 
     last = history[-1].metrics
     share = last["train/loss"] / last["train/initial_loss"]
     overfits = overfitting_onset(history) is not None
-    # A fine-tuned model starts from a low loss, and an unfinished run has not had its chance.
-    if state == "COMPLETE" and share > UNFIT and not (overfits or config.train.init_from):
+    # These start from a low loss, and an unfinished run has not had its chance.
+    head_start = config.train.init_from or config.task == "protein"
+    if state == "COMPLETE" and share > UNFIT and not (overfits or head_start):
         evidence = (
             f"After {len(history)} epochs the training loss is {last['train/loss']:.3g}, still "
             f"{share:.0%} of the untrained model's."
@@ -119,7 +120,9 @@ def _divergence(config: Config, history: History, reason: str) -> Finding | None
     if history and not evidence:
         peak, last = max(history, key=lambda r: r.metrics["train/loss"]), history[-1].metrics
         start, highest = last["train/initial_loss"], peak.metrics["train/loss"]
-        if highest > BLOWN_UP * max(start, 0.5) and last["train/loss"] > UNFIT * start:
+        # Only a classifier's first batch gives a steady measure of the untrained loss.
+        ceiling = BLOWN_UP * max(start, 0.5) * (1 if "train/accuracy" in last else 2)
+        if highest > ceiling and last["train/loss"] > UNFIT * start:
             evidence = (
                 f"The training loss rose from {start:.3g} untrained to {highest:.3g} in epoch "
                 f"{peak.epoch}, and ended at {last['train/loss']:.3g}."

@@ -55,6 +55,7 @@ SAVED = {
         header=("", "b", "a", ""), rows=[(n, b, a, "") for n, (a, b) in enumerate(ROWS)]
     ),
     "label case": delimited().replace(",spam", ",SPAM", 3),
+    "label width": delimited().replace(",spam", ",ｓpam", 3),
     "repeated header": delimited() + "text,label\n",
 }
 

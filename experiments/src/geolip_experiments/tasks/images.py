@@ -81,11 +81,7 @@ class ImageClassification(Task):
         # Decoding a batch at a time keeps a large folder out of memory.
         chunks = (read_images(inputs[i : i + size], shape, i) for i in range(0, len(inputs), size))
         logits = torch.cat([network({"image": chunk.to(device)}) for chunk in chunks])
-        probabilities, labels = logits.softmax(-1).max(-1)
-        return [
-            {"label": self.info["classes"][label], "probability": probability}
-            for label, probability in zip(labels.tolist(), probabilities.tolist(), strict=True)
-        ]
+        return self.as_labels(logits)
 
     def read_inputs(self, argument: Any) -> list[tuple[str | None, Any]]:
         if isinstance(argument, str | Path) and argument and os.path.isdir(argument):  # noqa: PTH112

@@ -88,11 +88,7 @@ class Sequences(Task):
         if not self.classes:
             mean, std = self.info["target_mean"], self.info["target_std"]
             return [{"value": mean + std * value} for value in outputs[:, 0].tolist()]
-        probabilities, labels = outputs.softmax(-1).max(-1)
-        return [
-            {"label": self.classes[label], "probability": probability}
-            for label, probability in zip(labels.tolist(), probabilities.tolist(), strict=True)
-        ]
+        return self.as_labels(outputs)
 
     def read_inputs(self, argument: Any) -> list[tuple[str | None, Any]]:
         if isinstance(argument, str | Path):

@@ -1,6 +1,7 @@
 """Text classification data."""
 
 import re
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -107,7 +108,12 @@ def _read_file(path: Path, options: TextSettings, notes: list[str]) -> list[Exam
         f"{path.name}: {len(table.rows):,} rows, with the text in column {table.names[text]!r} "
         f"and the label in {table.names[label]!r}."
     )
-    rows = list(zip(table.text(text), table.text(label), strict=True))
+    labels = (unicodedata.normalize("NFKC", cell) for cell in table.text(label))
+    rows = list(zip(table.text(text), labels, strict=True))
+    if not any(map(all, rows)):
+        raise DataError(
+            f"{path} has no row with both a {table.names[text]!r} and a {table.names[label]!r}."
+        )
     if blank := [line for line, row in zip(table.lines, rows, strict=True) if not all(row)]:
         notes.append(
             f"Skipped {len(blank):,} rows with no text or no label, on lines {listing(blank)}."
@@ -152,4 +158,4 @@ def _cut(rows: list[Example], count: int, seed: int) -> tuple[list[Example], lis
 
 
 def _key(text: str) -> str:
-    return " ".join(text.casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())

@@ -1,0 +1,102 @@
+"""`mlflow models serve` gives what `geolip predict` does, for each task, from raw input."""
+
+import base64
+import os
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+import requests
+
+import geolip_lab as lab
+
+pytestmark = pytest.mark.slow
+
+SEVEN = (Path(__file__).parents[1] / "docs/images/seven.png").read_bytes()
+SEQUENCE = "MSDQEAKPSTEDLGDKKEGE"
+
+
+@pytest.fixture
+def serve(store, free_port, wait_for, tmp_path):
+    @contextmanager
+    def serving(run):
+        lab.promote(run["run_id"], "m")
+        port = free_port()
+        command = [
+            "mlflow",
+            "models",
+            "serve",
+            "-m",
+            "models:/m@champion",
+            "--env-manager",
+            "local",
+        ]
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        server = subprocess.Popen(
+            [*command, "--host", "127.0.0.1", "--port", str(port)],
+            env=os.environ | {"MLFLOW_TRACKING_URI": store.uri, "PATH": path},
+            cwd=tmp_path,
+            start_new_session=True,
+        )
+
+        def ready():
+            assert server.poll() is None
+            with socket.socket() as probe:
+                return probe.connect_ex(("127.0.0.1", port)) == 0
+
+        try:
+            wait_for(ready)
+            url = f"http://127.0.0.1:{port}/invocations"
+            yield lambda *records: requests.post(
+                url, json={"dataframe_records": records}, timeout=120
+            )
+        finally:
+            os.killpg(server.pid, signal.SIGKILL)
+            server.wait()
+
+    return serving
+
+
+def check(post, raw, records, bad, reason):
+    expected = lab.predict("models:/m@champion", raw)["predictions"]
+    response = post(*records)
+    assert response.status_code == 200, response.text
+    for served, ours in zip(response.json()["predictions"], expected, strict=True):
+        del ours["input"]
+        assert served == pytest.approx(ours, abs=1e-4)
+    for request, message in ((bad, reason), ({"other": 1}, next(iter(bad)))):
+        refusal = post(request)
+        assert 400 <= refusal.status_code < 500 and message in refusal.json()["message"]
+
+
+def test_images(serve):
+    def record(content):
+        return {"image": base64.b64encode(content).decode()}
+
+    with serve(lab.train("smoke")) as post:
+        check(post, [SEVEN] * 2, [record(SEVEN)] * 2, record(b"/etc/hostname"), "not an image")
+
+
+def test_text(serve, messages):
+    texts = ["a cat", "the old dog runs by", "42"]
+    with serve(lab.train("text", {"data.source": messages})) as post:
+        check(post, texts, [{"text": text} for text in texts], {"text": " "}, "should be some text")
+
+
+def test_language(serve, messages, tmp_path):
+    source = messages.rename(tmp_path / "corpus.txt")
+    with serve(lab.train("shakespeare", {"data.source": source, "predict.length": 20})) as post:
+        check(post, ["the c"], [{"prompt": "the c"}], {"prompt": "Ω"}, "training text lacks")
+
+
+def test_sequences(serve, tmp_path):
+    features = np.random.default_rng(0).normal(size=(100, 5, 3))
+    np.savez(source := tmp_path / "a.npz", features=features, labels=features.sum((1, 2)))
+    rows = [features[0].tolist(), features[1, :2].tolist()]
+    with serve(lab.train("sequences", {"data.source": source, "train.epochs": 1})) as post:
+        check(post, rows, [{"features": row} for row in rows], {"features": [[1.5, 2.5]]}, "3")
