@@ -12,9 +12,10 @@ model:
   quat_dim: 8
   rope: true
 train:
-  epochs: 20
+  epochs: 50
   batch_size: 2
-  lr: 3e-3
+  lr: 1e-2
+  weight_decay: 1.0
 sweep:
   trials: 16
   space:
@@ -22,4 +23,4 @@ sweep:
     model.manifold_dim: {low: 4, high: 64, log: true}
     model.n_comp: {low: 1, high: 8}
     model.d_comp: [4, 8, 16]
-    train.lr: {low: 1e-3, high: 1e-2, log: true}
+    train.lr: {low: 3e-3, high: 2e-2, log: true}

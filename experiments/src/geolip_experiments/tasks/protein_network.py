@@ -12,7 +12,7 @@ from geolip_experiments.config import Config
 from geolip_experiments.tasks.protein_ridge import ridge_effects, site_features, variant_values
 from geolip_model import build_transformer
 
-INPUT_DROPOUT = 0.5  # a few proteins have fewer sites than the stem has weights
+INPUT_DROPOUT = 0.8  # a few proteins have fewer sites than the stem has weights
 
 
 class SubstitutionHead(nn.Module):
