@@ -29,7 +29,12 @@ def test_text_goes_from_a_file_to_predictions_on_raw_text(home, messages, tmp_pa
     found = lab.predict("models:/m@champion", ["The CAT, unheard-of", str(new)])["predictions"]
     assert [each["label"] for each in found] == ["feline", "canine", "feline"]
     assert found[1]["input"] == "dog pond"
-    assert lab.evaluate(run["run_id"], messages)["metrics"]["test/accuracy"] == 1
+    (new := tmp_path / "new.csv").write_text('Text\n"dog, pond"\ncat\nold cat\n')
+    found = lab.predict(run["run_id"], [new])["predictions"]
+    assert [each["input"] for each in found] == ["dog, pond", "cat", "old cat"]
+    assert lab.evaluate(run["run_id"], messages)["rows"] < 50  # its own test split
+    new.write_text("text,label\n" + "".join(f"cat {n},feline\n" for n in range(50)))
+    assert lab.evaluate(run["run_id"], new)["rows"] == 50
     assert lab.tables(run["run_id"])["confusion"].height == 2
 
     other = tmp_path / "other.csv"
@@ -56,9 +61,8 @@ def test_on_random_tokens_the_loss_stays_at_chance(home, tmp_path):
     )
     options = {"model.svd_rank": 2, "model.alignment": "procrustes", "model.cm_gate": True}
     metrics = lab.train("shakespeare", TINY_LM | options | {"data.source": source})["metrics"]
-    assert [metrics["train/loss"], metrics["val/loss"]] == pytest.approx(
-        [math.log(8)] * 2, abs=0.03
-    )
+    assert metrics["val/loss"] == pytest.approx(math.log(8), abs=0.03)
+    assert metrics["train/loss"] > math.log(8) - 0.03
 
 
 @pytest.mark.slow

@@ -52,8 +52,16 @@ def evaluate(model: str, data: str | Path | None = None, *, split: str = "test")
     other = {"data.source": str(data), "data.limit": None} if data else {}
     config = override(trained.config, other)
     dataset = load_data(config, Home().datasets, trained.info)
+    same = dataset.val is not None and dataset.val.fingerprint() == trained.val_fingerprint
+    if data and split == "test" and not same:  # new data: cutting it would waste most of it
+        uncut = config.data.model_copy(update={"val_fraction": 0, "test_fraction": 0})
+        dataset = load_data(
+            config.model_copy(update={"data": uncut}), Home().datasets, trained.info
+        )
+        if dataset.test is None:
+            dataset = replace(dataset, train=None, test=dataset.train)
     say(f"{config.data.source}: {dataset.describe()}")
-    if not data and dataset.val and dataset.val.fingerprint() != trained.val_fingerprint:
+    if not data and dataset.val and not same:
         say("The data has changed since training, so these may be rows it trained on.", "yellow")
     if (rows := getattr(dataset, split)) is None:
         raise UserError(f"{config.data.source} has no {split} split.")

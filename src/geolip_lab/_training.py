@@ -63,7 +63,8 @@ def sweep(
         try:
             run_id = run_sweep(store, resolved, address)
         except TrainingError as error:
-            error.result = SweepResults.read(store, store.find(error.result["run_id"])).summary()
+            attach(store, failed := store.find(error.result["run_id"]))
+            error.result = SweepResults.read(store, failed).summary()
             raise
         results = SweepResults.read(store, store.find(run_id))
         results.check_any_complete()

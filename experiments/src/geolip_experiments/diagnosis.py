@@ -4,9 +4,10 @@ Losses are judged as shares of the untrained model's, so that the rules hold acr
 `python -m benchmarks.doctor` prints where healthy and faulty runs fall against each threshold.
 """
 
+import re
 import statistics
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from geolip_experiments.config import Config
 from geolip_experiments.history import Report
@@ -40,19 +41,28 @@ def diagnose(config: Config, history: History, state: str, reason: str = "") -> 
         return []
     findings = [*_overfitting(config, history), *_geometry(config, history[-1])]
     last = history[-1].metrics
-    share = last["train/loss"] / last["train/initial_loss"]
+    loss = min(last["train/loss"], last["val/loss"])  # the first is a mean over the whole epoch
+    share = loss / max(last["train/initial_loss"], 1e-9)
     overfits = overfitting_onset(history) is not None
     # These start from a low loss, and an unfinished run has not had its chance.
     head_start = config.train.init_from or config.task == "protein"
     if state == "COMPLETE" and share > UNFIT and not (overfits or head_start):
         evidence = (
-            f"After {len(history)} epochs the training loss is {last['train/loss']:.3g}, still "
+            f"After {len(history)} epochs the loss is {loss:.3g}, still "
             f"{share:.0%} of the untrained model's."
         )
         faster = f" train.lr={max(1e-3, 3 * config.train.lr):.2g}" * (config.train.lr < 1e-3)
         advice = f"train.epochs={3 * config.train.epochs}{faster}"
         findings.insert(0, Finding("underfitting", evidence, advice))
-    return findings
+    if not config.train.init_from:
+        return findings
+    # Another architecture cannot start from the same weights.
+    return [
+        replace(each, advice=f"{each.advice} train.init_from=null")
+        if re.search(r"model\.(?!dropout)", each.advice)
+        else each
+        for each in findings
+    ]
 
 
 def as_markdown(config: Config, history: History, state: str, reason: str) -> str:

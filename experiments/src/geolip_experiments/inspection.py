@@ -47,7 +47,7 @@ def inspect_model(model: TrainedModel, val: Split) -> dict[str, Columns]:
     labels = [classes[i] for i in sample.tensors["label"].tolist()] if classes else None
     anchors = unit(layers[-1].layer.observer.anchors)
     tables["constellation"] = _constellation(torch.cat(points), anchors, labels)
-    if "image" in sample.tensors and model.config.model.architecture == "geometric":
+    if model.config.task == "images" and model.config.model.architecture == "geometric":
         tables["patches"] = _patches(model, _one_of_each_class(sample))
     return tables
 

@@ -99,9 +99,10 @@ def test_stray_quotes_swallow_no_rows_and_repeats_stay_in_one_split(save):
         (delimited().encode("cp1252"), "line 2: this is not UTF-8"),
         (delimited(header=("a", "b", "c"), rows=[(t, t + " more", y) for t, y in ROWS]), "Set it"),
         ("just words\nmore words\n", "Set data.separator"),
+        (delimited() + '"he said,ham\nfine,ham\nsize 5",spam\n', "line 42: .* swallows the next 2"),
         ("", "no rows"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_what_is_ambiguous_or_broken_is_named(save, content, message):
     with pytest.raises(DataError, match=message):
@@ -109,7 +110,7 @@ def test_what_is_ambiguous_or_broken_is_named(save, content, message):
 
 
 def test_the_choice_of_columns_and_skipped_rows_are_reported(save):
-    rows, notes = examples(save(delimited() + ",ham\nno label,\n"))
+    rows, notes = examples(save(delimited() + ",ham\nno label,NA\n"))
     assert rows == ROWS and "text in column 'text'" in notes and "lines '42', '43'" in notes
     assert examples(save(delimited()), text_column="2", label_column="TEXT")[0][0] == ROWS[0][::-1]
 
@@ -117,7 +118,9 @@ def test_the_choice_of_columns_and_skipped_rows_are_reported(save):
 def test_ready_splits_match_labels_by_name_and_share_no_text(save, tmp_path):
     save(delimited(), "train.csv")
     save(delimited(rows=[ROWS[1], ("zebra zebra", "SPAM")]), "Test.csv")
+    save(delimited(), "more.csv")
     data = load_text(tmp_path)
+    assert "Skipped more.csv" in data.describe()
     assert data.test.tensors["label"].tolist() == [1, 1] and len(data.train) + len(data.val) == 39
     assert "zebra" not in data.info["vocabulary"]
     save(delimited(rows=[("a b", "eggs")]), "Test.csv")

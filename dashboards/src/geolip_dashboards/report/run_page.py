@@ -24,7 +24,7 @@ _HEAT_MAPS = [
         "Embeddings",
         "Similarity near 1, or rank and validity near 0, mean that positions look alike.",
         "embedding_similarity encoding_similarity train_val_similarity effective_rank cm_validity "
-        "cv_dimension",
+        "cv cv_dimension",
     ),
     (
         "Contributions",

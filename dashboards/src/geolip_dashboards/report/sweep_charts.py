@@ -46,7 +46,7 @@ class SweepCharts:
         trials = [t for t in reversed(self.scored) if all(key in t.settings for key in keys)]
         if not keys or not trials:
             return None
-        values = [[trial.settings[key] for trial in trials] for key in keys]
+        values: list[list] = [[trial.settings[key] for trial in trials] for key in keys]
         axes = [axis(short(key), **(_LOG if self.space[key].log else {})) for key in keys]
         scores = [trial.value for trial in trials]
         marker = {

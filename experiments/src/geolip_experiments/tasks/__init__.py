@@ -31,6 +31,8 @@ class Task(ABC):
     def __init__(self, config: Config, info: dict[str, Any]) -> None:
         """`info` is what `load` learnt from the training split. It is stored with the weights."""
         self.config, self.info = config, info
+        if "loss" not in getattr(self, "metrics", ()):
+            raise UserError(f"task {config.task} should define metrics, with `loss` among them.")
         self.metric = (config.train.metric or next(iter(self.metrics))).removeprefix("val/")
         if self.metric not in self.metrics:
             known = " or ".join(f"val/{name}" for name in self.metrics)
@@ -92,7 +94,7 @@ def _task_class(config: Config) -> type[Task]:
         raise UserError(f"task {config.task} cannot be imported from here: {error}.") from None
     if not (isinstance(found, type) and issubclass(found, Task)):
         raise UserError(f"task: {module} has no subclass of Task named {name}.")
-    if missing := sorted(found.__abstractmethods__):
+    if missing := [*found.__abstractmethods__, *["columns"] * (not hasattr(found, "columns"))]:
         raise UserError(f"task {config.task} does not define {', '.join(missing)}.")
     return found
 

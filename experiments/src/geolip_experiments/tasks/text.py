@@ -17,6 +17,7 @@ from geolip_data._text import TextSettings, load_text
 from geolip_data._text_columns import LABEL_NAMES, TEXT_NAMES, choose_text
 from geolip_data._tokenizer import PAD, UNKNOWN, encode
 from geolip_experiments.config import Config
+from geolip_experiments.console import say
 from geolip_experiments.tasks import Task
 from geolip_experiments.tasks.embedding import TokenEmbedding
 from geolip_model import build_transformer
@@ -74,7 +75,9 @@ class TextClassification(Task):
             texts = [line.strip() for line in read_text(path).split("\n") if line.strip()]
         else:
             table = read_table(path, hints=(*TEXT_NAMES, *LABEL_NAMES))
-            texts = table.text(choose_text(table, self.config.data.text_column))
+            column = choose_text(table, self.config.data.text_column)
+            say(" ".join([*table.notes, f"{path.name}: reading column {table.names[column]!r}."]))
+            texts = table.text(column)
         return [(text, text) for text in texts]
 
     def predict(self, network: nn.Module, inputs: Sequence[Any]) -> list[dict[str, Any]]:

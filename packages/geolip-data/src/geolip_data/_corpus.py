@@ -31,7 +31,7 @@ def load_corpus(
     Missing splits are unbroken stretches: validation is the end of the text, and test comes before.
     The vocabulary is the training split's characters, after id 0, which stands for any other.
     """
-    found = files_by_split(source, (".txt", ".md", ".text"))
+    found, notes = files_by_split(source, (".txt", ".md", ".text"))
     texts = {name: "\n".join(map(read_text, files)) for name, files in found.items()}
     total = len(texts.get("train", ""))
     for name, fraction in (("val", val_fraction), ("test", test_fraction)):
@@ -41,9 +41,9 @@ def load_corpus(
         raise DataError(f"{source} has too little text to give a train and a val split.")
 
     info = like or {"vocabulary": ["", *sorted(set(texts["train"]))], "max_length": context}
-    splits, notes = (
-        {},
-        [f"Each row is {info['max_length']} characters, of {len(info['vocabulary']) - 1} kinds."],
+    splits = {}
+    notes.append(
+        f"Each row is {info['max_length']} characters, of {len(info['vocabulary']) - 1} kinds."
     )
     for name, text in texts.items():
         ids = encode_characters(text, info["vocabulary"])

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
+from typing import Literal
 
 from geolip_data._errors import DataError
 
@@ -21,7 +22,7 @@ def read_delimited(
     path: Path, text: str, separator: str | None, header: int | None, hints: Collection[str]
 ) -> tuple[list[str] | None, list[Row], list[str]]:
     """The column names if there are any, the rows, all of one width, and notes."""
-    separator = _separator(path, text, separator)
+    separator = _separator(path, text, separator, hints)
     rows = [row for row in _split(path, text, separator) if any(row[1])]
     if not rows:
         raise DataError(f"{path} has no rows.")
@@ -51,7 +52,7 @@ def read_delimited(
     return names, body, notes
 
 
-def _separator(path: Path, text: str, given: str | None) -> str:
+def _separator(path: Path, text: str, given: str | None, hints: Collection[str]) -> str:
     if given is not None:
         given = {"tab": "\t", "\\t": "\t", "space": " "}.get(given.lower(), given)
         if len(given) != 1 or given in '"\n':
@@ -60,12 +61,14 @@ def _separator(path: Path, text: str, given: str | None) -> str:
     lines = [line for line in text[: 1 << 20].split("\n") if line.strip()][:LOOK]
 
     def fit(separator: str) -> int:
-        quoting = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
+        quoting: Literal[0, 3] = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
         parsed = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True)
         widths = Counter(len(cells) for cells in parsed if len(cells) > 1)
         return max(widths.values(), default=0)
 
     best = max(SEPARATORS, key=fit)
+    if lines and lines[0].strip('" ').lower() in hints and fit(best) < len(lines) - 1:
+        return "," if path.suffix.lower() == ".csv" else "\t"  # one named column
     if lines and not fit(best):
         raise DataError(f"{path} has no columns parted by tabs or by , ; or |. Set data.separator.")
     return best
@@ -101,7 +104,23 @@ def _parse(path: Path, text: str, separator: str) -> list[Row]:
             f"{path}, line {line}: a double quote is not closed at the end of its cell ({error}). "
             'Within a quoted cell, write a quote as "".'
         ) from None
+    _check_swallowed(path, rows, separator)
     return rows
+
+
+def _check_swallowed(path: Path, rows: list[Row], separator: str) -> None:
+    """Two stray quotes make one cell of the rows between them. Its lines then hold their labels."""
+    whole = [cells for _, cells in rows if cells and not any("\n" in cell for cell in cells)]
+    firsts, lasts = ({cells[end] for cells in whole} - {""} for end in (0, -1))
+    for line, cells in rows:
+        for cell in cells:
+            parts = [[piece.strip() for piece in row.split(separator)] for row in cell.split("\n")]
+            ends = any(len(row) > 1 and row[-1] in lasts for row in parts[:-1])
+            if ends or any(len(row) > 1 and row[0] in firsts for row in parts[1:]):
+                raise DataError(
+                    f"{path}, line {line}: a double quote opens a cell that swallows the next "
+                    f'{len(parts) - 1} rows. Quote the whole cell, and write a quote in it as "".'
+                )
 
 
 def _unquoted(cell: str) -> str:

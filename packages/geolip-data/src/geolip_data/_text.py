@@ -19,6 +19,7 @@ from geolip_data._text_files import files_by_split
 from geolip_data._tokenizer import encode, fit_vocabulary
 
 MAX_CLASSES = 10_000
+_NO_LABEL = {"NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null"}  # as R, Excel and pandas write it
 
 Example = tuple[str, str]  # a text and its label
 
@@ -70,6 +71,9 @@ def load_text(
         tokens, count = encode([text for text, _ in rows], info["vocabulary"], info["max_length"])
         labels = torch.tensor([numbers[label.casefold()] for _, label in rows])
         built[name], cut = Split({"tokens": tokens, "label": labels}), cut + count
+    if like is None:
+        sizes = Counter(label for _, label in splits["train"]).most_common()
+        notes.append(f"Classes in train: {listing(f'{label}: {n}' for label, n in sizes)}.")
     if cut:
         notes.append(f"{cut:,} texts were cut at data.max_length, {info['max_length']} tokens.")
     return Dataset(built.get("train"), built.get("val"), built.get("test"), info, tuple(notes))
@@ -79,10 +83,10 @@ def read_examples(
     source: str | Path, options: TextSettings
 ) -> tuple[dict[str, list[Example]], list[str]]:
     """The splits as text, and notes on the reading."""
-    notes: list[str] = []
+    found, notes = files_by_split(source, SUFFIXES)
     splits = {
         name: [row for file in files for row in _read_file(file, options, notes)]
-        for name, files in files_by_split(source, SUFFIXES).items()
+        for name, files in found.items()
     }
     splits = _keep_apart(_one_spelling(splits, notes), notes)
     total = len({_key(text) for text, _ in splits.get("train", ())})
@@ -109,7 +113,13 @@ def _read_file(path: Path, options: TextSettings, notes: list[str]) -> list[Exam
         f"and the label in {table.names[label]!r}."
     )
     labels = (unicodedata.normalize("NFKC", cell) for cell in table.text(label))
+    labels = ("" if cell in _NO_LABEL else cell for cell in labels)
     rows = list(zip(table.text(text), labels, strict=True))
+    for line, (_, cell) in zip(table.lines, rows, strict=True):
+        if re.fullmatch(r"\[.*,.*\]", cell):
+            raise DataError(
+                f"{path}, line {line}: the label {cell} is a list, and a text takes one."
+            )
     if not any(map(all, rows)):
         raise DataError(
             f"{path} has no row with both a {table.names[text]!r} and a {table.names[label]!r}."
@@ -140,7 +150,7 @@ def _one_spelling(splits: dict[str, list[Example]], notes: list[str]) -> dict[st
 def _keep_apart(splits: dict[str, list[Example]], notes: list[str]) -> dict[str, list[Example]]:
     """Of ready splits, only the last of train, val and test keeps a text that they share."""
     later: set[str] = set()
-    apart = {}
+    apart: dict[str, list[Example]] = {}
     for name in (name for name in ("test", "val", "train") if name in splits):
         apart[name] = [row for row in splits[name] if _key(row[0]) not in later]
         if shared := len(splits[name]) - len(apart[name]):

@@ -26,8 +26,8 @@ def choose_columns(table: Table, text: str | None, label: str | None) -> tuple[i
 
 
 def choose_text(table: Table, given: str | None) -> int:
-    """In a table that may have no labels."""
-    index = table.find("data.text_column", given)
+    """In a new table, which may have no labels, and need not have the columns of the old."""
+    index = table.find("data.text_column", None, [(given or "text").lower()])
     return _only(table, "data.text_column", TEXT_NAMES, _is_prose, None) if index is None else index
 
 

@@ -8,8 +8,10 @@ from geolip_data._errors import DataError, listing
 from geolip_data._layout import SPLITS, _place
 
 
-def files_by_split(source: str | Path, suffixes: Collection[str]) -> dict[str, list[Path]]:
-    """A lone file is training data, unless it is named for another split."""
+def files_by_split(
+    source: str | Path, suffixes: Collection[str]
+) -> tuple[dict[str, list[Path]], list[str]]:
+    """The files, and notes. A lone file is training data, unless named for another split."""
     path = Path(source).expanduser()
     if not path.exists():
         raise DataError(
@@ -31,4 +33,7 @@ def files_by_split(source: str | Path, suffixes: Collection[str]) -> dict[str, l
             f"data.source: {path} should hold one file, or files or folders named train, val and "
             f"test. It holds {names}."
         )
-    return {str(name): members for name, members in splits.items()} or {"train": unnamed}
+    if not splits:
+        return {"train": unnamed}, []
+    notes = [f"Skipped {file.name}, which is not named for a split." for file in unnamed]
+    return {str(name): members for name, members in splits.items()}, notes
