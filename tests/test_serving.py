@@ -1,6 +1,7 @@
 """`mlflow models serve` gives what `geolip predict` does, for each task, from raw input."""
 
 import base64
+import json
 import os
 import signal
 import socket
@@ -14,6 +15,10 @@ import pytest
 import requests
 
 import geolip_lab as lab
+from geolip_data import DataError
+from geolip_data._protein_encoder import Encoder
+from geolip_data._protein_variants import every_substitution
+from geolip_experiments.config import Config
 
 pytestmark = pytest.mark.slow
 
@@ -100,3 +105,25 @@ def test_sequences(serve, tmp_path):
     rows = [features[0].tolist(), features[1, :2].tolist()]
     with serve(lab.train("sequences", {"data.source": source, "train.epochs": 1})) as post:
         check(post, rows, [{"features": row} for row in rows], {"features": [[1.5, 2.5]]}, "3")
+
+
+def test_protein(serve, tmp_path, geolip):
+    try:
+        Encoder(Config().data.encoder).encode("MQ", [])
+    except DataError as error:
+        pytest.skip(f"the encoder cannot be loaded: {error}")
+    (source := tmp_path / "assays").mkdir()
+    for start in range(3):
+        mutants = list(every_substitution(sequence := SEQUENCE[start:]))
+        rows = [f"{mutant},{ord(mutant[-1])}" for mutant in mutants]
+        (source / f"p{start}.csv").write_text("\n".join(["mutant,score", *rows]))
+        (source / f"p{start}.fasta").write_text(f">p{start}\n{sequence}\n")
+    raw = [(SEQUENCE, "S2Y"), (SEQUENCE, "M1A:D3K")]
+    records = [{"sequence": sequence, "mutant": mutant} for sequence, mutant in raw]
+    with serve(lab.train("protein", {"data.source": source, "train.epochs": 1})) as post:
+        check(post, raw, records, {"sequence": SEQUENCE, "mutant": "W2Y"}, "W2Y")
+
+    arguments = ("predict", "models:/m@champion", source / "p0.fasta", "--json")
+    scan = json.loads(geolip(*arguments, cwd=tmp_path).stdout)
+    assert len(scan["predictions"]) == 19 * len(SEQUENCE)
+    assert "S2Y: " in Path(scan["heat_map"]).read_text()

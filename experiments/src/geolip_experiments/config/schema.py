@@ -21,7 +21,7 @@ class DataConfig(Section):
     split_seed: int = Field(0, ge=0, lt=2**32)
     """Seeds the splits. It is not `seed`, so that all runs are scored on the same rows."""
     limit: int | None = Field(None, ge=1)
-    """Keep at most this many rows of each split."""
+    """Keep at most this many rows of each split, or variants of each protein assay."""
     shift: int = Field(0, ge=0)
     """Shift training images at random by up to this many pixels."""
     flip: bool = False

@@ -21,6 +21,7 @@ from geolip_data._protein_ranks import spearman
 from geolip_data._protein_rows import stack_rows, variant_rows
 from geolip_data._protein_variants import Variant, clean_sequence, parse_mutant
 from geolip_experiments.config import Config
+from geolip_experiments.console import say
 from geolip_experiments.device import pick_device
 from geolip_experiments.tasks import Task
 from geolip_experiments.tasks.protein_inputs import named_variants
@@ -38,6 +39,7 @@ class VariantEffects(Task):
         data = config.data
         if data.source == "digits" and not Path(data.source).exists():
             raise DataError("The protein task needs assays: set data.source=path/to/proteins.")
+        say(f"Reading assays. {data.encoder} takes minutes over proteins that it has not seen.")
         dataset = load_proteins(
             data.source,
             cache=cache,
