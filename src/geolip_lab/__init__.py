@@ -5,6 +5,7 @@ are imported when a function first needs them.
 """
 
 from geolip_experiments.errors import TrainingError, UserError
+from geolip_lab._autotuning import autotune
 from geolip_lab._models import align, evaluate, predict, promote
 from geolip_lab._results import compare, doctor, report, runs, tables, ui
 from geolip_lab._training import presets, sweep, train
@@ -13,6 +14,7 @@ __all__ = [
     "TrainingError",
     "UserError",
     "align",
+    "autotune",
     "compare",
     "doctor",
     "evaluate",

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Console
 from rich.table import Table
 
-from geolip_tuning.tables import label, plain_table, trial_table
+from geolip_tuning.tables import label, plain_table, rival_rows, trial_table
 
 if TYPE_CHECKING:
     import polars as pl
@@ -59,7 +59,17 @@ def sweep(result: Result) -> None:
     _line(f"A page to share: geolip report {shlex.quote(result['name'])}")
 
 
-def leaderboard(reference: str, limit: int | None = None) -> None:
+def plan(result: Result) -> None:
+    sys.stdout.write(result["config"])
+
+
+def autotuned(result: Result) -> None:
+    leaderboard(result["sweep"]["run_id"], LEADERS, promoted=True)
+    _line(f"Report: {result['report']}\n")
+    version(result)
+
+
+def leaderboard(reference: str, limit: int | None = None, *, promoted: bool = False) -> None:
     from geolip_dashboards.results import SweepResults
     from geolip_experiments.tracking.store import open_store
 
@@ -83,12 +93,17 @@ def leaderboard(reference: str, limit: int | None = None) -> None:
     for reason, count in Counter(t.reason for t in standings.trials if t.reason).most_common(3):
         _line(f"{count} failed. {reason}")
     command = sweep.promote_command()
+    if len(rivals := rival_rows(standings, sweep.metric)) > 1:
+        _line("")
+        _table(plain_table(rivals[0], (row.values() for row in rivals)))
+        _line("")
     if not effects and (verdict := standings.verdict()):
         _line(verdict)
     if standings.front:
         _line(f"* marks the Pareto front. Promote one: {command} --trial NUMBER")
     elif standings.winner:
-        _line(f"The best is trial {standings.winner.number}. Promote it: {command}")
+        advice = "" if promoted else f" Promote it: {command}"
+        _line(f"The best is trial {standings.winner.number}.{advice}")
     _line(f"Charts{', while `geolip ui` runs' if local else ''}: {link}")
 
 

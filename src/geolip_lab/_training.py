@@ -2,11 +2,14 @@
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from geolip_experiments.config import Config, load_config, preset_names, preset_text
 from geolip_experiments.config.files import Overrides
 from geolip_experiments.errors import TrainingError, UserError
+
+if TYPE_CHECKING:
+    from geolip_experiments.preparation import Setup
 
 
 def train(
@@ -51,17 +54,23 @@ def sweep(
     if resolved.name is None:
         raise UserError("A sweep needs a name. Give it one with --name.")
 
+    from geolip_experiments.preparation import Setup
+    from geolip_tuning.sweep import preview
+
+    setup = Setup.load(resolved)
+    return preview(setup) if dry_run else launch(setup, address)
+
+
+def launch(setup: "Setup", address: str | None) -> dict[str, Any]:
+    """Run a sweep on data that is loaded, and attach its report."""
     from geolip_dashboards.report import attach
     from geolip_dashboards.results import SweepResults
-    from geolip_experiments.preparation import Setup
     from geolip_experiments.tracking.store import open_store
-    from geolip_tuning.sweep import preview, run_sweep
+    from geolip_tuning.sweep import run_sweep
 
-    if dry_run:
-        return preview(Setup.load(resolved))
     with open_store(create=True) as store:
         try:
-            run_id = run_sweep(store, resolved, address)
+            run_id = run_sweep(store, setup, address)
         except TrainingError as error:
             attach(store, failed := store.find(error.result["run_id"]))
             error.result = SweepResults.read(store, failed).summary()

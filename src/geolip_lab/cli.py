@@ -23,11 +23,10 @@ app = typer.Typer(
 )
 
 CONFIG = "A preset, a YAML file, or a run or model whose config to reuse."
+Address = Annotated[str | None, Option(help="Join this Ray cluster: auto or HOST:PORT.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Model = Annotated[str, Argument(help="A run id, or models:/NAME@ALIAS.")]
-Overrides = Annotated[
-    list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Such as train.lr=1e-3.")
-]
+Overrides = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Such as seed=1.")]
 
 
 @app.command()
@@ -50,7 +49,7 @@ def sweep(
     overrides: Overrides = None,
     name: Annotated[str | None, Option(help="The same name resumes a sweep.")] = None,
     trials: Annotated[int | None, Option(help="The budget. A larger one extends a sweep.")] = None,
-    address: Annotated[str | None, Option(help="Join this Ray cluster: auto or HOST:PORT.")] = None,
+    address: Address = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the space and samples.")] = False,
     json: Json = False,
 ) -> None:
@@ -60,6 +59,37 @@ def sweep(
             config, overrides or (), name=name, trials=trials, address=address, dry_run=dry_run
         ),
         printing.preview if dry_run else printing.sweep,
+        json,
+    )
+
+
+@app.command()
+def autotune(
+    data: Annotated[str, Argument(help="A file, a folder, or a built-in name such as digits.")],
+    overrides: Overrides = None,
+    budget: Annotated[str, Option(help="All the time to take, such as 10m or 2h.")] = "30m",
+    task: Annotated[
+        str | None, Option(help="images, text, language, sequences or protein.")
+    ] = None,
+    name: Annotated[str | None, Option(help="Of the sweep. The same name resumes it.")] = None,
+    model: Annotated[str | None, Option(help="In the registry. Default: the data's name.")] = None,
+    address: Address = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print the sweep as a file.")] = False,
+    json: Json = False,
+) -> None:
+    """Profile data, tune a model for it, and register the model."""
+    _show(
+        lambda: lab.autotune(
+            data,
+            overrides or (),
+            budget=budget,
+            task=task,
+            name=name,
+            model=model,
+            address=address,
+            dry_run=dry_run,
+        ),
+        printing.plan if dry_run else printing.autotuned,
         json,
     )
 

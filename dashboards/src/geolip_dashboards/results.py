@@ -90,6 +90,17 @@ class SweepResults:
             "best": standings.winner and self._describe(standings.winner),
             "pareto": [trial.number for trial in standings.front],
             "verdict": standings.verdict(),
+            "rivals": [
+                {
+                    "name": rival.name,
+                    "mean": rival.spread.mean,
+                    "std": rival.spread.std,
+                    "seeds": len(rival.spread.values),
+                    "n_parameters": rival.parameters,
+                    "seconds": rival.seconds,
+                }
+                for rival in standings.rivals()
+            ],
             "effects": effects(standings) if self.run.data.tags.get(tags.ABLATION) else [],
         }
 

@@ -1,8 +1,10 @@
 """What a sweep trains next: starting configs, then proposals, then repeats on fresh seeds."""
 
 import itertools
+import math
+import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from geolip_experiments.config import Settings
 from geolip_experiments.console import say
@@ -10,12 +12,14 @@ from geolip_experiments.errors import UserError
 from geolip_tuning.ledger import Ledger
 from geolip_tuning.proposer import Proposer
 from geolip_tuning.space import Space
-from geolip_tuning.standings import Result
+from geolip_tuning.standings import PLAIN, Result, Standings
+
+HANDOVER = 0.5  # seconds between one trial and the next on a worker
 
 
 class Agenda:
-    def __init__(self, ledger: Ledger) -> None:
-        self.ledger, self.space = ledger, ledger.space
+    def __init__(self, ledger: Ledger, slots: Callable[[], int]) -> None:
+        self.ledger, self.space, self.slots = ledger, ledger.space, slots
         self.sweep = self.space.config.sweep
         self.starts = starting_configs(self.space)
         if self.sweep.confirm_top and (reason := self.space.objection({})):
@@ -48,7 +52,8 @@ class Agenda:
     def _next_trial(self) -> Settings | None:
         count = sum(map(_is_trial, self.ledger.results.values()))
         out_of_trials = self.sweep.trials is not None and count >= self.sweep.trials
-        out_of_time = self.sweep.seconds is not None and self.seconds >= self.sweep.seconds
+        budget = self.sweep.seconds
+        out_of_time = budget is not None and self.seconds + self._seconds_to_confirm() >= budget
         if out_of_trials or (out_of_time and count) or self._exhausted:
             # Confirmation needs the default, even when it was turned on after the search.
             default = self.space.complete({})
@@ -78,14 +83,34 @@ class Agenda:
         tried = {result.settings.get("seed") for result in standings.trials}
         fresh = (seed for seed in itertools.count(self.space.config.seed + 1) if seed not in tried)
         seeds = list(itertools.islice(fresh, self.sweep.confirm_seeds))
-        chosen = (standings.front or standings.configs)[: self.sweep.confirm_top]
-        if standings.default in standings.complete:
-            chosen.append(standings.default)
         done = [repeat.settings for repeat in standings.repeats]
-        for seed, trial in itertools.product(seeds, chosen):
-            if (settings := trial.settings | {"seed": seed}) not in done:
-                done.append(settings)
-                yield settings, trial.number
+        wanted = [(trial.settings, trial.number) for trial in self._to_confirm(standings)]
+        decided = all(repeat.finished for repeat in standings.repeats) and all(
+            settings | {"seed": seed} in done for settings, _ in wanted for seed in seeds
+        )
+        if self.sweep.control and decided and (winner := standings.winner):
+            geometric = self.space.resolve(winner.settings).model.architecture == "geometric"
+            if geometric and not self.space.objection(winner.settings | PLAIN):
+                wanted = [(winner.settings | PLAIN, winner.number)]
+        for seed, (settings, number) in itertools.product(seeds, wanted):
+            if (repeat := settings | {"seed": seed}) not in done:
+                done.append(repeat)
+                yield repeat, number
+
+    def _to_confirm(self, standings: Standings) -> list[Result]:
+        chosen = (standings.front or standings.configs)[: self.sweep.confirm_top]
+        if standings.default in standings.complete and standings.default not in chosen:
+            chosen.append(standings.default)
+        return chosen
+
+    def _seconds_to_confirm(self) -> float:
+        """To finish one more trial and then confirm the leaders, by the time that those took."""
+        if not (self.sweep.confirm_top and (chosen := self._to_confirm(self.ledger.standings()))):
+            return 0
+        costs = [trial.seconds + HANDOVER for trial in chosen]
+        seeds, slots = self.sweep.confirm_seeds, self.slots()
+        control = self.sweep.control * math.ceil(seeds / slots) * costs[0]
+        return statistics.median(costs) / 2 + max(*costs, seeds * sum(costs) / slots) + control
 
 
 def starting_configs(space: Space) -> list[Settings]:

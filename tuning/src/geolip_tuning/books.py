@@ -23,6 +23,7 @@ from geolip_experiments.tracking.outbox import Outbox
 from geolip_experiments.tracking.record import WEIGHTS_ARTIFACT, Record, RunWriter
 from geolip_experiments.tracking.store import Store
 from geolip_tuning.ledger import FORMAT, Ledger
+from geolip_tuning.profile import Profile
 from geolip_tuning.standings import Result
 
 CHECKPOINT, WEIGHTS, OUTCOME = "checkpoint.safetensors", "best.safetensors", "outcome.json"
@@ -38,6 +39,8 @@ class Books:
 
         own = {tags.KIND: "sweep", tags.SECOND_OBJECTIVE: config.sweep.second_objective or ""}
         own[tags.ABLATION] = "True" if config.sweep.ablate else ""
+        if profile := Profile.measure(config.task, self.space.setup.data):
+            own |= profile.as_tags()
         self._record = Record(self.id, str(config.name), config, self.space.setup.tags | own)
         self._parent = RunWriter(store, self.experiment_id)
         self._check_parent()
@@ -133,7 +136,8 @@ class Books:
             tags.DEFAULT: str(result.default),
         }
         if result.repeat_of is not None:
-            name = f"{self._record.name}-{result.repeat_of}-seed-{result.settings['seed']}"
+            kind = "plain-seed" if self.ledger.is_control(result) else "seed"
+            name = f"{self._record.name}-{result.repeat_of}-{kind}-{result.settings['seed']}"
             own |= {tags.KIND: "repeat", tags.REPEAT_OF: str(result.repeat_of)}
         return Record(
             f"{self.id}-{result.number}",

@@ -4,12 +4,15 @@ import logging
 import os
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 from unittest import mock
 
 from geolip_experiments.config import Config
 from geolip_experiments.errors import UserError
+
+T = TypeVar("T")
 
 # Ray reads these as it is imported.
 _ENVIRONMENT = {
@@ -66,6 +69,17 @@ class Cluster:
             self._fit, self._counted_at = self._count(_nodes()), time.monotonic()
         return self._parallel or max(1, self._fit)
 
+    def call(self, function: Callable[[], T]) -> T:
+        """Call it as a trial would be run, in a process that then ends and frees its GPU."""
+        import ray
+
+        cpus, gpus = self.per_trial["CPU"], self.per_trial.get("GPU", 0)
+        remote = ray.remote(num_cpus=cpus, num_gpus=gpus, max_calls=1)(_call_with)
+        try:
+            return ray.get(remote.remote(function, cpus, gpus))
+        except ray.exceptions.RayTaskError as error:
+            raise error.cause from None
+
     def _count(self, nodes: list[dict[str, float]]) -> int:
         return sum(self._count_on(node) for node in nodes)
 
@@ -106,6 +120,15 @@ def connect(config: Config, address: str | None) -> Iterator[Cluster]:
         yield Cluster(config, may_grow=bool(address))
     finally:
         ray.shutdown()
+
+
+def _call_with(function: Callable[[], T], cpus: float, gpus: float) -> T:
+    import torch
+
+    if not gpus:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    torch.set_num_threads(max(1, int(cpus)))
+    return function()
 
 
 def lost_nodes() -> int:

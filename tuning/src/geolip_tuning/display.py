@@ -35,6 +35,7 @@ class Display:
         name = f"trial {result.number}"
         if result.repeat_of is not None:
             name = f"trial {result.repeat_of} on seed {result.settings['seed']}"
+            name = "the plain control of " * self.ledger.is_control(result) + name
         if result.state == "FAIL":
             say(f"{name} failed. {result.reason}", "yellow")
         elif not console.is_terminal:

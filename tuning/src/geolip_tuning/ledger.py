@@ -15,7 +15,7 @@ from geolip_experiments.tracking import tags
 from geolip_tuning.database import Database
 from geolip_tuning.proposer import directions
 from geolip_tuning.space import Space, as_trial
-from geolip_tuning.standings import Result, Standings
+from geolip_tuning.standings import PLAIN, Result, Standings
 
 FORMAT = 1
 
@@ -67,6 +67,13 @@ class Ledger:
 
     def numbers(self, state: str) -> list[int]:
         return [number for number, result in self.results.items() if result.state == state]
+
+    def is_control(self, result: Result) -> bool:
+        """Whether it repeats a trial with a plain transformer in the place of that trial's own."""
+        if result.repeat_of is None:
+            return False
+        original = self.results[result.repeat_of].settings
+        return any(result.settings.get(key) != original.get(key) for key in PLAIN)
 
     def add(self, settings: Settings, repeat_of: int | None = None) -> None:
         default = repeat_of is None and not self.space.identity(

@@ -4,13 +4,14 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from geolip_experiments.config import Settings
 from geolip_experiments.history import merit
 
 SIGNIFICANCE = 0.05
+PLAIN: Settings = {"model.architecture": "plain"}
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,15 @@ class Spread:
         return f"{self.mean:.4f} ± {self.std:.4f} over {len(self.values)} seeds{failed}"
 
 
+@dataclass(frozen=True)
+class Rival:
+    name: str
+    spread: Spread
+    parameters: int | None
+    seconds: float
+    """Of training, the median over seeds."""
+
+
 class Standings:
     def __init__(self, results: Iterable[Result], maximize: bool, second: str | None) -> None:
         self.maximize, self.second = maximize, second
@@ -127,6 +137,21 @@ class Standings:
                 least = cost
                 front.append(trial)
         return front
+
+    def rivals(self) -> list[Rival]:
+        """The winner, the default and the winner's plain control, where each has been repeated."""
+        if (winner := self.winner) is None:
+            return []
+        control = replace(winner, settings=winner.settings | PLAIN)
+        named = {"best": winner, "default": self.default}
+        named |= {"plain": control} if control != winner else {}
+        rivals = []
+        for name, trial in named.items():
+            if trial and self._repeated(trial) and (spread := self.spread(trial)):
+                runs = [run for run in self._runs(trial) if run.state == "COMPLETE"]
+                seconds = statistics.median(run.seconds for run in runs)
+                rivals.append(Rival(name, spread, runs[0].parameters, seconds))
+        return rivals
 
     def worth_keeping(self, top: int) -> set[int]:
         """The trials that someone may yet want to promote."""

@@ -6,7 +6,6 @@ from typing import Any
 
 import optuna
 
-from geolip_experiments.config import Config
 from geolip_experiments.console import say
 from geolip_experiments.errors import TrainingError, UserError
 from geolip_experiments.preparation import Setup
@@ -40,9 +39,9 @@ def preview(setup: Setup, count: int = 5) -> dict[str, Any]:
     }
 
 
-def run_sweep(store: Store, config: Config, address: str | None) -> str:
+def run_sweep(store: Store, setup: Setup, address: str | None) -> str:
     """Run the sweep to the end of its budget, and return the id of its run."""
-    setup = Setup.load(config)
+    config = setup.config
     preview(setup, count=1)  # refuse a hopeless space before it claims the name
     space = Space(replace(setup, data=replace(setup.data, test=None)))
     with ExitStack() as stack:
@@ -61,7 +60,7 @@ def run_sweep(store: Store, config: Config, address: str | None) -> str:
 def _drive(books: Books, cluster: Cluster) -> None:
     from geolip_tuning import engine  # imports Ray, so only once `connect` has set its environment
 
-    agenda = Agenda(books.ledger)
+    agenda = Agenda(books.ledger, cluster.slots)
     driver = Driver(books, agenda, Display(agenda))
     try:
         try:

@@ -67,6 +67,19 @@ def trial_rows(
     return [{title: str(row[title] or "") for title in titles} for row in rows]
 
 
+def rival_rows(standings: Standings, metric: str) -> list[dict[str, str]]:
+    names = {"best": "the best config", "default": "the default", "plain": "the plain control"}
+    return [
+        {
+            "model": names[rival.name],
+            metric: str(rival.spread),
+            "parameters": f"{rival.parameters:,}",
+            "training": duration(rival.seconds),
+        }
+        for rival in standings.rivals()
+    ]
+
+
 def trial_table(standings: Standings, results: Sequence[Result], metric: str, width: int) -> Table:
     rows = trial_rows(standings, results, metric)
     for row, result in zip(rows, results, strict=True):

@@ -13,7 +13,8 @@ from geolip_dashboards.tables import Tables
 from geolip_experiments.config import Config
 from geolip_experiments.console import duration
 from geolip_experiments.tracking import tags
-from geolip_tuning.tables import label, trial_rows
+from geolip_tuning.profile import Profile
+from geolip_tuning.tables import label, rival_rows, trial_rows
 
 
 def sweep_page(sweep: SweepResults, config: Config, tables: Tables) -> str:
@@ -23,7 +24,8 @@ def sweep_page(sweep: SweepResults, config: Config, tables: Tables) -> str:
         f"{sweep.counts()}. Every score is from validation data."
     )
     answer = section("Result", "", *_answer(sweep))
-    return page(sweep.name, subtitle, [answer, *_evidence(sweep, config, tables), _failures(sweep)])
+    rest = [*_evidence(sweep, config, tables), _failures(sweep), _profile(sweep)]
+    return page(sweep.name, subtitle, [answer, *rest])
 
 
 def _answer(sweep: SweepResults) -> Iterator[str]:
@@ -50,6 +52,8 @@ def _answer(sweep: SweepResults) -> Iterator[str]:
     yield code(label(best.settings))
     if verdict := standings.verdict():
         yield paragraph(verdict)
+        if len(rivals := rival_rows(standings, sweep.metric)) > 1:
+            yield table(rivals)
     else:
         yield paragraph(
             "Seed noise has not been measured, and the best of many trials is partly lucky. "
@@ -91,6 +95,13 @@ def _evidence(sweep: SweepResults, config: Config, tables: Tables) -> Iterator[s
     yield chart("Learning curves", hint, ours.curves())
     hint = "Complete trials at their last epoch, averaged over layers. A trend is only a lead."
     yield chart("Geometry against score", hint, ours.geometry(), wide=True)
+
+
+def _profile(sweep: SweepResults) -> str:
+    if tags.PROFILE + "task" not in sweep.run.data.tags:
+        return ""
+    facts = Profile.from_tags(sweep.run.data.tags).describe()
+    return section("The task", "Measured on the training split.", table([facts]))
 
 
 def _failures(sweep: SweepResults) -> str:

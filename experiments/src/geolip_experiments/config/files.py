@@ -35,12 +35,13 @@ def load_config(source: str | Path | Config, overrides: Overrides = ()) -> Confi
         layers = [source.model_dump(mode="json")]
     else:
         layers = [{"name": Path(source).stem or None}, *_layers(str(source), Path(), ())]
-    given = [overrides] if isinstance(overrides, Mapping) else list(map(_parse_override, overrides))
     # A value given by hand is meant to hold, so the file's range for that key is dropped.
-    pins = {
-        f"sweep.space.{key}": None for layer in given for key, _ in dotted(layer) if key in KEYS
-    }
-    return build(*layers, pins, *given)
+    pins = {f"sweep.space.{key}": None for key in overridden(overrides) if key in KEYS}
+    return build(*layers, pins, *_given(overrides))
+
+
+def overridden(overrides: Overrides) -> list[str]:
+    return [key for layer in _given(overrides) for key, _ in dotted(layer)]
 
 
 def dump(config: Config, *, sweep: bool = False) -> str:
@@ -73,6 +74,10 @@ def _layers(source: str, folder: Path, chain: tuple[Path, ...]) -> list[dict[str
     if not isinstance(parent, str):
         raise UserError(f"{source}: extends takes the name of one preset or file.")
     return [*_layers(parent, path.parent, chain), layer]
+
+
+def _given(overrides: Overrides) -> Sequence[Mapping[str, Any]]:
+    return [overrides] if isinstance(overrides, Mapping) else list(map(_parse_override, overrides))
 
 
 def _parse_override(text: str) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from geolip_experiments.config.section import Section
 Scalar = bool | int | float | str | None
 Settings = dict[str, Scalar]  # by dotted config key
 
+DURATION = r"^(\d+(\.\d+)?[smhd])+$"
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
@@ -65,8 +66,8 @@ class SweepConfig(Section):
     """Changes to train one at a time beside the default, on each seed in `sweep.space.seed`."""
     trials: int | None = Field(20, ge=1)
     """The budget in trials; `null` leaves only the budget in time."""
-    time: str | None = Field(None, pattern=r"^(\d+(\.\d+)?[smhd])+$")
-    """The budget in time, such as `90s`, `1h30m` or `7d`. After it, no new trial starts."""
+    time: str | None = Field(None, pattern=DURATION)
+    """The budget in time, such as `90s`, `1h30m` or `7d`. Confirmation comes out of it."""
     sampler: Literal["tpe", "random", "grid", "gp"] = "tpe"
     """What proposes trials; `gp` is Optuna's Gaussian process."""
     pruner: Literal["median", "hyperband", "none"] = "median"
@@ -79,6 +80,8 @@ class SweepConfig(Section):
     """After the search, rerun this many of the best configs, and the default, on fresh seeds."""
     confirm_seeds: int = Field(3, ge=2)
     """Fresh seeds for each confirmed config."""
+    control: bool = False
+    """After confirmation, train a plain transformer of the winner's size on the same seeds."""
     keep_weights: int = Field(5, ge=1)
     """Keep the weights of this many of the best trials."""
     cpus_per_trial: float = Field(1, ge=0.01)
@@ -94,13 +97,18 @@ class SweepConfig(Section):
             raise ValueError("trials cannot be null unless sweep.time is set")
         if self.ablate and (list(self.space) != ["seed"] or self.sampler != "grid"):
             raise ValueError("ablate needs the grid sampler, and a space that holds only seed")
+        if self.control and not self.confirm_top:
+            raise ValueError("control follows confirmation, so it needs sweep.confirm_top")
         if self.gpus_per_trial and self.gpus_per_trial > 1:
             raise ValueError("gpus_per_trial cannot exceed 1: a trial trains on one GPU")
         return self
 
     @property
     def seconds(self) -> float | None:
-        if self.time is None:
-            return None
-        parts = re.findall(r"([\d.]+)(\w)", self.time)
-        return sum(float(number) * _UNITS[unit] for number, unit in parts)
+        return None if self.time is None else seconds_in(self.time)
+
+
+def seconds_in(duration: str) -> float:
+    """`duration` matches `DURATION`."""
+    parts = re.findall(r"([\d.]+)(\w)", duration)
+    return sum(float(number) * _UNITS[unit] for number, unit in parts)

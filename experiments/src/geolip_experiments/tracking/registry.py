@@ -22,6 +22,14 @@ from geolip_experiments.tracking.store import Store
 from geolip_experiments.trained import TrainedModel
 
 
+class AliasHeld(UserError):
+    """The alias belongs to a version that this model has not beaten."""
+
+    def __init__(self, message: str, problem: str = "") -> None:
+        super().__init__(message)
+        self.problem = problem
+
+
 def check_names(name: str, alias: str) -> None:
     if not re.fullmatch(r"\w[\w .-]{0,199}", name):
         raise UserError(f"A model's name takes letters, digits, spaces and _ . -, not {name!r}.")
@@ -81,7 +89,7 @@ def _check_challenger(model: TrainedModel, holder: ModelVersion, alias: str) -> 
         if ours == theirs or (ours > theirs) == model.task.maximize:
             return
         problem = f"This model's {metric} of {ours:.4f} is worse than the {theirs:.4f} of {held}."
-    raise UserError(f"{problem} Choose another --alias, or add --force.")
+    raise AliasHeld(f"{problem} Choose another --alias, or add --force.", problem)
 
 
 def _register(

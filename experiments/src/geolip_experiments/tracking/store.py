@@ -160,12 +160,16 @@ def ui_port() -> int:
     return int(port)
 
 
+def store_exists() -> bool:
+    return bool(os.environ.get("MLFLOW_TRACKING_URI")) or Home().database.exists()
+
+
 @contextmanager
 def open_store(*, create: bool = False) -> Iterator[Store]:
     """The store that the environment selects. Within the block, MLflow's errors become ours."""
     home = Home()
     uri = os.environ.get("MLFLOW_TRACKING_URI")
-    if not (uri or create or home.database.exists()):
+    if not (create or store_exists()):
         raise UserError(
             f"There are no runs in {home.path} yet. Start with `geolip train quickstart`, "
             "or point GEOLIP_HOME at an existing store."

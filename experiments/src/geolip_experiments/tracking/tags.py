@@ -19,6 +19,7 @@ DEFAULT = "geolip.default"  # on the trial that changes nothing in the config
 REPEAT_OF = "geolip.repeat_of"
 SECOND_OBJECTIVE = "geolip.second_objective"
 ABLATION = "geolip.ablation"
+PROFILE = "geolip.profile."  # and a field of the task's profile, as JSON, on a sweep
 
 PARENT = "mlflow.parentRunId"
 NOTE = "mlflow.note.content"

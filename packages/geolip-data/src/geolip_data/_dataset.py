@@ -66,6 +66,10 @@ class Split:
         n = min(n, len(self))
         return self._rows(torch.arange(n, device=self._storage) * len(self) // n)
 
+    def labels(self) -> Tensor:
+        """Every row's `label`."""
+        return self.tensors["label"]
+
     def fingerprint(self) -> str:
         """A short hash of the names, types, shapes and values."""
         digest = hashlib.sha256()

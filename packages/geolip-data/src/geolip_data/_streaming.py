@@ -49,6 +49,10 @@ class StreamedSplit(Split):
     def to(self, device: torch.device | str) -> Split:
         return StreamedSplit(self.path, self._count, self._shape, device)
 
+    def labels(self) -> Tensor:
+        offset = self._count * math.prod(self._shape)
+        return torch.from_numpy(np.fromfile(self.path, LABEL, self._count, offset=offset))
+
     def fingerprint(self) -> str:
         return self.path.stem
 

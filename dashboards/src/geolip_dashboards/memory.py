@@ -1,0 +1,31 @@
+"""What the store's earlier sweeps found, for autotune to start from."""
+
+from itertools import islice
+
+from geolip_dashboards.results import SweepResults
+from geolip_experiments.config import flatten
+from geolip_experiments.errors import UserError
+from geolip_experiments.tracking import tags
+from geolip_experiments.tracking.store import Store
+from geolip_tuning.autotune.search import REMEMBERED, Memory, nearest
+from geolip_tuning.profile import Profile
+
+
+def recall(store: Store, profile: Profile) -> list[Memory]:
+    """The winners of the sweeps whose tasks are most like this one. Ties go to the newer."""
+    sweeps = store.search({tags.KIND: "sweep", tags.PROFILE + "task": None})
+    profiles = [Profile.from_tags(run.data.tags) for run in sweeps]
+
+    def remember(place: int, distance: float) -> Memory | None:
+        try:
+            sweep = SweepResults.read(store, store.check(sweeps[place]))
+            winner = sweep.standings.winner
+            config = winner and store.config_of(sweep.members[winner.run_id])
+        except UserError:  # a colleague's, from a later release
+            return None
+        if config is None or config.model.architecture != "geometric":
+            return None
+        return Memory(sweep.name, distance, flatten(config))
+
+    found = (remember(*pair) for pair in nearest(profile, profiles))
+    return list(islice(filter(None, found), REMEMBERED))

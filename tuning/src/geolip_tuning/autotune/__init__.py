@@ -1,0 +1,1 @@
+"""From data to a sweep: recognise the task, time the hardware, and plan the search."""

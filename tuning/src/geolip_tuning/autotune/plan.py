@@ -1,0 +1,104 @@
+"""From a profile, a budget and a cluster to an ordinary sweep, with a reason for each choice."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from geolip_experiments.config import Config, flatten, load_config
+from geolip_experiments.config.syntax import to_yaml
+from geolip_experiments.console import duration
+from geolip_experiments.errors import UserError
+from geolip_experiments.preparation import Setup
+from geolip_tuning.autotune.budget import Budget
+from geolip_tuning.autotune.pace import Stopwatch
+from geolip_tuning.autotune.recognition import PRESETS
+from geolip_tuning.autotune.schedule import FEWEST_TRIALS, Schedule
+from geolip_tuning.autotune.search import RANGES, START, Memory, learning_rate, search_space, starts
+from geolip_tuning.autotune.sizes import CARD, SIZES, sized
+from geolip_tuning.cluster import Cluster
+from geolip_tuning.profile import Profile
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config
+    reasons: dict[str, str]
+
+    def as_yaml(self, profile: Profile) -> str:
+        """A sweep file: what differs from the task's preset, under the profile and the reasons."""
+        preset = PRESETS[self.config.task]
+        known = flatten(load_config(preset), sweep=True)
+        own = {k: v for k, v in flatten(self.config, sweep=True).items() if v != known[k]}
+        notes = "\n\n".join(map(aligned, (profile.describe(), self.reasons)))
+        comments = "".join(f"# {line}".rstrip() + "\n" for line in notes.splitlines())
+        return comments + to_yaml({"extends": preset} | own)
+
+
+def aligned(facts: dict[str, str]) -> str:
+    return "\n".join(f"{name:<21}{fact}" for name, fact in facts.items())
+
+
+def make_plan(
+    setup: Setup, profile: Profile, memories: Sequence[Memory], budget: Budget, cluster: Cluster
+) -> Plan:
+    gpu, slots = "GPU" in cluster.per_trial, cluster.slots()
+    batch = _batch_size(setup.config, profile.rows, gpu)
+    config = load_config(setup.config, {"train.batch_size": batch})
+    sizes = [size for size in SIZES if size[0] <= 2 * math.sqrt(profile.rows)] or [SIZES[0]]
+
+    schedule = Schedule(config, slots, budget.left())
+    stopwatch = Stopwatch.for_data(setup.data, batch * config.train.accumulate)
+    cheapest, cost = cluster.call(partial(schedule.choose, sizes, stopwatch))
+    schedule = Schedule(config, slots, budget.left())
+    if (least := schedule.takes(cheapest, 1, FEWEST_TRIALS)) > schedule.seconds:
+        raise UserError(
+            f"{budget.refusal(least)} An epoch of the smallest model takes "
+            f"{cheapest.start:.2g}s, with {slots} training at a time. data.limit shortens it."
+        )
+
+    (width, depth), epochs = cost.size, schedule.epochs(cost)
+    rate, space = learning_rate(width), search_space(width)
+    chosen = {
+        **sized(width, depth, setup.data.info),
+        **CARD,
+        "train.lr": rate,
+        "train.epochs": epochs,
+        "sweep.space": space,
+        "sweep.start": starts(width, memories),
+        "sweep.trials": None,
+        "sweep.time": f"{schedule.seconds:.0f}s",
+    }
+    bound = f"{profile.rows:,} rows call for" if cost.size == sizes[-1] else "the budget affords"
+    low, high = (space["train.lr"][end] for end in ("low", "high"))
+    reasons = {
+        "size": f"width {width}, depth {depth}: the largest that {bound}",
+        "batch": f"{batch}: a plain default for {profile.rows:,} rows on a {'CG'[gpu]}PU",
+        "epochs": f"{epochs}: a trial then takes {duration(epochs * cost.start)}, and {slots} at a "
+        f"time search and confirm in {duration(schedule.seconds)}",
+        "learning rate": f"{rate:g}, from {low:g} to {high:g}: about the best that we measured, "
+        "scaled to the width",
+        "anchors": _plain_default("model.n_anchors"),
+        "manifold dimension": _plain_default("model.manifold_dim"),
+        "compartments": _plain_default("model.n_comp"),
+        "compartment width": _plain_default("model.d_comp"),
+        "the card's default": "{} anchors, {} dimensions and {} compartments of {}, at this size: "
+        "the first trial".format(*CARD.values()),
+        "remembered": "; ".join(f"{m.name} (at a distance of {m.distance:.1f})" for m in memories)
+        or "nothing: the store has no sweep on a similar task",
+    }
+    if "shape" in setup.data.info:
+        shape = "x".join(map(str, setup.data.info["shape"][1:]))
+        reasons["images"] = f"{shape}: a plain default, which data.image_size changes"
+    return Plan(load_config(config, chosen), reasons)
+
+
+def _batch_size(config: Config, rows: int, gpu: bool) -> int:
+    """A power of two that leaves 150 steps or more in an epoch, and at least the preset's."""
+    fits = 2 ** int(math.log2(max(1, rows / 150)))
+    return max(config.train.batch_size, min(fits, 512 if gpu else 64))
+
+
+def _plain_default(key: str) -> str:
+    low, high = RANGES[key]
+    return f"{START[key]}, from {low} to {high}: a plain default, as no rule beat seed noise"

@@ -1,0 +1,67 @@
+"""Fitting a model's size and a trial's length to a budget."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+
+from geolip_experiments.config import Config, override
+from geolip_tuning.agenda import HANDOVER
+from geolip_tuning.autotune.pace import Stopwatch
+from geolip_tuning.autotune.search import START
+from geolip_tuning.autotune.sizes import CARD, sized
+
+TRIALS = 16  # whole trials' worth of search to aim for; pruning makes it more
+FEWEST_TRIALS = 4
+START_UP = 10  # seconds before workers train
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Seconds in an epoch of one size of model: with the starting geometry, and with the card's."""
+
+    size: tuple[int, int]
+    start: float
+    card: float
+
+
+@dataclass(frozen=True)
+class Schedule:
+    config: Config
+    slots: int
+    seconds: float
+
+    def takes(self, cost: Cost, epochs: int, trials: int) -> float:
+        """Seconds for the search, confirmation and control."""
+        sweep = self.config.sweep
+        start, card = (HANDOVER + epochs * each for each in (cost.start, cost.card))
+        repeats = sweep.confirm_seeds * (sweep.confirm_top + sweep.control)
+        work = (trials + repeats) * start + (1 + sweep.confirm_seeds) * card
+        # However many workers there are, a search learns in rounds, and two stages follow it.
+        return START_UP + max(work / self.slots, (trials // 4 + 1) * start + 2 * card)
+
+    def epochs(self, cost: Cost) -> int:
+        """The most that leave room for the search, up to three times the preset's."""
+        counts = range(3 * self.config.train.epochs, 0, -1)
+        return next((n for n in counts if self.takes(cost, n, TRIALS) <= self.seconds), 1)
+
+    def choose(self, sizes: list[tuple[int, int]], stopwatch: Stopwatch) -> tuple[Cost, Cost]:
+        """The costs of the first size, and of the last that gets half of the preset's epochs."""
+        enough = math.ceil(self.config.train.epochs / 2)
+        costs = [self._time(sizes[0], stopwatch)]
+        for size in sizes[1:]:
+            if self.takes(costs[-1], enough, TRIALS) > self.seconds / 1.5:
+                break
+            try:
+                cost = self._time(size, stopwatch)
+            except torch.OutOfMemoryError:
+                break
+            if self.takes(cost, enough, TRIALS) > self.seconds:
+                break
+            costs.append(cost)
+        return costs[0], costs[-1]
+
+    def _time(self, size: tuple[int, int], stopwatch: Stopwatch) -> Cost:
+        model = sized(*size, stopwatch.sample.info)
+        configs = (override(self.config, model | geometry) for geometry in (START, CARD))
+        return Cost(size, *map(stopwatch.epoch_seconds, configs))

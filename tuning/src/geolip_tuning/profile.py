@@ -1,0 +1,153 @@
+"""A task in a few numbers, from its training split alone. Sweeps are compared by them."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from geolip_data import Batch, Dataset
+from geolip_experiments.tracking import tags
+
+POINTS = 1000
+MAX_BYTES = 2**28  # of the examples drawn
+MAX_SIDE = 32  # larger images are pooled to this
+NEIGHBOURS = 10
+CLUSTERS = (2, 4, 8, 16, 32)
+
+
+@dataclass(frozen=True)
+class Profile:
+    task: str
+    rows: int
+    classes: int | None
+    balance: float | None
+    """The entropy of the labels, as a share of the most that it could be."""
+    length: int
+    """The median positions in an example: pixels, tokens, vectors, or sites of a protein."""
+    intrinsic_dimension: float
+    effective_rank: float
+    clusters: int
+    silhouette: float
+
+    @classmethod
+    def measure(cls, task: str, data: Dataset) -> Self | None:
+        """None for a user's own task, whose examples we cannot read."""
+        if ":" in task:
+            return None
+        assert data.train
+        row_bytes = sum(tensor.nbytes for tensor in data.train.sample(1).values())
+        batch = data.train.sample(max(2, min(POINTS, MAX_BYTES // row_bytes)))
+        points, lengths = _points(task, batch, data)
+        points = points[:: -(-len(points) // POINTS)].double().unique(dim=0)
+        classes = len(data.info.get("classes", ())) or None
+        clusters, silhouette = cluster_structure(points)
+        return cls(
+            task,
+            len(data.train),
+            classes,
+            classes and round(_balance(data.train.labels(), classes), 3),
+            int(lengths.median()),
+            round(intrinsic_dimension(points), 1),
+            round(effective_rank(points), 1),
+            clusters,
+            round(silhouette, 2),
+        )
+
+    @classmethod
+    def from_tags(cls, found: Mapping[str, str]) -> Self:
+        return cls(*(json.loads(found[tags.PROFILE + field.name]) for field in fields(cls)))
+
+    def as_tags(self) -> dict[str, str]:
+        return {tags.PROFILE + name: json.dumps(value) for name, value in asdict(self).items()}
+
+    def distance(self, other: "Profile") -> float:
+        """The mean number of doublings between the two, plus one if their kinds differ."""
+        names = ("rows", "classes", "length", "intrinsic_dimension", "effective_rank")
+        ours, theirs = ([getattr(each, name) or 1 for name in names] for each in (self, other))
+        gaps = [abs(math.log2(a / b)) for a, b in zip(ours, theirs, strict=True)]
+        return sum(gaps) / len(gaps) + (self.task != other.task)
+
+    def describe(self) -> dict[str, str]:
+        classes = {"classes": f"{self.classes:,}, with a balance of {self.balance} (1 is even)"}
+        strength = "clear" if self.silhouette > 0.5 else "weak" if self.silhouette > 0.25 else "no"
+        return {
+            "task": self.task,
+            "training rows": f"{self.rows:,}",
+            **(classes if self.classes else {}),
+            "length": f"{self.length:,}",
+            "intrinsic dimension": f"{self.intrinsic_dimension:g}",
+            "effective rank": f"{self.effective_rank:g}",
+            "clusters": f"{strength} structure (silhouette {self.silhouette} at {self.clusters})",
+        }
+
+
+def intrinsic_dimension(points: Tensor) -> float:
+    """Levina and Bickel's estimate from distinct points, pooled as MacKay and Ghahramani advise.
+
+    In d dimensions, the log of the ratio of the k-th neighbour's distance to that of a nearer one
+    has mean 1/d. It reads low once d is above about 10, as any sample is then mostly boundary.
+    """
+    if (k := min(NEIGHBOURS, len(points) - 1)) < 2:
+        return 0.0
+    centred = points - points.mean(0)
+    distances = torch.cdist(centred, centred).fill_diagonal_(math.inf)
+    nearest = distances.topk(k, largest=False).values.clamp_min(1e-12)
+    spread = (nearest[:, -1:] / nearest[:, :-1]).log().mean().item()
+    return 1 / max(spread, 1 / points.shape[1])
+
+
+def effective_rank(points: Tensor) -> float:
+    """The exponential of the entropy of the variance's shares among the principal directions."""
+    centred = points - points.mean(0)
+    variances = torch.linalg.eigvalsh(centred @ centred.T).clamp_min(0)
+    return _entropy(variances).exp().item() if variances.any() else 0.0
+
+
+def cluster_structure(points: Tensor) -> tuple[int, float]:
+    """The number of k-means clusters with the best silhouette, and that silhouette."""
+    from sklearn.cluster import KMeans
+    from sklearn.decomposition import PCA
+    from sklearn.metrics import silhouette_score
+
+    if not (counts := [count for count in CLUSTERS if 4 * count <= len(points)]):
+        return 1, 0.0
+    leading = PCA(min(32, *points.shape), random_state=0).fit_transform(points.numpy())
+    scores = {
+        count: silhouette_score(leading, KMeans(count, random_state=0).fit_predict(leading))
+        for count in counts
+    }
+    best = max(scores, key=scores.__getitem__)
+    return best, float(scores[best])
+
+
+def _points(task: str, batch: Batch, data: Dataset) -> tuple[Tensor, Tensor]:
+    """A vector for each example, or for each site of a protein, and the examples' lengths."""
+    if task == "images":
+        size = batch["image"].shape[-2:]
+        pooled = F.adaptive_avg_pool2d(batch["image"].float(), [min(MAX_SIDE, n) for n in size])
+        return pooled.flatten(1), torch.tensor([size.numel()])
+    if task == "protein":
+        real = batch["wild"] >= 0
+        return batch["hidden"][real].float(), real.flatten(1).sum(1)
+    if task == "sequences":
+        lengths = batch["length"]
+        real = torch.arange(batch["features"].shape[1]) < lengths[:, None]
+        means = (batch["features"].float() * real[..., None]).sum(1) / lengths[:, None]
+        return means / torch.tensor(data.info["std"]), lengths
+    real = batch["tokens"] > 0  # id 0 pads
+    present, ids = batch["tokens"].unique(return_inverse=True)
+    counts = torch.zeros(len(ids), len(present)).scatter_add(1, ids, real.float())
+    return F.normalize(counts), real.sum(1)
+
+
+def _balance(labels: Tensor, classes: int) -> float:
+    return _entropy(labels.bincount().double()).item() / math.log(max(2, classes))
+
+
+def _entropy(amounts: Tensor) -> Tensor:
+    return torch.special.entr(amounts / amounts.sum()).sum()
