@@ -92,6 +92,18 @@ def test_augment_gives_exactly_the_padded_crops(shift, flip, device):
     assert torch.equal(result, augment(batch, shift=shift, flip=flip))
 
 
+def test_cutout_hides_one_whole_square_at_any_place():
+    torch.manual_seed(0)
+    hidden = augment(torch.ones(500, 2, 4, 5), shift=0, flip=False, cutout=3) == 0
+    squares = torch.zeros(2, 3, 2, 4, 5, dtype=torch.bool)
+    for y in range(2):
+        for x in range(3):
+            squares[y, x, :, y : y + 3, x : x + 3] = True
+    assert torch.equal(hidden.unique(dim=0), squares.flatten(0, 1).unique(dim=0))
+    with pytest.raises(DataError, match=r"data\.cutout"):
+        augment(hidden, shift=0, flip=False, cutout=4)
+
+
 def test_a_shift_past_the_image_is_refused():
     with pytest.raises(DataError, match=r"data\.shift"):
         augment(torch.zeros(1, 1, 8, 8), shift=8, flip=False)

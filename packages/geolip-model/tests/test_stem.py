@@ -31,6 +31,18 @@ def test_any_image_size_gives_tokens_that_cover_every_pixel(shape, patch, tokens
     assert images.grad.all()
 
 
+@pytest.mark.parametrize("shape", [(1, 28, 28), (3, 9, 17), (1, 1, 1)])
+@pytest.mark.parametrize(("stages", "patch"), [(2, 2), (2, 6), (3, 4), (3, 8)])
+def test_a_deeper_stem_gives_as_many_tokens(shape, stages, patch):
+    stem = ConvSVD(shape, 12, StemConfig(width=2, stages=stages, rank=2, patch=patch))
+    assert stem(torch.randn(2, *shape)).shape == (2, small_stem(shape, patch).n_tokens, 12)
+
+
+def test_a_patch_that_the_stages_cannot_halve_is_refused():
+    with pytest.raises(ValueError, match="patch"):
+        StemConfig(stages=3, patch=6)
+
+
 @pytest.mark.parametrize("autocast", [False, True])
 def test_every_parameter_learns_the_svd_projection_too(perturb, autocast):
     stem = perturb(small_stem((3, 8, 8)))

@@ -120,3 +120,20 @@ def test_the_stem_and_the_plain_control_are_one_graph(tiny):
     stem = ConvSVD((1, 5, 5), 12, StemConfig(width=4, rank=2, patch=2))
     model, images = nn.Sequential(stem, tiny(architecture="plain")), torch.randn(2, 1, 5, 5)
     assert_close(torch.compile(model, fullgraph=True, backend="eager")(images), model(images))
+
+
+@pytest.mark.parametrize("masking", ["none", "causal", "padding"])
+def test_without_dropout_memory_grows_linearly_with_length(masking):
+    model = geo_transformer_small(d_model=16, n_heads=2, n_layers=2, d_comp=2, dropout=0)
+
+    def kept_for_backward(length):
+        padding = torch.zeros(1, length, dtype=torch.bool) if masking == "padding" else None
+        sizes = []
+        with torch.autograd.graph.saved_tensors_hooks(
+            lambda tensor: sizes.append(tensor.untyped_storage().nbytes()), lambda _: None
+        ):
+            model(torch.randn(1, length, 16), None, padding, masking == "causal")
+        return sum(sizes)
+
+    short, middle, long = map(kept_for_backward, (256, 512, 1024))
+    assert long - middle == 2 * (middle - short)

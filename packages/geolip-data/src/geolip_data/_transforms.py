@@ -14,19 +14,35 @@ def normalize(images: Tensor, mean: Tensor, std: Tensor) -> Tensor:
     return (images.float() / 255 - mean.float()) / std.float()
 
 
-def augment(images: Tensor, *, shift: int, flip: bool) -> Tensor:
+def augment(images: Tensor, *, shift: int, flip: bool, cutout: int = 0) -> Tensor:
     """Move each of (N, C, H, W) by up to `shift` pixels each way, and mirror half if `flip`.
 
-    Uncovered pixels are zero. Draws come from the global generator of the images' device.
+    Uncovered pixels are zero, as is a square of side `cutout` in each. Draws come from the global
+    generator of the images' device.
     """
+    height, width = images.shape[2:]
+    for name, pixels in (("shift", shift), ("cutout", cutout)):
+        if not 0 <= pixels < min(height, width):
+            raise DataError(
+                f"data.{name} must be from 0 to {min(height, width) - 1} for images of "
+                f"{height}x{width}, but is {pixels}."
+            )
+    moved = _move(images, shift, flip) if shift or flip else images
+    return _cut(moved, cutout) if cutout else moved
+
+
+def _cut(images: Tensor, side: int) -> Tensor:
+    def band(size: int) -> Tensor:
+        start = torch.randint(size - side + 1, (len(images), 1, 1), device=images.device)
+        offset = torch.arange(size, device=images.device) - start
+        return (offset >= 0) & (offset < side)
+
+    rows, columns = map(band, images.shape[2:])
+    return images.masked_fill(rows[..., None] & columns[..., None, :], 0)
+
+
+def _move(images: Tensor, shift: int, flip: bool) -> Tensor:
     n, channels, height, width = images.shape
-    if not 0 <= shift < min(height, width):
-        raise DataError(
-            f"data.shift must be from 0 to {min(height, width) - 1} for images of "
-            f"{height}x{width}, but is {shift}."
-        )
-    if not shift and not flip:
-        return images
     device = images.device
     top, left = torch.randint(2 * shift + 1, (2, n, 1), device=device)
     rows = top + torch.arange(height, device=device)  # (N, H)

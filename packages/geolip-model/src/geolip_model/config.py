@@ -121,14 +121,21 @@ class StemConfig:
     """The settings of the ConvSVD image front end."""
 
     width: int = 64
-    """Channels of the two convolutions."""
+    """Channels of the first two convolutions."""
+    stages: int = 1
+    """Pairs of convolutions. Each further pair has half the resolution and twice the channels."""
     rank: int = 16
     """Channels that the feature map is projected to before its spectrum is summarised."""
     patch: int = 4
     """Side, in pixels, of the square that becomes one token."""
 
     def __post_init__(self) -> None:
-        _require_counts(self, "width", "rank", "patch")
+        _require_counts(self, "width", "stages", "rank", "patch")
+        if self.stages > self.patch or self.patch % 2 ** (self.stages - 1):
+            raise ValueError(
+                f"patch ({self.patch}) must halve evenly for each of the stages ({self.stages}) "
+                "after the first"
+            )
 
 
 def _require_counts(config: object, *names: str, minimum: int = 1) -> None:

@@ -20,11 +20,25 @@ class ConvBlock(nn.Module):
         self.norm = nn.BatchNorm2d(out_channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.gelu(self.norm(self.conv(x)))
+        # Convolutions are quicker with channels last, and later ones keep the layout.
+        return F.gelu(self.norm(self.conv(x).contiguous(memory_format=torch.channels_last)))
+
+
+class HalvingStage(nn.Module):
+    """h = ConvBlock(MaxPool(x)), with twice the channels, and then h + ConvBlock(h)."""
+
+    def __init__(self, in_channels: int) -> None:
+        super().__init__()
+        self.widen = ConvBlock(in_channels, 2 * in_channels)
+        self.refine = ConvBlock(2 * in_channels, 2 * in_channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        h = self.widen(F.max_pool2d(x, 2, ceil_mode=True))
+        return h + self.refine(h)
 
 
 class ConvSVD(nn.Module):
-    """Two convolutions, then a token per patch, modulated by the feature map's spectrum.
+    """Convolutions, then a token per patch, modulated by the feature map's spectrum.
 
     `shape` is the images' (channels, height, width). Patches that overhang the bottom or the right
     edge are filled with zeros, so no pixel is lost.
@@ -38,13 +52,17 @@ class ConvSVD(nn.Module):
         channels, height, width = shape
         self.shape = (channels, height, width)
         self.n_tokens = 1 + math.ceil(height / config.patch) * math.ceil(width / config.patch)
-        self.overhang = (0, -width % config.patch, 0, -height % config.patch)
+        scale = 2 ** (config.stages - 1)
+        patch, features = config.patch // scale, config.width * scale
+        self.overhang = (0, (-width // scale) % patch, 0, (-height // scale) % patch)
 
         self.convs = nn.Sequential(
-            ConvBlock(channels, config.width), ConvBlock(config.width, config.width)
+            ConvBlock(channels, config.width),
+            ConvBlock(config.width, config.width),
+            *(HalvingStage(config.width * 2**i) for i in range(config.stages - 1)),
         )
-        self.observer = SVDObserver(config.width, config.rank)
-        self.patches = nn.Conv2d(config.width, d_model, config.patch, stride=config.patch)
+        self.observer = SVDObserver(features, config.rank)
+        self.patches = nn.Conv2d(features, d_model, patch, stride=patch)
         self.norm = nn.LayerNorm(d_model)
         self.film = FiLMLayer(d_model, self.observer.out_features)
         self.class_token = nn.Parameter(torch.empty(d_model))
