@@ -52,7 +52,7 @@ def test_accumulation_gives_the_gradient_of_the_whole_batch(data):
         run.network.train = lambda mode=True: torch.nn.Module.train(
             run.network, False
         )  # fixed norms
-        run.optimizer.step = lambda progress: None
+        run.optimizer.step = lambda: None
         next(run.epochs())
         return run.network.head.weight.grad
 

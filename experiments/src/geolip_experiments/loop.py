@@ -2,24 +2,24 @@
 
 import math
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from geolip_data import Batch, Dataset
+from geolip_data import Dataset
 from geolip_experiments import archive
+from geolip_experiments.averaging import Average
 from geolip_experiments.balancer import Balancer
 from geolip_experiments.config import Config
-from geolip_experiments.device import autocast, pick_device
+from geolip_experiments.device import pick_device
 from geolip_experiments.errors import TrainingError
+from geolip_experiments.execution import choose
 from geolip_experiments.history import Report, best_report, merit
-from geolip_experiments.objective import objective
 from geolip_experiments.optimizer import Optimizer
 from geolip_experiments.probing import Prober
+from geolip_experiments.step import Step
 from geolip_experiments.tasks import make_task
 from geolip_experiments.trained import TrainedModel
 
@@ -53,15 +53,18 @@ class Trainer:
         if pretrained:
             pretrained.initialise(self.task, self.network)
         self.network.to(self.device)
-        self.optimizer = Optimizer(self.network, config.train)
+        train = config.train
+        self.optimizer = Optimizer(self.network, train)
+        self.average = Average(self.network, train.average) if train.average else None
+        self._scored = self.average.network if self.average else self.network
+        self._steps = math.ceil(len(data.train) / (train.batch_size * train.accumulate))
+        execution = choose(train.execution, self.device, self._steps * train.epochs)
+        self.step = Step(self.task, self.network, self.optimizer, execution)
         self.prober = Prober(self.task, self.network, self.train_split, self.val_split)
-        self.balancer = (
-            Balancer(config, self.network, self.optimizer) if config.train.balancer else None
-        )
+        self.balancer = Balancer(config, self.network, self.optimizer) if train.balancer else None
 
         self.history: list[Report] = []
         self._best_weights: archive.Tensors = {}
-        self._first_loss: Tensor | None = None
         self._saved_at = time.monotonic()
         if checkpoint:
             self._restore(checkpoint)
@@ -81,8 +84,11 @@ class Trainer:
             self._check_finite(epoch, metrics)
             metrics |= self._keep_best(epoch, metrics) | self.prober.measure()
             if self.balancer:
+                level = self.history[-1].metrics["balancer/level"] if self.history else 0
                 history = [*self.history, Report(epoch, metrics, 0)]
                 metrics |= self.balancer.act(history, self.prober.train_batch)
+                if metrics["balancer/level"] != level:
+                    self.step.forget_graph()
             seconds = time.perf_counter() - start
             before = self.history[-1].metrics["time/total_seconds"] if self.history else 0
             metrics |= {"time/epoch_seconds": seconds, "time/total_seconds": before + seconds}
@@ -109,16 +115,19 @@ class Trainer:
             "network": self.network.state_dict(),
             "best": self._best_weights,
             "optimizer": self.optimizer.state(),
+            "average": self.average.network.state_dict() if self.average else {},
         }
         return archive.pack(header, groups)
 
     def _restore(self, checkpoint: bytes) -> None:
         header, groups = archive.unpack(checkpoint, "The checkpoint")
         self.history = [Report(**report) for report in header["history"]]
-        self._first_loss = torch.tensor(self.history[0].metrics["train/initial_loss"])
+        self.step.first_loss = torch.tensor(self.history[0].metrics["train/initial_loss"])
         self._best_weights = groups["best"]
         self.network.load_state_dict(groups["network"])
         self.optimizer.load(groups["optimizer"])
+        if self.average:
+            self.average.network.load_state_dict(groups["average"])
         if self.balancer:
             self.balancer.regularise(self.history[-1].metrics["balancer/level"])
 
@@ -129,32 +138,25 @@ class Trainer:
         return torch.Generator().manual_seed(order)
 
     def _fit(self, epoch: int, on_step: Callable[[float], None] | None) -> dict[str, float]:
-        train = self.config.train
-        rows = train.batch_size * train.accumulate
-        steps = math.ceil(len(self.train_split) / rows)
-        totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros((), device=self.device))
+        train, steps = self.config.train, self._steps
+        batches = self.train_split.batches(train.batch_size * train.accumulate, self._seed(epoch))
         self.network.train()
-        for step, batch in enumerate(self.train_split.batches(rows, self._seed(epoch))):
-            for part in _parts(batch, train.batch_size):
-                with autocast(self.device, train.precision):
-                    total, means = objective(self.task, self.network, part)
-                (total * (_rows(part) / _rows(batch))).backward()
-                for name, mean in means.items():
-                    totals[name].add_(mean.detach(), alpha=_rows(part))
-                if self._first_loss is None:
-                    self._first_loss = means["loss"].detach()
-            self.optimizer.step((epoch - 1 + (step + 0.5) / steps) / train.epochs)
+        for index, batch in enumerate(batches):
+            self.step(batch, (epoch - 1 + (index + 0.5) / steps) / train.epochs)
+            if self.average:
+                self.average.update((epoch - 1) * steps + index + 1)
             if on_step:
-                on_step(epoch - 1 + (step + 1) / steps)
-        metrics = {f"train/{name}": t.item() / len(self.train_split) for name, t in totals.items()}
-        assert self._first_loss is not None
-        metrics["train/initial_loss"] = self._first_loss.item()
-        return metrics | {"train/lr": self.optimizer.adamw.param_groups[0]["lr"]}
+                on_step(epoch - 1 + (index + 1) / steps)
+        totals = self.step.take_totals()
+        metrics = {f"train/{name}": total / len(self.train_split) for name, total in totals.items()}
+        assert self.step.first_loss is not None
+        metrics["train/initial_loss"] = self.step.first_loss.item()
+        return metrics | {"train/lr": self.optimizer.rate.item()}
 
     @torch.no_grad()
     def _validate(self) -> dict[str, float]:
         batch_size = self.config.train.batch_size
-        scores = self.task.score(self.network.eval(), self.val_split.batches(batch_size))
+        scores = self.task.score(self._scored.eval(), self.val_split.batches(batch_size))
         return {f"val/{name}": value for name, value in scores.items()}
 
     def _check_finite(self, epoch: int, metrics: dict[str, float]) -> None:
@@ -173,22 +175,13 @@ class Trainer:
             best = merit(last[f"best/{name}"], last["best/loss"], maximize)
             if best <= merit(metrics[f"val/{name}"], metrics["val/loss"], maximize):
                 return {key: value for key, value in last.items() if key.startswith("best/")}
-        self._best_weights = {key: t.clone() for key, t in self.network.state_dict().items()}
+        self._best_weights = {key: t.clone() for key, t in self._scored.state_dict().items()}
         scores = {f"best/{name}": metrics[f"val/{name}"] for name in self.task.metrics}
         return scores | {"best/epoch": epoch}
 
 
 def saved_history(checkpoint: bytes, what: str) -> list[Report]:
     return [Report(**report) for report in archive.read_header(checkpoint, what)["history"]]
-
-
-def _rows(batch: Batch) -> int:
-    return len(next(iter(batch.values())))
-
-
-def _parts(batch: Batch, size: int) -> Iterator[Batch]:
-    for start in range(0, _rows(batch), size):
-        yield {key: tensor[start : start + size] for key, tensor in batch.items()}
 
 
 def describe_failure(error: Exception) -> str:

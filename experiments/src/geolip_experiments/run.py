@@ -24,7 +24,14 @@ from geolip_experiments.tracking.record import Record, RunWriter
 from geolip_experiments.tracking.store import Store
 
 # What may differ when a run resumes. The source may move, since its fingerprint is compared.
-_MAY_CHANGE = ("train.epochs", "train.patience", "train.device", "data.source", "tags")
+_MAY_CHANGE = (
+    "train.epochs",
+    "train.patience",
+    "train.device",
+    "train.execution",
+    "data.source",
+    "tags",
+)
 
 
 def train(store: Store, config: Config, resume: Run | None = None) -> dict[str, Any]:
@@ -63,7 +70,7 @@ class _TrackedRun:
         experiment = resume.info.experiment_id if resume else store.experiment_id(config.experiment)
         self.writer = RunWriter(store, experiment)
         self.writer.write(self.record)
-        self.outbox = Outbox()
+        self.outbox, self._said = Outbox(), ""
         say(f"Run {self.writer.run_id}: {parameters:,} parameters on {self.trainer.device}")
         say(store.link(store.client.get_run(self.writer.run_id)))
 
@@ -71,6 +78,7 @@ class _TrackedRun:
         trainer, run_id = self.trainer, self.writer.run_id
         try:
             for _ in epochs_with_progress(trainer):
+                self._note_execution()
                 if trainer.checkpoint_due or trainer.finished or len(trainer.history) == 1:
                     write_atomically(self.checkpoint, trainer.checkpoint())
                     self._update(history=tuple(trainer.history))
@@ -98,6 +106,13 @@ class _TrackedRun:
                 key: value for key, value in metrics.items() if not key.startswith("time/")
             },
         }
+
+    def _note_execution(self) -> None:
+        step = self.trainer.step
+        if step.notice and step.notice != self._said:
+            say(step.notice, "yellow")
+        self._said = step.notice
+        self.record = replace(self.record, tags=self.record.tags | {"execution": step.mode})
 
     def _finish(self) -> dict[str, float]:
         """Keep the best epoch's weights, and score them on the test split."""

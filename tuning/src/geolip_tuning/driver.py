@@ -39,6 +39,7 @@ class Driver:
         self._live: dict[int, _Live] = {}
         self._losses: Counter[int] = Counter()
         self._streak: list[str | None] = []
+        self._said = {""}
 
     def start_next(self) -> int | None:
         """The number of a trial to run, if there is one now."""
@@ -62,6 +63,9 @@ class Driver:
         """Take in one step of a trial, and return whether the trial is over."""
         live = self._live[number]
         live.tags, live.heard_at = live.tags | update.tags, time.monotonic()
+        if update.notice not in self._said:
+            self._said.add(update.notice)
+            say(update.notice, "yellow")
         if update.parameters:
             self.ledger.update(number, parameters=update.parameters)
         prune = bool(update.report and self._score(number, update.report))

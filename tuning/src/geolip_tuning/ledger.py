@@ -32,7 +32,8 @@ _DEFINING = (
     "sweep.space",
     "sweep.second_objective",
 )
-_INCIDENTAL = ("data.source", "train.device")  # the data is compared by its fingerprint
+# The data is compared by its fingerprint.
+_INCIDENTAL = ("data.source", "train.device", "train.execution")
 _OUTCOME = ("value", "loss", "parameters", "seconds", "epochs", "reason")
 
 
@@ -45,7 +46,7 @@ class Ledger:
             storage=self.storage,
             study_name=config.name,
             sampler=optuna.samplers.RandomSampler(),  # unused: trials arrive with their params
-            pruner=_pruner(config),
+            pruner=pruner_for(config),
             directions=directions(space),
             load_if_exists=True,
         )
@@ -166,7 +167,7 @@ def _result(trial: FrozenTrial) -> Result:
     )
 
 
-def _pruner(config: Config) -> BasePruner:
+def pruner_for(config: Config) -> BasePruner:
     sweep, epochs = config.sweep, config.train.epochs
     # Pruning would cut the low scores out of a spread over seeds, and knows one objective only.
     if sweep.pruner == "none" or sweep.second_objective or "seed" in sweep.space:

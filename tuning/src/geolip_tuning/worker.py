@@ -1,6 +1,5 @@
 """A trial as Ray runs it. All that a worker needs arrives through Ray, and it writes nothing."""
 
-import gc
 import os
 import platform
 import traceback
@@ -13,6 +12,7 @@ from ray import tune
 
 from geolip_experiments.config import Config
 from geolip_experiments.errors import TrainingError
+from geolip_experiments.execution import release_device
 from geolip_experiments.history import Report
 from geolip_experiments.loop import Trainer, describe_failure
 
@@ -28,6 +28,7 @@ class Update:
     failure: str = ""
     device_fault: bool = False
     """The failure may be the worker's, and not the trial's."""
+    notice: str = ""
     parameters: int | None = None
     tags: dict[str, str] = field(default_factory=dict)
 
@@ -44,9 +45,7 @@ class Worker(tune.Trainable):
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self._trainer = None
-        if torch.cuda.is_initialized():
-            gc.collect()
-            torch.cuda.empty_cache()
+        release_device()
         return not self._damaged
 
     def assign(
@@ -84,6 +83,7 @@ class Worker(tune.Trainable):
             }
         trainer = self._trainer
         update.report = next(trainer.epochs(), None)
+        update.tags["execution"], update.notice = trainer.step.mode, trainer.step.notice
         if trainer.finished:
             update.finished, update.weights = True, trainer.best_model().to_bytes()
         elif trainer.checkpoint_due:

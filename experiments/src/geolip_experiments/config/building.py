@@ -21,6 +21,7 @@ _SEARCHABLE = (
     "train.",
     "data.shift",
     "data.flip",
+    "data.cutout",
     "data.drop_tokens",
 )
 _FIXED = ("train.metric", "train.device", "train.init_from")

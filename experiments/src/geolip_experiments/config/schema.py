@@ -26,6 +26,8 @@ class DataConfig(Section):
     """Shift training images at random by up to this many pixels."""
     flip: bool = False
     """Mirror half of the training images."""
+    cutout: int = Field(0, ge=0)
+    """Hide a square of this side, in pixels, at a random place in each training image."""
     drop_tokens: float = Field(0, ge=0, lt=1)
     """Hide this share of a training text's tokens from a classifier."""
     image_size: int | None = Field(None, ge=1, le=4096)
@@ -74,14 +76,20 @@ class TrainConfig(Section):
     """Rows in one forward pass."""
     accumulate: int = Field(1, ge=1)
     """Forward passes in one optimiser step."""
+    optimizer: Literal["adamw", "muon"] = "adamw"
+    """`muon` takes the hidden matrices and convolutions, and leaves the rest to AdamW."""
     lr: float = Field(1e-3, gt=0)
-    """AdamW's peak learning rate."""
+    """The peak learning rate."""
     warmup: float = Field(0.1, ge=0, lt=1)
     """Share of training over which the rate rises. It then falls to zero along a cosine."""
     weight_decay: float = Field(0.01, ge=0)
-    """AdamW's decay, applied to matrices only."""
+    """Decoupled decay, applied to matrices only."""
     clip: float | None = Field(1.0, gt=0)
     """Largest gradient norm; `null` turns clipping off."""
+    label_smoothing: float = Field(0, ge=0, lt=1)
+    """Share of a training label that is spread over all classes."""
+    average: float = Field(0, ge=0, lt=1)
+    """Score and keep a running average of the weights, with this decay at each step."""
     metric: str | None = Field(None, pattern=r"^val/\w+$")
     """The score that picks the best epoch and ranks runs. The default is the task's own."""
     patience: int | None = Field(None, ge=1)
@@ -92,6 +100,8 @@ class TrainConfig(Section):
     """`auto` (CUDA if there is one), `cpu`, `cuda`, `cuda:N` or `mps`."""
     precision: Literal["auto", "float32", "bf16"] = "auto"
     """`auto` trains in bf16 on CUDA and in float32 elsewhere. Scoring is always in float32."""
+    execution: Literal["auto", "eager", "graph", "compile"] = "auto"
+    """Replay steps as a CUDA `graph`, or also `compile` them. `auto` goes by the run's length."""
     init_from: str | None = None
     """Fine-tune from this model's weights: a run id or `models:/NAME@ALIAS`."""
 
@@ -135,7 +145,7 @@ class Config(Section):
         model, conv = self.model, self.model.architecture == "conv"
         noisy = model.dropout and model.n_layers > 1 and not conv  # before the last embedding
         augmented = {
-            "images": self.data.shift or self.data.flip,
+            "images": self.data.shift or self.data.flip or self.data.cutout,
             "text": self.data.drop_tokens,
         }.get(self.task)
         if self.loss.contrastive and not (noisy or augmented):

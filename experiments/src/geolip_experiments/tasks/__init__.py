@@ -69,6 +69,10 @@ class Task(ABC):
         rows. A served model does not call this, so a request can never name a file."""
         return [(str(argument) if isinstance(argument, str | Path) else None, argument)]
 
+    def smoothing(self, network: nn.Module) -> float:
+        """For `cross_entropy`. Scores are never smoothed."""
+        return self.config.train.label_smoothing if network.training else 0.0
+
     def as_labels(self, logits: Tensor) -> list[dict[str, Any]]:
         """A classifier's predictions, for a task whose `info` has `classes`."""
         probabilities, labels = logits.softmax(-1).max(-1)

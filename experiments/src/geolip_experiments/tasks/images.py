@@ -67,8 +67,8 @@ class ImageClassification(Task):
     def loss(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
         images, data = batch["image"], self.config.data
         if network.training:
-            images = augment(images, shift=data.shift, flip=data.flip)
-        return _measure(network({"image": images}), batch["label"])
+            images = augment(images, shift=data.shift, flip=data.flip, cutout=data.cutout)
+        return _measure(network({"image": images}), batch["label"], self.smoothing(network))
 
     def score(self, network: nn.Module, batches: Iterable[Batch]) -> dict[str, float]:
         logits, labels = zip(*((network(batch), batch["label"]) for batch in batches), strict=True)
@@ -96,9 +96,10 @@ class ImageClassification(Task):
         return file.getvalue()
 
 
-def _measure(logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
+def _measure(logits: Tensor, labels: Tensor, smoothing: float = 0) -> dict[str, Tensor]:
     correct = (logits.argmax(-1) == labels).to(torch.promote_types(logits.dtype, torch.float32))
-    return {"accuracy": correct.mean(), "loss": F.cross_entropy(logits, labels)}
+    loss = F.cross_entropy(logits, labels, label_smoothing=smoothing)
+    return {"accuracy": correct.mean(), "loss": loss}
 
 
 TASK = ImageClassification

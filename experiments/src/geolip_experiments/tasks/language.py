@@ -49,7 +49,8 @@ class LanguageModelling(Task):
 
     def loss(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
         targets = batch["targets"].flatten().long()
-        return {"loss": F.cross_entropy(network(batch).flatten(0, 1), targets)}
+        logits = network(batch).flatten(0, 1)
+        return {"loss": F.cross_entropy(logits, targets, label_smoothing=self.smoothing(network))}
 
     def score(self, network: nn.Module, batches: Iterable[Batch]) -> dict[str, float]:
         """In nats for each character."""

@@ -39,7 +39,8 @@ class VariantEffects(Task):
         data = config.data
         if data.source == "digits" and not Path(data.source).exists():
             raise DataError("The protein task needs assays: set data.source=path/to/proteins.")
-        say(f"Reading assays. {data.encoder} takes minutes over proteins that it has not seen.")
+        if like is None:
+            say(f"Reading assays. {data.encoder} takes minutes over proteins that it has not seen.")
         dataset = load_proteins(
             data.source,
             cache=cache,

@@ -66,7 +66,7 @@ class Sequences(Task):
         return SequenceNetwork(self.config, self.info)
 
     def loss(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
-        return self._measure(network(batch).float(), self._truth(batch))
+        return self._measure(network(batch).float(), self._truth(batch), self.smoothing(network))
 
     def score(self, network: nn.Module, batches: Iterable[Batch]) -> dict[str, float]:
         pairs = [(network(batch).cpu().double(), self._truth(batch).cpu()) for batch in batches]
@@ -101,10 +101,11 @@ class Sequences(Task):
     def _truth(self, batch: Batch) -> Tensor:
         return batch["label" if self.classes else "target"]
 
-    def _measure(self, outputs: Tensor, truth: Tensor) -> dict[str, Tensor]:
+    def _measure(self, outputs: Tensor, truth: Tensor, smoothing: float = 0) -> dict[str, Tensor]:
         if self.classes:
             correct = (outputs.argmax(-1) == truth).to(outputs.dtype)
-            return {"accuracy": correct.mean(), "loss": F.cross_entropy(outputs, truth)}
+            loss = F.cross_entropy(outputs, truth, label_smoothing=smoothing)
+            return {"accuracy": correct.mean(), "loss": loss}
         standard = (truth.to(outputs.dtype) - self.info["target_mean"]) / self.info["target_std"]
         return {"loss": F.mse_loss(outputs[:, 0], standard)}
 

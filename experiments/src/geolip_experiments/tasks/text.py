@@ -55,7 +55,8 @@ class TextClassification(Task):
             tokens = tokens.masked_fill(hidden & (tokens != PAD), UNKNOWN)
         logits = network({"tokens": tokens})
         accuracy = (logits.argmax(-1) == labels).float().mean()
-        return {"accuracy": accuracy, "loss": F.cross_entropy(logits, labels)}
+        loss = F.cross_entropy(logits, labels, label_smoothing=self.smoothing(network))
+        return {"accuracy": accuracy, "loss": loss}
 
     def score(self, network: nn.Module, batches: Iterable[Batch]) -> dict[str, float]:
         parts = zip(*((network(batch), batch["label"]) for batch in batches), strict=True)

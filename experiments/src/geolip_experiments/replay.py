@@ -1,0 +1,86 @@
+"""A training step recorded once as a CUDA graph, and then launched whole."""
+
+import gc
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+
+import torch
+
+from geolip_data import Batch
+
+WARM_UP = 3  # real steps, in which kernels compile and the optimiser makes its state
+
+
+class Replay:
+    """Calls `step` on batches of one shape. `step` must keep all of its state in tensors."""
+
+    def __init__(self, step: Callable[[Batch], None], device: torch.device) -> None:
+        self._step, self._device = step, device
+        self._graph: torch.cuda.CUDAGraph | None = None
+        self._inputs: Batch = {}
+        self._warmed = 0
+        self.obstacle = ""
+        """Why the step cannot be replayed, once that is known. It is then simply called."""
+
+    def __call__(self, batch: Batch) -> None:
+        with torch.cuda.device(self._device):
+            if self._warmed < WARM_UP:
+                return self._warm_up(batch)
+            if self._graph is None and not self.obstacle:
+                self._record(batch)
+            if self._graph is None:
+                return self._step(batch)
+            for name, tensor in batch.items():
+                self._inputs[name].copy_(tensor)
+            self._graph.replay()
+
+    def _warm_up(self, batch: Batch) -> None:
+        self._warmed += 1
+        main, side = torch.cuda.current_stream(), _side_stream(self._device)
+        side.wait_stream(main)
+        try:
+            with torch.cuda.stream(side):
+                if self._warmed < WARM_UP:
+                    return self._step(batch)
+                with _noting_waits() as waits:
+                    self._step(batch)
+        finally:
+            main.wait_stream(side)
+        if any("called a synchronizing" in str(wait.message) for wait in waits):
+            self.obstacle = "the step waits for values from the GPU"
+
+    def _record(self, batch: Batch) -> None:
+        """Recording runs nothing, so the batch has yet to be trained on."""
+        gc.collect()  # an old graph that was freed during the recording would spoil it
+        self._inputs = {name: tensor.clone() for name, tensor in batch.items()}
+        graph, side = torch.cuda.CUDAGraph(), _side_stream(self._device)
+        try:
+            # The outer block restores the stream even if the recording ends in an error.
+            with (
+                torch.cuda.stream(torch.cuda.current_stream()),
+                torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"),
+            ):
+                self._step(self._inputs)
+        except RuntimeError as error:
+            self.obstacle = f"recording it failed ({str(error).splitlines()[0]})"
+        else:
+            self._graph = graph
+
+
+@cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    """One for the process, since cuBLAS keeps a workspace for every stream that it has seen."""
+    return torch.cuda.Stream(device)
+
+
+@contextmanager
+def _noting_waits() -> Iterator[list[warnings.WarningMessage]]:
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            yield caught
+        finally:
+            torch.cuda.set_sync_debug_mode(before)
