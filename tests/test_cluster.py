@@ -63,6 +63,15 @@ def cluster(home, images, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+def test_autotune_plans_for_the_workers_of_a_cluster(cluster, images, geolip):
+    cluster.grow()
+    options = ("sweep.gpus_per_trial=0.25", "--address", cluster.address, "--dry-run", "--json")
+    reasons = json.loads(geolip("autotune", images, *options).stdout)["reasons"]
+    assert "GPU" in reasons["batch"]
+    assert "4 at a time" in reasons["epochs"]
+
+
+@pytest.mark.slow
 def test_trials_pack_onto_gpus_and_move_when_a_node_is_lost(
     cluster, store, images, geolip, wait_for, tmp_path
 ):

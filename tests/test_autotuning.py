@@ -1,0 +1,94 @@
+"""Autotune from data to the registry."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import geolip_lab as lab
+from geolip_experiments.config import load_config
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_running")]
+
+CARD = {"model.n_anchors": 32, "model.manifold_dim": 256, "model.n_comp": 8, "model.d_comp": 32}
+
+
+def test_digits_go_to_the_registry_and_are_remembered(store, capsys):
+    few = {"data.limit": 128, "sweep.confirm_seeds": 2}
+    result = lab.autotune("digits", few, budget="70s")
+    sweep = result["sweep"]
+    assert (result["name"], result["version"], result["alias"]) == ("digits", 1, "champion")
+    assert result["run_id"] == sweep["best"]["run_id"]
+    assert lab.evaluate("models:/digits@champion")["metrics"]["test/accuracy"] > 0.2
+    assert CARD.items() <= sweep["trials"][0]["params"].items()
+    assert "intrinsic dimension" in capsys.readouterr().err
+    assert store.find(sweep["name"]).data.tags["geolip.profile.rows"] == "128"
+
+    best, default, plain = sweep["rivals"]
+    assert [rival["seeds"] for rival in (best, default, plain)] == [2, 2, 2]
+    controls = [r for r in store.search({"geolip.kind": "repeat"}) if "plain" in r.info.run_name]
+    assert {run.data.params["model.architecture"] for run in controls} == {"plain"}
+    assert plain["mean"] == pytest.approx(
+        np.mean([r.data.metrics["best/accuracy"] for r in controls])
+    )
+    assert plain["n_parameters"] == pytest.approx(best["n_parameters"], rel=0.05)
+    assert "the plain control" in Path(result["report"]).read_text(encoding="utf-8")
+
+    assert lab.autotune("digits", few, budget="70s") == result
+    with pytest.raises(lab.UserError, match="other data, settings or budget"):
+        lab.autotune("digits", few, budget="2m", name=sweep["name"])
+    later = lab.autotune("digits", {"data.limit": 200}, budget="2m", dry_run=True)
+    assert sweep["name"] in later["reasons"]["remembered"]
+
+
+def test_a_stopped_autotune_resumes_its_plan_and_leaves_a_better_champion(store, monkeypatch):
+    few = {"data.limit": 32, "sweep.confirm_top": 1, "sweep.confirm_seeds": 2}
+    lab.promote(lab.train("smoke")["run_id"], "digits")  # on other validation rows
+
+    def interrupt(self, result):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("geolip_tuning.display.Display.finished", interrupt)
+        lab.autotune("digits", few, budget="60s")
+    monkeypatch.setattr("geolip_tuning.autotune.plan.make_plan", lambda *_: pytest.fail("planned"))
+    monkeypatch.setattr("geolip_tuning.agenda.Agenda._seconds_to_confirm", lambda self: 60)
+    result = lab.autotune("digits", few, budget="60s")
+    assert (result["version"], result["alias"]) == (2, "challenger")
+    assert len(store.search({"geolip.kind": "sweep"})) == 1
+
+
+@pytest.fixture
+def photos(tmp_path):
+    for number in range(40):
+        (folder := tmp_path / "my photos" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+        Image.effect_noise((48, 40), 10 + number).save(folder / f"{number}.png")
+    return folder.parent
+
+
+@pytest.fixture
+def arrays(tmp_path):
+    features = np.random.default_rng(0).normal(size=(200, 5, 3))
+    np.savez(path := tmp_path / "arrays.npz", features=features, labels=features.sum((1, 2)))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("source", "task"), [("photos", "images"), ("messages", "text"), ("arrays", "sequences")]
+)
+def test_a_dry_run_gives_an_ordinary_sweep_file(source, task, request, tmp_path, monkeypatch):
+    monkeypatch.setenv("GEOLIP_HOME", str(home := tmp_path / "store"))
+    plan = lab.autotune(request.getfixturevalue(source), budget="5m", dry_run=True)
+    (file := tmp_path / "plan.yaml").write_text(plan["config"], encoding="utf-8")
+    assert load_config(file).task == plan["profile"]["task"] == task
+    assert CARD.items() <= lab.sweep(file, dry_run=True)["samples"][0]["params"].items()
+    assert not (home / "mlflow.db").exists()
+
+
+def test_a_small_budget_is_refused_with_one_that_is_enough(home):
+    with pytest.raises(lab.UserError, match="The least that would do is") as refusal:
+        lab.autotune("digits", budget="5s")
+    least = str(refusal.value).partition("would do is ")[2].partition(".")[0]
+    assert lab.autotune("digits", budget=least, dry_run=True)["config"]
+    assert lab.runs().is_empty()
