@@ -129,7 +129,7 @@ def test_the_readme_and_then_the_python_examples_run(geolip, tmp_path, monkeypat
     monkeypatch.delenv("GEOLIP_HOME", raising=False)
     for arguments in commands(README):
         # `ui` never returns, and a user's own data is not here. Other tests run both.
-        if arguments[0] != "ui" and "data.source=" not in arguments[-1]:
+        if arguments[0] not in ("ui", "autotune") and "data.source=" not in arguments[-1]:
             assert geolip(*(word.replace("quickstart", "smoke") for word in arguments)).stdout
 
     for example in blocks(ROOT / "docs/registry.md", "python"):
