@@ -82,7 +82,13 @@ def inference(config: Config, batch: Batch) -> Callable[[], None]:
             network(inputs["tokens"])
 
     run = Replay(forward, DEVICE) if execution.replay else forward
-    return lambda: run(batch)
+
+    def call() -> None:
+        run(batch)
+        if isinstance(run, Replay) and run.obstacle:
+            raise SystemExit(run.obstacle)
+
+    return call
 
 
 def measure(call: Callable[[], None]) -> tuple[float, float]:

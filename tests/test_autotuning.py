@@ -83,7 +83,15 @@ def test_a_dry_run_gives_an_ordinary_sweep_file(source, task, request, tmp_path,
     (file := tmp_path / "plan.yaml").write_text(plan["config"], encoding="utf-8")
     assert load_config(file).task == plan["profile"]["task"] == task
     assert CARD.items() <= lab.sweep(file, dry_run=True)["samples"][0]["params"].items()
+    assert load_config(file).name == "plan"
     assert not (home / "mlflow.db").exists()
+
+
+def test_a_cap_on_parameters_bounds_the_size(home):
+    plan = lab.autotune("digits", ["sweep.max_parameters=120000"], budget="7d", dry_run=True)
+    assert plan["reasons"]["size"].startswith("width 32")
+    with pytest.raises(lab.UserError, match="cannot hold the card"):
+        lab.autotune("digits", ["sweep.max_parameters=1000"], dry_run=True)
 
 
 def test_a_small_budget_is_refused_with_one_that_is_enough(home):

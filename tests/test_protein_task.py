@@ -106,6 +106,23 @@ def test_a_prediction_does_not_depend_on_the_rest_of_the_request(model):
     assert model.predict([("MQ", "Q2Q")]) == [{"value": 0, "zero_shot": 0}]
 
 
+def test_rows_that_training_skips_do_not_stop_a_prediction(model, tmp_path, capsys):
+    (tmp_path / "a.fasta").write_text(">a\nMQIF\n")
+    (tmp_path / "a.csv").write_text("mutant,score\nQ2A,1\nI3*,0\nF4G,2\n")
+    assert [name for name, _ in model.read_inputs([tmp_path / "a.csv"])] == ["a:Q2A", "a:F4G"]
+    assert "skipped 1 of 3 rows" in capsys.readouterr().err
+
+
+def test_the_balancer_keeps_the_heads_own_dropout(config, data):
+    trainer = Trainer(override(config, {"train.balancer": True}), data)
+    dropouts = [part for part in trainer.network.modules() if isinstance(part, torch.nn.Dropout)]
+    before = [part.p for part in dropouts]
+    trainer.balancer.regularise(1)
+    assert {round(part.p, 3) for part in dropouts} == {0.2, max(before)}
+    trainer.balancer.regularise(0)
+    assert [part.p for part in dropouts] == before
+
+
 def test_arguments_name_variants(model):
     assert model.read_inputs(["MQIF:Q2A:I3V"]) == [("sequence:Q2A:I3V", ("MQIF", "Q2A:I3V"))]
     assert len(model.read_inputs([protein(300, 0)])) == 300 * 19

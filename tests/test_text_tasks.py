@@ -35,6 +35,11 @@ def test_text_goes_from_a_file_to_predictions_on_raw_text(home, messages, tmp_pa
     assert lab.evaluate(run["run_id"], messages)["rows"] < 50  # its own test split
     new.write_text("text,label\n" + "".join(f"cat {n},feline\n" for n in range(50)))
     assert lab.evaluate(run["run_id"], new)["rows"] == 50
+    new.write_text("truth,guess,text\n" + "".join(f"feline,canine,cat {n}\n" for n in range(9)))
+    scores = lab.evaluate(run["run_id"], new, ["data.label_column=truth"])["metrics"]
+    assert scores["test/accuracy"] == 1
+    with pytest.raises(lab.UserError, match="max_length cannot change"):
+        lab.evaluate(run["run_id"], new, ["data.max_length=4"])
     assert lab.tables(run["run_id"])["confusion"].height == 2
 
     other = tmp_path / "other.csv"

@@ -56,7 +56,9 @@ def autotune(
         say(f"\n{aligned(profile.describe())}\n")
 
     model, digest = model or request.data_name(setup.config), request.digest(setup, clock)
-    name = name or config.name or f"{request.data_name(setup.config)}-{clock.text}-{digest}"
+    name = name or config.name
+    if not (name or dry_run):  # a printed plan goes by the name of its file
+        name = f"{request.data_name(setup.config)}-{clock.text}-{digest}"
     setup = replace(setup, config=load_config(setup.config, {"name": name}))
     with connect(config, address) as cluster:
         if dry_run or (planned := _planned_before(setup, digest)) is None:
@@ -101,7 +103,10 @@ def _planned_before(setup: "Setup", digest: str) -> Config | None:
         )
     kept = stored.sweep.model_dump(mode="json", include={"space", "start", "trials", "time"})
     sweep = config.sweep.model_dump(mode="json") | kept  # resources may have changed
-    return load_config(stored, {"data.source": config.data.source, "sweep": sweep})
+    given = {"data.source": config.data.source, "train.device": config.train.device}
+    if config.train.execution != "auto":
+        given["train.execution"] = config.train.execution
+    return load_config(stored, given | {"sweep": sweep})
 
 
 def _recall(profile: "Profile") -> "list[Memory]":

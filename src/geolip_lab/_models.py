@@ -14,6 +14,11 @@ from geolip_experiments.files import write_atomically
 if TYPE_CHECKING:
     from geolip_experiments.trained import TrainedModel
 
+READING = tuple(
+    f"data.{key}"
+    for key in ("text_column", "label_column", "separator", "header", "fasta", "offset")
+)
+
 
 def promote(
     source: str,
@@ -38,8 +43,13 @@ def promote(
         return registry.promote(store, find_run(store, source, trial), model, alias, force)
 
 
-def evaluate(model: str, data: str | Path | None = None, *, split: str = "test") -> dict[str, Any]:
-    """The `metrics` of a run or registered model on one split of `data`, by default its own."""
+def evaluate(
+    model: str, data: str | Path | None = None, overrides: Overrides = (), *, split: str = "test"
+) -> dict[str, Any]:
+    """The `metrics` of a run or registered model on one split of `data`, by default its own.
+
+    `overrides` may change how a table is read, such as its `data.separator`.
+    """
     split = {"validation": "val"}.get(split, split)
     if split not in ("train", "val", "test"):
         raise UserError(f"The split is train, val or test, not {split!r}.")
@@ -48,7 +58,7 @@ def evaluate(model: str, data: str | Path | None = None, *, split: str = "test")
     from geolip_experiments.tasks import load_data
     from geolip_experiments.tracking.home import Home
 
-    trained = _load(model)
+    trained = _load(model, overrides)
     other = {"data.source": str(data), "data.limit": None} if data else {}
     config = override(trained.config, other)
     dataset = load_data(config, Home().datasets, trained.info)
@@ -61,7 +71,8 @@ def evaluate(model: str, data: str | Path | None = None, *, split: str = "test")
         if dataset.test is None:
             dataset = replace(dataset, train=None, test=dataset.train)
     say(f"{config.data.source}: {dataset.describe()}")
-    if not data and dataset.val and not same:
+    own = not data or Path(data).expanduser().resolve() == Path(trained.config.data.source)
+    if own and not same:
         say("The data has changed since training, so these may be rows it trained on.", "yellow")
     if (rows := getattr(dataset, split)) is None:
         raise UserError(f"{config.data.source} has no {split} split.")
@@ -77,24 +88,17 @@ def predict(
 ) -> dict[str, Any]:
     """`predictions` for raw `inputs`, in order. A file may stand for many of them.
 
-    `overrides` may change the `predict.*` keys. With `output`, a protein's substitutions are also
-    drawn there as a heat map, and the path is returned as `heat_map`.
+    `overrides` may change the `predict.*` keys, and how a table is read. With `output`, a
+    protein's substitutions are also drawn there, and the path is returned as `heat_map`.
     """
     if isinstance(inputs, str | bytes | os.PathLike):
         inputs = [inputs]
-    trained = _load(model)
-    config = load_config(trained.config, overrides)
-    if fixed := [
-        key for key in differences(trained.config, config) if not key.startswith("predict.")
-    ]:
-        raise UserError(f"A trained model's {fixed[0]} cannot change. Only predict.* keys can.")
-    trained = replace(trained, config=config)
-
+    trained = _load(model, overrides)
     named = trained.read_inputs(inputs)
     names = [index if name is None else name for index, (name, _) in enumerate(named)]
     answers = zip(names, trained.predict([raw for _, raw in named]), strict=True)
     predictions = [{"input": name, **answer} for name, answer in answers]
-    if output and config.task == "protein":
+    if output and trained.config.task == "protein":
         from geolip_dashboards.report.substitutions import substitutions_page
 
         if page := substitutions_page(model, predictions):
@@ -115,9 +119,17 @@ def align(a: str, b: str) -> dict[str, Any]:
     return align_models(_load(a), _load(b), Home().datasets)
 
 
-def _load(model: str) -> "TrainedModel":
+def _load(model: str, overrides: Overrides = ()) -> "TrainedModel":
     from geolip_experiments.tracking.models import load_model
     from geolip_experiments.tracking.store import open_store
 
     with open_store() as store:
-        return load_model(store, model)
+        trained = load_model(store, model)
+    config = load_config(trained.config, overrides)
+    for key in differences(trained.config, config):
+        if not key.startswith("predict.") and key not in READING:
+            raise UserError(
+                f"A trained model's {key} cannot change. Only predict.* keys can, and "
+                f"{', '.join(READING)}."
+            )
+    return replace(trained, config=config)

@@ -160,12 +160,19 @@ def promote(
 @app.command()
 def evaluate(
     model: Model,
-    data: Annotated[str | None, Argument(help="The default is the model's own data.")] = None,
+    data: Annotated[
+        list[str] | None,
+        Argument(metavar="[DATA] [data.KEY=VALUE]...", help="The default is the model's own data."),
+    ] = None,
     split: Annotated[str, Option(help="train, val or test.")] = "test",
     json: Json = False,
 ) -> None:
     """Score a model."""
-    _show(lambda: lab.evaluate(model, data, split=split), printing.scores, json)
+    sources, overrides = _overrides_apart(data or [])
+    if len(sources) > 1:
+        raise typer.BadParameter("Give one file or folder.", param_hint="DATA")
+    source = sources[0] if sources else None
+    _show(lambda: lab.evaluate(model, source, overrides, split=split), printing.scores, json)
 
 
 @app.command()
@@ -178,8 +185,7 @@ def predict(
     json: Json = False,
 ) -> None:
     """Run a model on raw input."""
-    overrides = [word for word in inputs if re.match(r"predict\.\w+=", word)]
-    raw = [word for word in inputs if word not in overrides]
+    raw, overrides = _overrides_apart(inputs)
     _show(lambda: lab.predict(model, raw, overrides, output=output), printing.predictions, json)
 
 
@@ -204,6 +210,11 @@ def presets(
 ) -> None:
     """List the presets, or print one."""
     _show(lambda: lab.presets(name), printing.preset if name else printing.presets, json)
+
+
+def _overrides_apart(words: list[str]) -> tuple[list[str], list[str]]:
+    overrides = [word for word in words if re.match(r"(predict|data)\.\w+=", word)]
+    return [word for word in words if word not in overrides], overrides
 
 
 def _show(call: Callable[[], Any], for_people: Callable[[Any], None], json: bool) -> None:

@@ -3,9 +3,11 @@ import pytest
 
 from geolip_experiments.config import load_config
 from geolip_experiments.errors import UserError
+from geolip_experiments.preparation import Setup
+from geolip_experiments.tracking import tags
 from geolip_tuning.autotune.budget import Budget
 from geolip_tuning.autotune.recognition import recognise
-from geolip_tuning.autotune.request import base_config
+from geolip_tuning.autotune.request import base_config, data_name, digest
 from geolip_tuning.autotune.schedule import TRIALS, Cost, Schedule
 from geolip_tuning.autotune.search import Memory, search_space, starts
 from geolip_tuning.autotune.sizes import SIZES
@@ -28,6 +30,8 @@ def write(folder, files):
     [
         (PHOTOS | {"labels.csv": "a,b", "README.md": ""}, "images"),
         ({"train.parquet": {"Image": [b""], "label": [0]}, "notes.txt": ""}, "images"),
+        ({"dataset_info.json": "{}", "train.parquet": {"image": [b""]}}, "images"),
+        ({"a.tsv": "variant\tscore\tmutated_sequence\nQ2A\t1\tMAI"}, "protein"),
         ({"a.parquet": {"text": ["hello"], "label": [0]}}, "text"),
         ({"A.CSV": "text;label\nthe mutant A24G ninja;film"}, "text"),
         ({"train.npz": "", "test.safetensors": "", ".hidden.csv": ""}, "sequences"),
@@ -66,6 +70,19 @@ def test_doubt_is_put_to_the_user(tmp_path, files, message):
 def test_a_wrong_request_is_named(arguments, message):
     with pytest.raises(UserError, match=message):
         base_config(*arguments)
+
+
+def test_a_request_resumes_on_another_device_but_not_under_another_cap():
+    def name(*overrides):
+        setup = Setup(base_config("digits", None, overrides), None, None, None, {tags.DATA: "a"})
+        return digest(setup, Budget("5m"))
+
+    assert name() == name("train.device=cpu", "tags.owner=me", "sweep.cpus_per_trial=2")
+    assert len({name(), name("sweep.max_parameters=99000"), name("data.shift=1")}) == 3
+
+
+def test_a_generic_file_name_takes_its_folder():
+    assert data_name(load_config("text", ["data.source=reviews/train.csv"])) == "reviews-train"
 
 
 def test_budgets_are_durations():

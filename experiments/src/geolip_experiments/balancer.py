@@ -24,6 +24,7 @@ LAST_RESEED = 0.75  # of training; later, the model could not adapt to the new a
 class Balancer:
     def __init__(self, config: Config, network: nn.Module, optimizer: Optimizer) -> None:
         self.config, self.network, self.optimizer = config, network, optimizer
+        self._own_rates = {m: m.p for m in network.modules() if isinstance(m, nn.Dropout)}
 
     def act(self, history: History, batch: Batch) -> dict[str, float]:
         """Respond to the last epoch of `history`. `batch` is training data."""
@@ -50,8 +51,8 @@ class Balancer:
             dropout = max(dropout, min(0.5, dropout + 0.1 * level))
             decay = max(decay, min(1.0, max(decay, 0.01) * 3**level))
         for part in self.network.modules():
-            if isinstance(part, nn.Dropout):
-                part.p = dropout
+            if isinstance(part, nn.Dropout):  # a task's may have a rate of its own
+                part.p = max(self._own_rates[part], dropout if level else 0)
             elif isinstance(part, SelfAttention):
                 part.dropout = dropout
         self.optimizer.set_weight_decay(decay)

@@ -67,7 +67,13 @@ class CompiledParts:
         for part, forward in self._forwards.items():
             part.forward = forward
         try:
-            yield
+            # The balancer's levels and layers that differ make more variants than the usual limit.
+            # Backward passes run outside autocast, which the compiler must be told.
+            with (
+                torch._dynamo.config.patch(recompile_limit=64),
+                torch._functorch.config.patch(backward_pass_autocast="off"),
+            ):
+                yield
         finally:
             for part in self._forwards:
                 del part.forward

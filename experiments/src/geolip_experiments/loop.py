@@ -190,7 +190,7 @@ def describe_failure(error: Exception) -> str:
         return str(error)
     if isinstance(error, torch.OutOfMemoryError | MemoryError) or "allocate memory" in str(error):
         return (
-            "Out of memory: lower train.batch_size and raise train.accumulate, "
-            f"or use a smaller model. {error}"
+            "Out of memory: lower train.batch_size and raise train.accumulate, use a smaller "
+            f"model, or on a GPU set train.execution=eager. {error}"
         )
     return f"{type(error).__name__}: {error}"

@@ -18,9 +18,9 @@ class Replay:
 
     def __init__(self, step: Callable[[Batch], None], device: torch.device) -> None:
         self._step, self._device = step, device
-        self._graph: torch.cuda.CUDAGraph | None = None
         self._inputs: Batch = {}
         self._warmed = 0
+        self.graph: torch.cuda.CUDAGraph | None = None
         self.obstacle = ""
         """Why the step cannot be replayed, once that is known. It is then simply called."""
 
@@ -28,13 +28,13 @@ class Replay:
         with torch.cuda.device(self._device):
             if self._warmed < WARM_UP:
                 return self._warm_up(batch)
-            if self._graph is None and not self.obstacle:
+            if self.graph is None and not self.obstacle:
                 self._record(batch)
-            if self._graph is None:
+            if self.graph is None:
                 return self._step(batch)
             for name, tensor in batch.items():
                 self._inputs[name].copy_(tensor)
-            self._graph.replay()
+            self.graph.replay()
 
     def _warm_up(self, batch: Batch) -> None:
         self._warmed += 1
@@ -64,9 +64,10 @@ class Replay:
             ):
                 self._step(self._inputs)
         except RuntimeError as error:
-            self.obstacle = f"recording it failed ({str(error).splitlines()[0]})"
+            cause = error.__context__ or error  # ending a spoilt recording raises an error too
+            self.obstacle = f"recording it failed ({str(cause).splitlines()[0]})"
         else:
-            self._graph = graph
+            self.graph = graph
 
 
 @cache

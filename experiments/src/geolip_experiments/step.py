@@ -24,20 +24,22 @@ class Step:
         self._execution = execution
         self._compiled = CompiledParts(network) if execution.compile else None
         self._totals: dict[str, Tensor] = {}
+        self._used: set[str] = set()
         self.forget_graph()
 
     def __call__(self, batch: Batch, progress: float) -> None:
         self.optimizer.set_progress(progress)
         if _rows(batch) < self.train.batch_size * self.train.accumulate:
             self._eager(batch)  # an epoch's last batch is not worth a graph or a compile
-        else:
-            (self._replay or self._whole)(batch)
+            return
+        (self._replay or self._whole)(batch)
+        if self._replay and self._replay.graph is not None:
+            self._used.add("graph")
 
     @property
     def mode(self) -> str:
-        """What is in effect: `eager`, `graph`, `compile` or `compile+graph`."""
-        replays = self._replay is not None and not self._replay.obstacle
-        return "+".join(["compile"] * self._execution.compile + ["graph"] * replays) or "eager"
+        """What has taken effect: `eager`, `graph`, `compile` or `compile+graph`."""
+        return "+".join(sorted(self._used)) or "eager"
 
     @property
     def notice(self) -> str:
@@ -60,6 +62,7 @@ class Step:
     def _whole(self, batch: Batch) -> None:
         if self._compiled is None:
             return self._eager(batch)
+        self._used.add("compile")
         with self._compiled.applied():
             self._eager(batch)
 

@@ -179,6 +179,10 @@ def test_splits_are_by_protein_and_other_data_is_a_test_split(encoder, tmp_path)
     assert "undefined for 'flat'" in data.describe()
     assert load_proteins(folder, cache=cache, like=data.info).fingerprint() == data.fingerprint()
 
+    uncut = load_proteins(folder, cache=cache, like=data.info, val_fraction=0, test_fraction=0)
+    assert set(uncut.test.tensors["wild"][:, 0, 10].tolist()) == tails[1] | tails[2]
+    assert "was trained on the protein of" in uncut.describe()
+
     other = load_proteins(write(tmp_path), cache=cache, like=data.info)
     assert (other.train, other.val, len(other.test)) == (None, None, 1)
     with pytest.raises(DataError, match="no longer holds the encoder"):

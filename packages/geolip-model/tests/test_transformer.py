@@ -6,7 +6,14 @@ import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
 
-from geolip_model import CayleyOrthogonal, ConstellationObserver, ConvSVD, StemConfig, probe
+from geolip_model import (
+    CayleyOrthogonal,
+    ConstellationObserver,
+    ConvSVD,
+    StemConfig,
+    geo_transformer_small,
+    probe,
+)
 
 
 def test_a_loss_on_the_state_reaches_the_parameters_that_the_output_does_not(tiny, x):

@@ -28,7 +28,7 @@ class Profile:
     balance: float | None
     """The entropy of the labels, as a share of the most that it could be."""
     length: int
-    """The median positions in an example: pixels, tokens, vectors, or sites of a protein."""
+    """The median positions in an example: pixels, tokens, vectors, or sites in a row."""
     intrinsic_dimension: float
     effective_rank: float
     clusters: int
@@ -75,9 +75,10 @@ class Profile:
     def describe(self) -> dict[str, str]:
         classes = {"classes": f"{self.classes:,}, with a balance of {self.balance} (1 is even)"}
         strength = "clear" if self.silhouette > 0.5 else "weak" if self.silhouette > 0.25 else "no"
+        packs = ", each of many variants" if self.task == "protein" else ""
         return {
             "task": self.task,
-            "training rows": f"{self.rows:,}",
+            "training rows": f"{self.rows:,}{packs}",
             **(classes if self.classes else {}),
             "length": f"{self.length:,}",
             "intrinsic dimension": f"{self.intrinsic_dimension:g}",

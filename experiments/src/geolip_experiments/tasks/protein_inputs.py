@@ -15,6 +15,7 @@ from geolip_data._protein_variants import (
     read_fasta,
 )
 from geolip_experiments.config.schema import DataConfig
+from geolip_experiments.console import say
 
 WITH_MUTANT = re.compile(r"(.+?)((?::[A-Za-z]\d+[A-Za-z*])+)")
 
@@ -49,9 +50,11 @@ def _records(source: str) -> dict[str, str]:
 
 
 def _assay_variants(path: Path, data: DataConfig) -> Iterator[tuple[str, tuple[str, str]]]:
-    sequence, mutants = read_mutants(
+    sequence, mutants, notes = read_mutants(
         path, fasta=data.fasta, offset=data.offset, separator=data.separator, header=data.header
     )
+    for note in notes:
+        say(note, "yellow")
     for variant in mutants:
         name = name_variant(variant, sequence, data.offset) or "WT"
         raw = name_variant(variant, sequence) or f"{sequence[0]}1{sequence[0]}"

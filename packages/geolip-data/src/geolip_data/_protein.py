@@ -40,7 +40,8 @@ def load_proteins(
     """Rows as `variant_rows` makes them, with each variant's standardised `rank` in its assay and
     the number of that `assay`. `limit` caps each assay's variants; `reading` goes to `read_assay`.
 
-    With `like`, the `info` of a trained model, other data than it trained on is all `test`.
+    With `like`, the `info` of a trained model, other data than it trained on is all `test`, and so
+    is any that `val_fraction=0` leaves uncut.
     """
     root = Path(source).expanduser()
     notes: list[str] = []
@@ -48,7 +49,7 @@ def load_proteins(
     for split, files in _find(root, notes).items():
         read = [_sample(read_assay(file, **reading), limit, split_seed) for file in files]
         assays[split] = _rankable(read, notes)
-    if like is not None and not _holds_training_data(assays, like):
+    if like is not None and not (val_fraction and _holds_training_data(assays, like)):
         assays = _as_new_data(assays, like, notes)
     else:
         assays = _cut(assays, root, val_fraction, test_fraction, split_seed)
@@ -139,9 +140,12 @@ def _holds_training_data(assays: Assays, like: dict[str, Any]) -> bool:
 
 def _as_new_data(assays: Assays, like: dict[str, Any], notes: list[str]) -> Assays:
     assays = {split or "test": members for split, members in assays.items()}
-    held_out = assays.get("val", []) + assays.get("test", [])
-    if seen := [assay.name for assay in held_out if _protein(assay) in like["trained_on"]]:
-        notes.append(f"The model was trained on the protein of {listing(seen)}.")
+    for split in sorted(assays.keys() - {"train"}):
+        unseen = [assay for assay in assays[split] if _protein(assay) not in like["trained_on"]]
+        if seen := [assay.name for assay in assays[split] if assay not in unseen]:
+            outcome = ": left out" if unseen else ""
+            notes.append(f"The model was trained on the protein of {listing(seen)}{outcome}.")
+            assays[split] = unseen or assays[split]
     return assays
 
 

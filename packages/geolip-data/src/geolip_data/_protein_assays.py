@@ -22,6 +22,7 @@ from geolip_data._table import Table, read_table
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
 MUTANT_COLUMNS = ("mutant", "mutation", "variant", "mutants", "mutations")
 SCORE_COLUMNS = ("dms_score", "score", "fitness")
+OTHER_CHANGE = "not a substitution like A24G"
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def read_assay(
         try:
             variant = parse_mutant(mutant, sequence, offset)
         except NotASubstitution:
-            skipped["not a substitution like A24G"].append(line)
+            skipped[OTHER_CHANGE].append(line)
             continue
         except DataError as error:
             advice = _advice(mutants, sequence) if isinstance(error, WrongSite) else ""
@@ -69,11 +70,7 @@ def read_assay(
             variants.append(variant)
             kept.append(score)
 
-    notes = [
-        f"{path.name}: skipped {len(lines):,} of {len(mutants):,} rows ({reason}), at line "
-        f"{', '.join(map(str, lines[:5]))}{', …' if lines[5:] else '.'}"
-        for reason, lines in skipped.items()
-    ]
+    notes = _notes(path, skipped, len(mutants))
     if not variants:
         raise DataError(" ".join([f"{path} holds no substitution with a score.", *notes]))
     if repeats := len(variants) - len(set(variants)):
@@ -88,18 +85,33 @@ def read_mutants(
     offset: int = 0,
     separator: str | None = None,
     header: int | None = None,
-) -> tuple[str, list[Variant]]:
-    """The wild type, and the variant of every row. Scores are not needed."""
+) -> tuple[str, list[Variant], list[str]]:
+    """The wild type, each row's variant, and notes on rows left out. Scores are not needed."""
     table = read_table(path, separator=separator, header=header, hints=MUTANT_COLUMNS)
     mutants = table.text(_mutant_column(table))
     sequence = _wild_type(table, mutants, fasta, offset)
     variants = []
+    skipped: dict[str, list[int]] = defaultdict(list)
     for line, mutant in zip(table.lines, mutants, strict=True):
         try:
             variants.append(parse_mutant(mutant, sequence, offset))
+        except NotASubstitution:
+            skipped[OTHER_CHANGE].append(line)
         except DataError as error:
-            raise DataError(f"{path}, line {line}: {error}") from None
-    return sequence, variants
+            advice = _advice(mutants, sequence) if isinstance(error, WrongSite) else ""
+            raise DataError(f"{path}, line {line}: {error}{advice}") from None
+    notes = _notes(path, skipped, len(mutants))
+    if not variants:
+        raise DataError(" ".join([f"{path} holds no substitution.", *notes]))
+    return sequence, variants, notes
+
+
+def _notes(path: Path, skipped: dict[str, list[int]], rows: int) -> list[str]:
+    return [
+        f"{path.name}: skipped {len(lines):,} of {rows:,} rows ({reason}), at line "
+        f"{', '.join(map(str, lines[:5]))}{', …' if lines[5:] else '.'}"
+        for reason, lines in skipped.items()
+    ]
 
 
 def _mutant_column(table: Table) -> int:

@@ -18,14 +18,18 @@ class Stopwatch:
     sample: Dataset
     share: float
     """Of an epoch that the sample makes."""
+    reading: float
+    """Seconds to fetch an epoch's rows, which counts when they stream from disk."""
 
     @classmethod
     def for_data(cls, data: Dataset, batch_size: int) -> Self:
         assert data.train and data.val
+        start = time.perf_counter()
         train = Split(data.train.sample(STEPS * batch_size))
         share = len(train) / len(data.train)
+        reading = 0 if type(data.train) is Split else (time.perf_counter() - start) / share
         val = Split(data.val.sample(max(batch_size, round(share * len(data.val)))))
-        return cls(replace(data, train=train, val=val, test=None), share)
+        return cls(replace(data, train=train, val=val, test=None), share, reading)
 
     def epoch_seconds(self, config: Config) -> float:
         brief = {"train.epochs": 3, "train.patience": None, "train.init_from": None}
@@ -34,4 +38,4 @@ class Stopwatch:
         start = time.perf_counter()
         trainer.prober.measure()  # once an epoch, however long the epoch
         probes = min(time.perf_counter() - start, seconds / 2)
-        return (seconds - probes) / self.share + probes
+        return (seconds - probes) / self.share + probes + self.reading

@@ -18,6 +18,9 @@ from geolip_tuning.autotune.search import RANGES, START, Memory, learning_rate, 
 from geolip_tuning.autotune.sizes import CARD, SIZES, sized
 from geolip_tuning.cluster import Cluster
 from geolip_tuning.profile import Profile
+from geolip_tuning.space import Space
+
+WORTH_COMPILING = 600  # seconds in a trial, beside which a compile is small
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Plan:
         preset = PRESETS[self.config.task]
         known = flatten(load_config(preset), sweep=True)
         own = {k: v for k, v in flatten(self.config, sweep=True).items() if v != known[k]}
+        own = {k: v for k, v in own.items() if (k, v) != ("name", None)}
         notes = "\n\n".join(map(aligned, (profile.describe(), self.reasons)))
         comments = "".join(f"# {line}".rstrip() + "\n" for line in notes.splitlines())
         return comments + to_yaml({"extends": preset} | own)
@@ -45,7 +49,7 @@ def make_plan(
     gpu, slots = "GPU" in cluster.per_trial, cluster.slots()
     batch = _batch_size(setup.config, profile.rows, gpu)
     config = load_config(setup.config, {"train.batch_size": batch})
-    sizes = [size for size in SIZES if size[0] <= 2 * math.sqrt(profile.rows)] or [SIZES[0]]
+    sizes = _sizes(setup, profile.rows)
 
     schedule = Schedule(config, slots, budget.left())
     stopwatch = Stopwatch.for_data(setup.data, batch * config.train.accumulate)
@@ -69,7 +73,10 @@ def make_plan(
         "sweep.trials": None,
         "sweep.time": f"{schedule.seconds:.0f}s",
     }
-    bound = f"{profile.rows:,} rows call for" if cost.size == sizes[-1] else "the budget affords"
+    if gpu and config.train.execution == "auto" and epochs * cost.start < WORTH_COMPILING:
+        chosen["train.execution"] = "graph"  # as it was timed
+    cap = " and sweep.max_parameters" if config.sweep.max_parameters else ""
+    bound = f"{profile.rows:,} rows{cap} allow" if cost.size == sizes[-1] else "the budget affords"
     low, high = (space["train.lr"][end] for end in ("low", "high"))
     reasons = {
         "size": f"width {width}, depth {depth}: the largest that {bound}",
@@ -91,6 +98,16 @@ def make_plan(
         shape = "x".join(map(str, setup.data.info["shape"][1:]))
         reasons["images"] = f"{shape}: a plain default, which data.image_size changes"
     return Plan(load_config(config, chosen), reasons)
+
+
+def _sizes(setup: Setup, rows: int) -> list[tuple[int, int]]:
+    """Those that the data calls for, and at which the card's default is within the user's cap."""
+    space = Space(setup)
+    sizes = [size for size in SIZES if size[0] <= 2 * math.sqrt(rows)] or [SIZES[0]]
+    objections = {size: space.objection(sized(*size, setup.data.info) | CARD) for size in sizes}
+    if objection := objections[SIZES[0]]:
+        raise UserError(f"Autotune's smallest size cannot hold the card's default: {objection}")
+    return [size for size in sizes if not objections[size]]
 
 
 def _batch_size(config: Config, rows: int, gpu: bool) -> int:

@@ -7,6 +7,7 @@ from pathlib import Path
 from geolip_data import BUILT_IN, _arrays, _table
 from geolip_data._folders import is_image, list_files
 from geolip_data._parquet import IMAGE_COLUMNS
+from geolip_data._protein_assays import MUTANT_COLUMNS
 from geolip_data._protein_variants import FASTA_SUFFIXES
 from geolip_experiments.errors import UserError, did_you_mean
 from geolip_experiments.tasks import users_mistakes
@@ -40,8 +41,9 @@ def recognise(source: str) -> str:
         sequences=sum(file.suffix.lower() in _arrays.SUFFIXES for file in files),
     )
     if tables:
+        telling = min(tables, key=lambda file: file.suffix.lower() == ".json")  # often metadata
         fasta = any(file.suffix.lower() in FASTA_SUFFIXES for file in files)
-        found["protein" if fasta else _table_task(tables[0])] += len(tables)
+        found["protein" if fasta else _table_task(telling)] += len(tables)
     (task, count), (other, rest) = found.most_common(2)
     if count and count >= MAJORITY * rest:
         return task
@@ -70,11 +72,11 @@ def _table_task(file: Path) -> str:
             names = {name.strip().lower() for name in pl.read_parquet_schema(file)}
             if names & set(IMAGE_COLUMNS):
                 return "images"
-            return "protein" if "mutant" in names else "text"
+            return "protein" if names & set(MUTANT_COLUMNS) and "text" not in names else "text"
         with file.open(encoding="utf-8-sig", errors="replace") as text:
             head = text.read(GLANCE)
     except (OSError, pl.exceptions.PolarsError) as error:
         raise UserError(f"Cannot read {file}: {error}") from None
     cells = {cell.strip().upper() for cell in re.split(r'[,;|\t\n":]', head)}
     variants = any(re.fullmatch(r"[A-Z]\d+[A-Z]", cell) for cell in cells)
-    return "protein" if variants and "MUTANT" in cells else "text"
+    return "protein" if variants and cells & set(map(str.upper, MUTANT_COLUMNS)) else "text"

@@ -24,6 +24,8 @@ CHOSEN = {
     *("train.lr", "train.epochs", "train.batch_size"),
     *(f"sweep.{key}" for key in ("space", "start", "ablate", "trials", "time", "second_objective")),
 }
+INCIDENTAL = ("name", "tags", "data.source", "train.device", "train.execution")
+GENERIC = ("train", "data", "dataset")
 
 
 def base_config(source: str, task: str | None, overrides: Overrides) -> Config:
@@ -49,13 +51,16 @@ def base_config(source: str, task: str | None, overrides: Overrides) -> Config:
 def data_name(config: Config) -> str:
     """The data's own name, in the characters that a registered model's may have."""
     path = Path(config.data.source)
-    return re.sub(r"\W+", "-", path.name if path.is_dir() else path.stem).strip("-")[:80] or "model"
+    name = path.name if path.is_dir() else path.stem
+    name = f"{path.parent.name}-{name}" if name.lower() in GENERIC else name
+    return re.sub(r"\W+", "-", name).strip("-")[:80] or "model"
 
 
 def digest(setup: Setup, budget: Budget) -> str:
     """The same for the same data, settings and budget, wherever the data now lies."""
-    settings = flatten(setup.config) | {"data.source": setup.tags[tags.DATA], "name": None}
-    return sha256(json.dumps([settings, budget.seconds]).encode()).hexdigest()[:6]
+    settings = {k: v for k, v in flatten(setup.config).items() if not k.startswith(INCIDENTAL)}
+    facts = [settings, setup.tags[tags.DATA], setup.config.sweep.max_parameters, budget.seconds]
+    return sha256(json.dumps(facts).encode()).hexdigest()[:6]
 
 
 def _are_small(config: Config) -> bool:
