@@ -101,7 +101,7 @@ def measure(call: Callable[[], None]) -> tuple[float, float]:
         return seconds, torch.cuda.max_memory_reserved()
     with profile(profile_memory=True) as recorded:
         call()
-    events = recorded.profiler.kineto_results.events()  # type: ignore[union-attr]
+    events = recorded.profiler.kineto_results.events()
     changes = sorted((e.start_ns(), e.nbytes()) for e in events if e.name() == "[memory]")
     return seconds, max(accumulate(size for _, size in changes))
 

@@ -14,7 +14,15 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_running")]
 CARD = {"model.n_anchors": 32, "model.manifold_dim": 256, "model.n_comp": 8, "model.d_comp": 32}
 
 
-def test_digits_go_to_the_registry_and_are_remembered(store, capsys):
+@pytest.fixture
+def steady_clock(monkeypatch):
+    """The plan is the same however busy the machine is."""
+    monkeypatch.setattr("geolip_tuning.autotune.budget.Budget.left", lambda self: 15)
+    monkeypatch.setattr("geolip_tuning.autotune.schedule.Schedule.takes", lambda *_: 0)
+    monkeypatch.setattr("geolip_tuning.autotune.schedule.Schedule.epochs", lambda *_: 8)
+
+
+def test_digits_go_to_the_registry_and_are_remembered(store, capsys, steady_clock):
     few = {"data.limit": 128, "sweep.confirm_seeds": 2}
     result = lab.autotune("digits", few, budget="70s")
     sweep = result["sweep"]
@@ -42,7 +50,9 @@ def test_digits_go_to_the_registry_and_are_remembered(store, capsys):
     assert sweep["name"] in later["reasons"]["remembered"]
 
 
-def test_a_stopped_autotune_resumes_its_plan_and_leaves_a_better_champion(store, monkeypatch):
+def test_a_stopped_autotune_resumes_its_plan_and_leaves_a_better_champion(
+    store, monkeypatch, steady_clock
+):
     few = {"data.limit": 32, "sweep.confirm_top": 1, "sweep.confirm_seeds": 2}
     lab.promote(lab.train("smoke")["run_id"], "digits")  # on other validation rows
 

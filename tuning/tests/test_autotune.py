@@ -8,7 +8,7 @@ from geolip_experiments.tracking import tags
 from geolip_tuning.autotune.budget import Budget
 from geolip_tuning.autotune.recognition import recognise
 from geolip_tuning.autotune.request import base_config, data_name, digest
-from geolip_tuning.autotune.schedule import TRIALS, Cost, Schedule
+from geolip_tuning.autotune.schedule import FEWEST_TRIALS, TRIALS, Cost, Schedule
 from geolip_tuning.autotune.search import Memory, search_space, starts
 from geolip_tuning.autotune.sizes import SIZES
 
@@ -113,6 +113,13 @@ def test_more_time_or_workers_buy_larger_and_longer_trials():
         chosen.append(epochs * cost.start)
     assert chosen == sorted(set(chosen))
     assert cost == Cost(SIZES[-1], 1024, 2048)
+
+
+def test_a_tight_budget_cuts_the_search_before_it_starves_the_trials():
+    config = load_config("sequences", {"sweep.confirm_top": 2, "sweep.control": True})
+    schedule, cost = Schedule(config, 2, 130), Cost(SIZES[0], 1, 2)
+    assert schedule.epochs(cost) == config.train.epochs / 2
+    assert schedule.takes(cost, 10, FEWEST_TRIALS) < 130 < schedule.takes(cost, 10, TRIALS)
 
 
 def test_a_remembered_config_is_scaled_to_the_width_and_kept_in_range():

@@ -20,7 +20,7 @@ def recall(store: Store, profile: Profile) -> list[Memory]:
         try:
             sweep = SweepResults.read(store, store.check(sweeps[place]))
             winner = sweep.standings.winner
-            config = winner and store.config_of(sweep.members[winner.run_id])
+            config = store.config_of(sweep.members[winner.run_id]) if winner else None
         except UserError:  # a colleague's, from a later release
             return None
         if config is None or config.model.architecture != "geometric":

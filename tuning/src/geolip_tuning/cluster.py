@@ -74,7 +74,7 @@ class Cluster:
         import ray
 
         cpus, gpus = self.per_trial["CPU"], self.per_trial.get("GPU", 0)
-        remote = ray.remote(num_cpus=cpus, num_gpus=gpus, max_calls=1)(_call_with)
+        remote: Any = ray.remote(num_cpus=cpus, num_gpus=gpus, max_calls=1)(_call_with)
         try:
             return ray.get(remote.remote(function, cpus, gpus))
         except ray.exceptions.RayTaskError as error:

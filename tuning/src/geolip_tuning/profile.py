@@ -130,7 +130,8 @@ def _points(task: str, batch: Batch, data: Dataset) -> tuple[Tensor, Tensor]:
     """A vector for each example, or for each site of a protein, and the examples' lengths."""
     if task == "images":
         size = batch["image"].shape[-2:]
-        pooled = F.adaptive_avg_pool2d(batch["image"].float(), [min(MAX_SIDE, n) for n in size])
+        height, width = (min(MAX_SIDE, side) for side in size)
+        pooled = F.adaptive_avg_pool2d(batch["image"].float(), (height, width))
         return pooled.flatten(1), torch.tensor([size.numel()])
     if task == "protein":
         real = batch["wild"] >= 0

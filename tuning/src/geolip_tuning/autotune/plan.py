@@ -81,8 +81,8 @@ def make_plan(
     reasons = {
         "size": f"width {width}, depth {depth}: the largest that {bound}",
         "batch": f"{batch}: a plain default for {profile.rows:,} rows on a {'CG'[gpu]}PU",
-        "epochs": f"{epochs}: a trial then takes {duration(epochs * cost.start)}, and {slots} at a "
-        f"time search and confirm in {duration(schedule.seconds)}",
+        "epochs": f"{epochs}: a trial then takes {duration(max(1, epochs * cost.start))}, and "
+        f"{slots} at a time search and confirm in {duration(schedule.seconds)}",
         "learning rate": f"{rate:g}, from {low:g} to {high:g}: about the best that we measured, "
         "scaled to the width",
         "anchors": _plain_default("model.n_anchors"),

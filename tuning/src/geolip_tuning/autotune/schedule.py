@@ -41,9 +41,15 @@ class Schedule:
         return START_UP + max(work / self.slots, (trials // 4 + 1) * start + 2 * card)
 
     def epochs(self, cost: Cost) -> int:
-        """The most that leave room for the search, up to three times the preset's."""
-        counts = range(3 * self.config.train.epochs, 0, -1)
-        return next((n for n in counts if self.takes(cost, n, TRIALS) <= self.seconds), 1)
+        """The most that leave room for the search, up to three times the preset's. The search
+        shrinks before trials fall below half of the preset's."""
+
+        def most(limit: int, trials: int) -> int:
+            fit = (n for n in range(limit, 0, -1) if self.takes(cost, n, trials) <= self.seconds)
+            return next(fit, 1)
+
+        usual = self.config.train.epochs
+        return max(most(3 * usual, TRIALS), most(math.ceil(usual / 2), FEWEST_TRIALS))
 
     def choose(self, sizes: list[tuple[int, int]], stopwatch: Stopwatch) -> tuple[Cost, Cost]:
         """The costs of the first size, and of the last that gets half of the preset's epochs."""
