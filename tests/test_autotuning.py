@@ -1,5 +1,6 @@
 """Autotune from data to the registry."""
 
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -57,7 +58,7 @@ def test_a_stopped_autotune_resumes_its_plan_and_leaves_a_better_champion(
     lab.promote(lab.train("smoke")["run_id"], "digits")  # on other validation rows
 
     def interrupt(self, result):
-        raise KeyboardInterrupt
+        signal.raise_signal(signal.SIGINT)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr("geolip_tuning.display.Display.finished", interrupt)
