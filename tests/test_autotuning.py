@@ -99,8 +99,8 @@ def test_a_dry_run_gives_an_ordinary_sweep_file(source, task, request, tmp_path,
 
 
 def test_a_cap_on_parameters_bounds_the_size(home):
-    plan = lab.autotune("digits", ["sweep.max_parameters=120000"], budget="7d", dry_run=True)
-    assert plan["reasons"]["size"].startswith("width 32")
+    plan = lab.autotune("digits", ["sweep.max_parameters=300000"], budget="7d", dry_run=True)
+    assert plan["reasons"]["size"].startswith("width 32, depth 1")
     with pytest.raises(lab.UserError, match="cannot hold the card"):
         lab.autotune("digits", ["sweep.max_parameters=1000"], dry_run=True)
 

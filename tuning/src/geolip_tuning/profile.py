@@ -73,13 +73,13 @@ class Profile:
         return sum(gaps) / len(gaps) + (self.task != other.task)
 
     def describe(self) -> dict[str, str]:
-        classes = {"classes": f"{self.classes:,}, with a balance of {self.balance} (1 is even)"}
+        classes = f"{self.classes or 0:,}, with a balance of {self.balance} (1 is even)"
         strength = "clear" if self.silhouette > 0.5 else "weak" if self.silhouette > 0.25 else "no"
         packs = ", each of many variants" if self.task == "protein" else ""
         return {
             "task": self.task,
             "training rows": f"{self.rows:,}{packs}",
-            **(classes if self.classes else {}),
+            **({"classes": classes} if self.classes else {}),
             "length": f"{self.length:,}",
             "intrinsic dimension": f"{self.intrinsic_dimension:g}",
             "effective rank": f"{self.effective_rank:g}",
