@@ -42,7 +42,7 @@ REPLAYS = 30
 BUDGET = 30  # runs of the table's mean length
 SEEDS = range(1, 6)
 # What autotune would choose for these tasks, with trials as long as the tables' longest.
-SIZE = {"digits": (64, 2), "sms": (64, 2), "rows": (64, 2), "protein": (32, 1)}
+WIDTH, DEPTH = 64, 2
 # A step in these moves the score most, so they count most in finding the nearest row.
 WEIGHTS = {"train.lr": 3, "model.d_model": 2}
 EXTREMES = {"model.n_anchors": (4, 128), "model.manifold_dim": (4, 256), "model.n_comp": (1, 16)}
@@ -58,12 +58,10 @@ class Replay:
     def __init__(self, table: Table) -> None:
         self.table, self.rows = table, [table.row(each) for each in wide_configs()]
         self.budget = BUDGET * statistics.fmean(row["seconds"] for row in self.rows)
-        self.width, depth = SIZE[table.task]
-        rate = learning_rate(self.width)
         self.base: Settings = {
-            "model.d_model": self.width,
-            "model.n_layers": depth,
-            "train.lr": rate,
+            "model.d_model": WIDTH,
+            "model.n_layers": DEPTH,
+            "train.lr": learning_rate(WIDTH),
         }
         profile = Profile.measure(table.config.task, table.data)
         assert profile
@@ -85,11 +83,11 @@ class Replay:
 
     def autotune(self, seed: int, memories: list[Memory]) -> Iterator[Run]:
         """The lab's own starting configs, proposer and pruner."""
-        sweep = {"sweep.space": search_space(self.width), "sweep.trials": None, "sweep.time": "1h"}
+        sweep = {"sweep.space": search_space(WIDTH), "sweep.trials": None, "sweep.time": "1h"}
         config = load_config(self.table.config, self.base | CARD | {"seed": seed})
         proposer = Proposer(self._space(config := load_config(config, sweep)), [])
         study = optuna.create_study(direction="maximize", pruner=pruner_for(config))
-        first, unused = [CARD, *starts(self.width, memories)], list(self.rows)
+        first, unused = [CARD, *starts(WIDTH, memories)], list(self.rows)
         for number in range(len(self.rows)):
             if start := number < len(first):
                 row = self.table.row(self.base | (settings := first[number]))

@@ -31,7 +31,6 @@ Row = dict[str, Any]
 TASKS: dict[str, tuple[str, Settings]] = {
     "digits": ("images", {"data.image_size": None, "data.val_fraction": 0.3, "train.epochs": 6}),
     "sms": ("text", {"data.max_length": 24, "data.limit": 2000, "data.val_fraction": 0.3}),
-    "protein": ("protein", {"train.epochs": 8}),
     "rows": ("sequences", {"data.limit": 1500, "data.val_fraction": 0.3, "train.epochs": 3}),
 }
 
