@@ -19,7 +19,7 @@ RANGES = {
     "model.n_comp": (1, 8),
     "model.d_comp": (4, 16),
 }
-RATE = 8e-3  # at a width of 32
+RATE = 5e-3  # at a width of 32
 NEAR = 3  # the most distance between profiles that counts as similar
 REMEMBERED = 2
 
