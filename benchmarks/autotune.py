@@ -41,6 +41,7 @@ from geolip_tuning.standings import Result, Spread
 REPLAYS = 30
 BUDGET = 30  # runs of the table's mean length
 SEEDS = range(1, 6)
+CONFIRMING = range(6, 9)  # apart from SEEDS, so that a winner is not scored where it was chosen
 # What autotune would choose for these tasks, with trials as long as the tables' longest.
 WIDTH, DEPTH = 64, 2
 # A step in these moves the score most, so they count most in finding the nearest row.
@@ -84,8 +85,8 @@ class Replay:
     def autotune(self, seed: int, memories: list[Memory]) -> Iterator[Run]:
         """The lab's own starting configs, proposer and pruner."""
         sweep = {"sweep.space": search_space(WIDTH), "sweep.trials": None, "sweep.time": "1h"}
-        config = load_config(self.table.config, self.base | CARD | {"seed": seed})
-        proposer = Proposer(self._space(config := load_config(config, sweep)), [])
+        config = load_config(self.table.config, self.base | CARD | sweep | {"seed": seed})
+        proposer = Proposer(self._space(config), [])
         study = optuna.create_study(direction="maximize", pruner=pruner_for(config))
         first, unused = [CARD, *starts(WIDTH, memories)], list(self.rows)
         for number in range(len(self.rows)):
@@ -138,12 +139,12 @@ def take_nearest(unused: list[Row], wish: dict[str, Any]) -> Row:
 
 
 def progress(runs: Iterator[Run], budget: float) -> list[tuple[float, Row]]:
-    """When each better row was found, as a share of the budget."""
+    """When each whole run ended, as a share of the budget."""
     spent, found = 0.0, list[tuple[float, Row]]()
     for seconds, row in runs:
         if (spent := spent + seconds) > budget:
             break
-        if row and row["curve"] and (not found or score(row) > score(found[-1][1])):
+        if row and row["curve"]:
             found.append((spent / budget, row))
     return found
 
@@ -177,12 +178,17 @@ def strategies(replay: Replay, others: list[Replay]) -> None:
             f"  all {mean_at(histories, 1):.4f}"
             f"  reaches random's final score at {f'{share}%' if share else 'no point'}"
         )
+    confirm(replay, found["autotune"])
 
-    usual = statistics.mode(id(each[-1][1]) for each in found["autotune"])
-    winner = next(each[-1][1] for each in found["autotune"] if id(each[-1][1]) == usual)
+
+def confirm(replay: Replay, histories: list[list[tuple[float, Row]]]) -> None:
+    """Autotune's last stage, on the two finalists that its replays most often end with."""
+    pairs = [sorted((row for _, row in each), key=score, reverse=True)[:2] for each in histories]
     card = replay.table.row(replay.base | CARD)
+    finalists = [*max(pairs, key=pairs.count), card]
+    winner = max(finalists, key=lambda row: replay.spread(row["settings"], CONFIRMING).mean)
     ours, theirs = replay.spread(winner["settings"]), replay.spread(card["settings"])
-    print(f"    its usual winner {ours}, {winner['parameters']:,} parameters: {winner['settings']}")
+    print(f"    its winner {ours}, {winner['parameters']:,} parameters: {winner['settings']}")
     print(f"    the card's default {theirs}, {card['parameters']:,} parameters")
     print(f"    {'beyond' if ours.differs_from(theirs) else 'within'} seed noise")
 
