@@ -29,5 +29,7 @@ lint: install
 	$(UV) sync --frozen --all-extras --python $(PYTHON)
 	touch $@
 
+# An environment that uv made has no pip, but can make one that has.
 .uv/bin/uv:
-	$(PYTHON) -m pip install --quiet --target .uv uv
+	$(PYTHON) -m pip install --quiet --target .uv uv \
+		|| { $(PYTHON) -m venv .uv && .uv/bin/pip install --quiet uv; }

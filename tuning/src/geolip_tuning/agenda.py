@@ -109,7 +109,7 @@ class Agenda:
             return 0
         costs = [trial.seconds + HANDOVER for trial in chosen]
         seeds, slots = self.sweep.confirm_seeds, self.slots()
-        control = self.sweep.control * math.ceil(seeds / slots) * costs[0]
+        control = self.sweep.control * math.ceil(seeds / slots) * max(costs)
         return statistics.median(costs) / 2 + max(*costs, seeds * sum(costs) / slots) + control
 
 
