@@ -117,9 +117,14 @@ def test_more_time_or_workers_buy_larger_and_longer_trials():
 
 def test_a_tight_budget_cuts_the_search_before_it_starves_the_trials():
     config = load_config("sequences", {"sweep.confirm_top": 2, "sweep.control": True})
-    schedule, cost = Schedule(config, 2, 130), Cost(SIZES[0], 1, 2)
+    schedule, cost = Schedule(config, 2, 140), Cost(SIZES[0], 1, 1.2)
     assert schedule.epochs(cost) == config.train.epochs / 2
-    assert schedule.takes(cost, 10, FEWEST_TRIALS) < 130 < schedule.takes(cost, 10, TRIALS)
+    assert schedule.takes(cost, 10, FEWEST_TRIALS) < 140 < schedule.takes(cost, 10, TRIALS)
+
+
+def test_however_many_workers_there_are_a_trial_takes_a_tenth_of_the_budget_at_most():
+    cost = Cost(SIZES[0], 5, 10)
+    assert Schedule(load_config("sequences"), 64, 1000).epochs(cost) == 9
 
 
 def test_a_remembered_config_is_scaled_to_the_width_and_kept_in_range():

@@ -92,10 +92,20 @@ class Agenda:
             geometric = self.space.resolve(winner.settings).model.architecture == "geometric"
             if geometric and not self.space.objection(winner.settings | PLAIN):
                 wanted = [(winner.settings | PLAIN, winner.number)]
+                seeds = seeds[: self._control_seeds(standings)]
         for seed, (settings, number) in itertools.product(seeds, wanted):
             if (repeat := settings | {"seed": seed}) not in done:
                 done.append(repeat)
                 yield repeat, number
+
+    def _control_seeds(self, standings: Standings) -> int:
+        """All, unless time is short. A deep control can be far slower than the model it matches."""
+        sweep = self.sweep
+        controls = [each for each in standings.repeats if each.settings.items() >= PLAIN.items()]
+        took = max((each.seconds for each in controls if each.finished), default=math.inf)
+        if sweep.seconds is None or self.seconds + took / 2 <= sweep.seconds:
+            return sweep.confirm_seeds
+        return max(2, self.slots())
 
     def _to_confirm(self, standings: Standings) -> list[Result]:
         chosen = (standings.front or standings.configs)[: self.sweep.confirm_top]

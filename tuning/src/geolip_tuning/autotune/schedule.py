@@ -13,6 +13,7 @@ from geolip_tuning.autotune.sizes import CARD, sized
 
 TRIALS = 16  # whole trials' worth of search to aim for; pruning makes it more
 FEWEST_TRIALS = 4
+LONGEST = 0.1  # the most of the budget for one trial, so that a slow last one overruns it little
 START_UP = 10  # seconds before workers train
 
 
@@ -37,8 +38,7 @@ class Schedule:
         start, card = (HANDOVER + epochs * each for each in (cost.start, cost.card))
         repeats = sweep.confirm_seeds * (sweep.confirm_top + sweep.control)
         work = (trials + repeats) * start + (1 + sweep.confirm_seeds) * card
-        # However many workers there are, a search learns in rounds, and two stages follow it.
-        return START_UP + max(work / self.slots, (trials // 4 + 1) * start + 2 * card)
+        return START_UP + max(work / self.slots, max(start, card) / LONGEST)
 
     def epochs(self, cost: Cost) -> int:
         """The most that leave room for the search, up to three times the preset's. The search
