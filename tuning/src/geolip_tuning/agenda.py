@@ -101,7 +101,7 @@ class Agenda:
     def _control_seeds(self, standings: Standings) -> int:
         """All, unless time is short. A deep control can be far slower than the model it matches."""
         sweep = self.sweep
-        controls = [each for each in standings.repeats if each.settings.items() >= PLAIN.items()]
+        controls = filter(self.ledger.is_control, standings.repeats)
         took = max((each.seconds for each in controls if each.finished), default=math.inf)
         if sweep.seconds is None or self.seconds + took / 2 <= sweep.seconds:
             return sweep.confirm_seeds
