@@ -105,7 +105,7 @@ class SteadyStopwatch:
 def test_more_time_or_workers_buy_larger_and_longer_trials():
     config = load_config("sequences", {"sweep.confirm_top": 2, "sweep.control": True})
     chosen = []
-    for slots, seconds in [(2, 100), (2, 300), (2, 2000), (8, 2000), (8, 10**6)]:
+    for slots, seconds in [(2, 100), (2, 300), (1, 2000), (8, 2000), (8, 10**6)]:
         schedule = Schedule(config, slots, seconds)
         _, cost = schedule.choose(list(SIZES), SteadyStopwatch())
         epochs = schedule.epochs(cost)

@@ -1,9 +1,11 @@
 """Optuna's own charts of a search, from a study that is rebuilt out of MLflow's runs."""
 
 import warnings
+from typing import Any
 
 import optuna
 from optuna import visualization
+from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.trial import TrialState
 
 from geolip_dashboards.report.figures import BLUE, ORANGE, Figure, axis, colour_bar
@@ -22,8 +24,11 @@ class SearchCharts:
         """A pruned trial enters with its best score, so that poor settings are seen to be poor."""
         self.metric, self.maximize = sweep.metric, sweep.standings.maximize
         self.study = optuna.create_study(direction="maximize" if self.maximize else "minimize")
-        known = distributions_of(config)
         scored = {t.number: t for t in sweep.standings.trials if t.finished and t.value is not None}
+        known = {
+            key: _widened(span, [t.settings[key] for t in scored.values() if key in t.settings])
+            for key, span in distributions_of(config).items()
+        }
         for number in range(max(scored, default=-1) + 1):  # the gaps keep the numbers true
             if trial := scored.get(number):
                 self.study.add_trial(
@@ -75,3 +80,12 @@ class SearchCharts:
         layout["xaxis"] |= axis("setting", ticktext=list(map(short, layout["xaxis"]["ticktext"])))
         layout["yaxis"] |= axis("value", visible=True, showticklabels=False, showgrid=False)
         return figure
+
+
+def _widened(span: Any, values: list[Any]) -> BaseDistribution:
+    """A range that also holds the default and the starting configs, which may lie outside it."""
+    if isinstance(span, CategoricalDistribution):
+        new = {repr(value): value for value in values if value not in span.choices}
+        return CategoricalDistribution([*span.choices, *new.values()])
+    numbers = [span.low, span.high, *(value for value in values if isinstance(value, int | float))]
+    return type(span)(min(numbers), max(numbers), log=span.log and min(numbers) > 0)
