@@ -71,7 +71,7 @@ def test_a_sweeps_report_while_it_runs_and_when_it_is_done(
     assert open_report(sweep["run_id"]) == SWEEP_CHARTS
     answer = page.inner_text("section")
     assert sweep["verdict"] in answer and "geolip promote" in answer
-    assert "Diverged" in page.inner_text("section:last-of-type")
+    assert "Diverged" in page.inner_text("section:has(h2:text('Failures'))")
     assert "Diverged" in store.download(sweep["run_id"], "report.html").decode()
 
     for run_id in (sweep["run_id"], sweep["trials"][-1]["run_id"]):
