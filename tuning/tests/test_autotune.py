@@ -109,7 +109,7 @@ def test_more_time_or_workers_buy_larger_and_longer_trials():
         schedule = Schedule(config, slots, seconds)
         _, cost = schedule.choose(list(SIZES), SteadyStopwatch())
         epochs = schedule.epochs(cost)
-        assert schedule.takes(cost, epochs, FEWEST_TRIALS) <= seconds
+        assert schedule.takes(cost, epochs, TRIALS) <= seconds
         chosen.append(epochs * cost.start)
     assert chosen == sorted(set(chosen))
     assert cost == Cost(SIZES[-1], 1024, 2048)
