@@ -56,7 +56,7 @@ def store(home):
 def ray_running():
     """One embedded Ray for a module's sweeps, which then start in a moment."""
     from geolip_experiments.config import Config
-    from geolip_tuning.cluster import connect
+    from geolip_tuning.ray_backend.cluster import connect
 
     with connect(Config(), None):
         yield

@@ -22,21 +22,21 @@ from benchmarks.autotune_tables import WIDE, Row, Table, wide_configs
 from geolip_experiments.config import Config, Settings, load_config
 from geolip_experiments.preparation import Setup
 from geolip_experiments.tasks import make_task
+from geolip_tuning.autotune.profile import Profile
 from geolip_tuning.autotune.search import (
     REMEMBERED,
     START,
-    Memory,
+    WarmStart,
     learning_rate,
     nearest,
     search_space,
     starts,
 )
 from geolip_tuning.autotune.sizes import CARD
-from geolip_tuning.ledger import pruner_for
-from geolip_tuning.profile import Profile
-from geolip_tuning.proposer import Proposer
-from geolip_tuning.space import Space
-from geolip_tuning.standings import Result, Spread
+from geolip_tuning.results.leaderboard import Spread, TrialResult
+from geolip_tuning.search.proposer import Proposer
+from geolip_tuning.search.space import Space
+from geolip_tuning.storage.study import pruner_for
 
 REPLAYS = 30
 BUDGET = 30  # runs of the table's mean length
@@ -82,13 +82,13 @@ class Replay:
             study.tell(trial, -max(worst, score(row)))
             yield row["seconds"], row
 
-    def autotune(self, seed: int, memories: list[Memory]) -> Iterator[Run]:
+    def autotune(self, seed: int, warm_starts: list[WarmStart]) -> Iterator[Run]:
         """The lab's own starting configs, proposer and pruner."""
         sweep = {"sweep.space": search_space(WIDTH), "sweep.trials": None, "sweep.time": "1h"}
         config = load_config(self.table.config, self.base | CARD | sweep | {"seed": seed})
         proposer = Proposer(self._space(config), [])
         study = optuna.create_study(direction="maximize", pruner=pruner_for(config))
-        first, unused = [CARD, *starts(WIDTH, memories)], list(self.rows)
+        first, unused = [CARD, *starts(WIDTH, warm_starts)], list(self.rows)
         for number in range(len(self.rows)):
             if start := number < len(first):
                 row = self.table.row(self.base | (settings := first[number]))
@@ -105,16 +105,16 @@ class Replay:
             study.tell(
                 trial, reached if state == "COMPLETE" else None, optuna.trial.TrialState[state]
             )
-            proposer.learn(Result(number, settings, state, value=reached))
+            proposer.learn(TrialResult(number, settings, state, value=reached))
             yield (
                 row["seconds"] * (ran / len(curve) if curve else 1),
                 row if ran == len(curve) else None,
             )
 
-    def remembers(self, others: list["Replay"]) -> list[Memory]:
+    def remembers(self, others: list["Replay"]) -> list[WarmStart]:
         near = nearest(self.profile, [other.profile for other in others])[:REMEMBERED]
         return [
-            Memory(others[i].table.task, distance, max(others[i].rows, key=score)["settings"])
+            WarmStart(others[i].table.task, distance, max(others[i].rows, key=score)["settings"])
             for i, distance in near
         ]
 
@@ -158,13 +158,13 @@ def mean_at(histories: list[list[tuple[float, Row]]], share: float) -> float:
 
 
 def strategies(replay: Replay, others: list[Replay]) -> None:
-    memories = replay.remembers(others)
-    print(f"budget {replay.budget:.0f} s; remembers {[memory.name for memory in memories]}")
+    warm_starts = replay.remembers(others)
+    print(f"budget {replay.budget:.0f} s; remembers {[memory.name for memory in warm_starts]}")
     rivals = {
         "random search": replay.random_search,
         "plain TPE": replay.plain_tpe,
         "autotune, no memory": lambda seed: replay.autotune(seed, []),
-        "autotune": lambda seed: replay.autotune(seed, memories),
+        "autotune": lambda seed: replay.autotune(seed, warm_starts),
     }
     found = {
         name: [progress(strategy(seed), replay.budget) for seed in range(REPLAYS)]

@@ -20,9 +20,9 @@ import torch
 from geolip_data import Dataset
 from geolip_experiments.config import Settings, load_config, override
 from geolip_experiments.errors import TrainingError
-from geolip_experiments.loop import Trainer
+from geolip_experiments.home import Home
 from geolip_experiments.tasks import load_data
-from geolip_experiments.tracking.home import Home
+from geolip_experiments.training.loop import Trainer
 from geolip_tuning.autotune.sizes import sized
 
 Row = dict[str, Any]

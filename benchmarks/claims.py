@@ -14,11 +14,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from geolip_experiments.config import load_config
-from geolip_experiments.loop import Trainer
+from geolip_experiments.home import Home
 from geolip_experiments.tasks import load_data
-from geolip_experiments.tracking.home import Home
+from geolip_experiments.training.loop import Trainer
 from geolip_model import build_transformer, geo_transformer_small, pentachoron_cv
-from geolip_model.watching import watch
+from geolip_model.analysis.watching import watch
 
 FASHION = ["data.source=fashion-mnist", "data.limit=2000", "stem.patch=7", "train.epochs=5"]
 

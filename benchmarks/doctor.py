@@ -15,11 +15,11 @@ import torch
 
 import geolip_lab as lab
 from benchmarks.sweeps import new_store
-from geolip_experiments import diagnosis
+from geolip_experiments.analysis import doctor
 from geolip_experiments.config import load_config
-from geolip_experiments.loop import Trainer
+from geolip_experiments.home import Home
 from geolip_experiments.tasks import load_data
-from geolip_experiments.tracking.home import Home
+from geolip_experiments.training.loop import Trainer
 
 
 def merge_anchors(layer: Any) -> None:
@@ -88,9 +88,9 @@ def rules() -> None:
             "film_distance",
             "gate_opening",
         ):
-            values = diagnosis.by_layer(history[-1], statistic).values()
+            values = doctor.by_layer(history[-1], statistic).values()
             shown.append(f"{statistic} {'/'.join(f'{value:.3g}' for value in values)}")
-        found = [each.rule for each in diagnosis.diagnose(trainer.config, history, "COMPLETE")]
+        found = [each.rule for each in doctor.diagnose(trainer.config, history, "COMPLETE")]
         print(f"{name}: {found}\n    {', '.join(shown)}")
 
 
@@ -98,9 +98,7 @@ def balancer() -> None:
     base = ["data.source=fashion-mnist", "data.limit=500", "stem.patch=7", "train.epochs=24"]
     for on in ("false", "true"):
         runs = [train([*base, f"seed={seed}", f"train.balancer={on}"]).history for seed in range(3)]
-        print(
-            f"balancer={on}: overfits from epochs {[diagnosis.overfitting_onset(r) for r in runs]}"
-        )
+        print(f"balancer={on}: overfits from epochs {[doctor.overfitting_onset(r) for r in runs]}")
         for key in ("best/accuracy", "val/accuracy", "val/loss", "train/loss"):
             values = [history[-1].metrics[key] for history in runs]
             print(f"    {key} {statistics.mean(values):.3f} ± {statistics.stdev(values):.3f}")

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from benchmarks.timing import DEVICE, race
 from geolip_model import geo_transformer_small, pentachoron_cv
-from geolip_model.simplex import draw_pentachora
+from geolip_model.geometry.simplex import draw_pentachora
 
 
 def looped_cv(points: Tensor, samples: int) -> Tensor:

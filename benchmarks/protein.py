@@ -15,11 +15,11 @@ import torch
 
 from geolip_data import Dataset, Split
 from geolip_experiments.config import load_config
-from geolip_experiments.loop import Trainer
+from geolip_experiments.home import Home
 from geolip_experiments.tasks import load_data
 from geolip_experiments.tasks.protein import score_assays
-from geolip_experiments.tasks.protein_ridge import ridge_effects, variant_values
-from geolip_experiments.tracking.home import Home
+from geolip_experiments.tasks.protein.ridge import ridge_effects, variant_values
+from geolip_experiments.training.loop import Trainer
 
 SEEDS = (0, 1, 2)
 

@@ -19,8 +19,8 @@ from PIL import Image
 
 from benchmarks.timing import race
 from geolip_data import load_images
-from geolip_data._sequences import load_sequences
-from geolip_data._text import load_text
+from geolip_data.sequences.loading import load_sequences
+from geolip_data.text.loading import load_text
 
 IMAGES, ROWS = 1000, 2000
 STREAMED_SIDE = 128

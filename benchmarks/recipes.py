@@ -11,10 +11,10 @@ import statistics
 
 from geolip_data import Dataset
 from geolip_experiments.config import Config, load_config
-from geolip_experiments.execution import release_device
-from geolip_experiments.loop import Trainer
+from geolip_experiments.home import Home
 from geolip_experiments.tasks import load_data
-from geolip_experiments.tracking.home import Home
+from geolip_experiments.training.execution import release_device
+from geolip_experiments.training.loop import Trainer
 
 
 def run(config: Config, data: Dataset, passes: float | None, test: bool) -> dict[str, float]:

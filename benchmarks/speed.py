@@ -24,12 +24,12 @@ import geolip_model
 from benchmarks.timing import DEVICE, race
 from geolip_data import Batch
 from geolip_experiments.config import Config, build
-from geolip_experiments.device import autocast
-from geolip_experiments.execution import CompiledParts, choose, release_device
-from geolip_experiments.optimizer import Optimizer
-from geolip_experiments.replay import WARM_UP, Replay
-from geolip_experiments.step import Step
 from geolip_experiments.tasks.sequences import Sequences
+from geolip_experiments.training.device import autocast
+from geolip_experiments.training.execution import CompiledParts, choose, release_device
+from geolip_experiments.training.optimizer import Optimizer
+from geolip_experiments.training.replay import WARM_UP, Replay
+from geolip_experiments.training.step import Step
 
 CUDA = DEVICE.type == "cuda"
 TOKENS = 2**15 if CUDA else 2**10  # in a batch of the narrowest preset

@@ -11,8 +11,8 @@ from ray.tune.search.optuna import OptunaSearch
 
 from geolip_data import Dataset
 from geolip_experiments.config import Config, Settings, override
-from geolip_experiments.loop import Trainer
 from geolip_experiments.tasks import load_data
+from geolip_experiments.training.loop import Trainer
 
 
 def run(base: Config, points: list[Settings], uri: str, slots: int | None) -> None:

@@ -24,7 +24,7 @@ from geolip_experiments.config import Config, load_config
 from geolip_experiments.preparation import Setup
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.store import Store, open_store
-from geolip_tuning.cluster import connect
+from geolip_tuning.ray_backend.cluster import connect
 from geolip_tuning.sweep import preview
 
 

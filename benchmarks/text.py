@@ -13,11 +13,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import accuracy_score, f1_score
 from sklearn.pipeline import make_pipeline
 
-from geolip_data._text import TextSettings, read_examples
+from geolip_data.text.loading import TextSettings, read_examples
 from geolip_experiments.config import load_config
-from geolip_experiments.loop import Trainer
+from geolip_experiments.home import Home
 from geolip_experiments.tasks import load_data
-from geolip_experiments.tracking.home import Home
+from geolip_experiments.training.loop import Trainer
 
 
 def over_seeds(preset: str, source: str, architecture: str) -> None:

@@ -12,7 +12,7 @@ from benchmarks.soak import audit
 from PIL import Image
 
 import geolip_lab as lab
-from geolip_tuning.cluster import private_ray
+from geolip_tuning.ray_backend.cluster import private_ray
 
 # Every Python process on the nodes loads this. It notes each use of the driver's files.
 SPY = """
@@ -117,7 +117,7 @@ def test_trials_pack_onto_gpus_and_move_when_a_node_is_lost(
 @pytest.mark.slow
 def test_trials_take_a_gpu_by_default_where_there_is_one(cluster):
     from geolip_experiments.config import load_config
-    from geolip_tuning.cluster import connect
+    from geolip_tuning.ray_backend.cluster import connect
 
     cluster.grow()
     for overrides, gpus, slots in (([], 1, 1), (["train.device=cpu"], None, 4)):
@@ -129,7 +129,7 @@ def test_the_embedded_cluster_has_no_api_server_and_stays_on_loopback():
     import psutil
 
     from geolip_experiments.config import Config
-    from geolip_tuning.cluster import connect
+    from geolip_tuning.ray_backend.cluster import connect
 
     with connect(Config(), None):
         children = psutil.Process(os.getpid()).children(recursive=True)

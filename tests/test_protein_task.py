@@ -4,15 +4,15 @@ import pytest
 import torch
 
 from geolip_data import DataError
-from geolip_data._protein_encoder import Encoder
-from geolip_data._protein_variants import AMINO_ACIDS, every_substitution
+from geolip_data.protein.encoder import Encoder
+from geolip_data.protein.variants import AMINO_ACIDS, every_substitution
+from geolip_experiments.analysis.inspection import inspect_model
 from geolip_experiments.config import load_config, override
 from geolip_experiments.errors import UserError
-from geolip_experiments.inspection import inspect_model
-from geolip_experiments.loop import Trainer
 from geolip_experiments.tasks import load_data
-from geolip_experiments.tasks.protein_ridge import ridge_effects, variant_values
+from geolip_experiments.tasks.protein.ridge import ridge_effects, variant_values
 from geolip_experiments.trained import TrainedModel
+from geolip_experiments.training.loop import Trainer
 
 OILY = set("ACFILMVWYG")
 

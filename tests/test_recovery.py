@@ -12,7 +12,7 @@ import pytest
 from benchmarks.soak import audit
 
 import geolip_lab as lab
-from geolip_experiments.loop import saved_history
+from geolip_experiments.training.loop import saved_history
 
 
 @pytest.mark.slow

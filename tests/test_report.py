@@ -11,10 +11,10 @@ import pytest
 from PIL import Image
 
 import geolip_lab as lab
+from geolip_dashboards.queries.tables import sweep_tables
 from geolip_dashboards.report.sweep_page import sweep_page
-from geolip_dashboards.results import SweepResults
-from geolip_dashboards.tables import sweep_tables
-from geolip_tuning.standings import Standings
+from geolip_tuning.results.leaderboard import Leaderboard
+from geolip_tuning.results.sweep_results import SweepResults
 
 NASTY = "</script><script>window.hacked=1</script><img src=x onerror=window.hacked=1>"
 TINY = {"data.limit": 64}
@@ -86,7 +86,7 @@ def test_a_sweeps_report_while_it_runs_and_when_it_is_done(
 
 def grown(sweep, store, count):
     """The page of a sweep with `count` trials like these, each of 100 epochs."""
-    rng, tables, model = random.Random(0), sweep_tables(store, sweep), sweep.standings.winner
+    rng, tables, model = random.Random(0), sweep_tables(store, sweep), sweep.leaderboard.winner
     trials = [
         replace(
             model,
@@ -103,7 +103,7 @@ def grown(sweep, store, count):
     tables["geometry"] = numbers.join(
         tables["geometry"].filter(number=model.number).drop("number"), how="cross"
     )
-    large = replace(sweep, standings=Standings(trials, True, None))
+    large = replace(sweep, leaderboard=Leaderboard(trials, True, None))
     return sweep_page(large, store.config_of(sweep.run), tables).encode()
 
 

@@ -7,8 +7,8 @@ from scipy.stats import spearmanr
 
 import geolip_lab as lab
 from geolip_experiments.config import load_config
-from geolip_experiments.loop import Trainer
 from geolip_experiments.tasks import load_data
+from geolip_experiments.training.loop import Trainer
 
 SMALL = {"model.d_model": 16, "model.n_layers": 1, "train.epochs": 6, "train.lr": 1e-2}
 

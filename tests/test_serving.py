@@ -16,8 +16,8 @@ import requests
 
 import geolip_lab as lab
 from geolip_data import DataError
-from geolip_data._protein_encoder import Encoder
-from geolip_data._protein_variants import every_substitution
+from geolip_data.protein.encoder import Encoder
+from geolip_data.protein.variants import every_substitution
 from geolip_experiments.config import Config
 
 pytestmark = pytest.mark.slow

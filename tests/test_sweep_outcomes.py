@@ -56,7 +56,7 @@ def test_deleted_runs_are_left_out_and_a_deleted_sweep_says_what_to_do(store):
 
 
 def test_each_kind_of_failure_costs_one_trial(store, monkeypatch, tmp_path):
-    from geolip_tuning import engine, worker
+    from geolip_tuning.ray_backend import engine, worker
 
     class Faulty(worker.Worker):
         def _advance(self, update):
@@ -155,13 +155,19 @@ def test_a_budget_in_time_ends_the_sweep_and_counts_across_launches(home):
 
 
 @pytest.mark.parametrize(
-    "step", ["geolip_tuning.ledger.Ledger.finish", "geolip_tuning.books.Books._file"]
+    "step",
+    [
+        "geolip_tuning.storage.study.StudyStore.finish",
+        "geolip_tuning.storage.recorder.TrialRecorder._file",
+    ],
 )
 def test_a_trial_that_ended_but_was_not_recorded_is_not_trained_again(store, monkeypatch, step):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(step, lambda *arguments: 1 / 0)
         lab.sweep("smoke", TINY, trials=1)
-    monkeypatch.setattr("geolip_tuning.engine.run", lambda *arguments: pytest.fail("trained again"))
+    monkeypatch.setattr(
+        "geolip_tuning.ray_backend.engine.run", lambda *arguments: pytest.fail("trained again")
+    )
     assert states(lab.sweep("smoke", TINY, trials=1)) == ["COMPLETE"]
     assert lab.promote("smoke", "m")["version"] == 1
 

@@ -76,7 +76,7 @@ def test_comparison_shows_only_the_settings_that_differ(home):
 
 def test_a_run_that_hit_a_passing_error_resumes(store, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("geolip_experiments.loop.Trainer.best_model", lambda self: 1 / 0)
+        patch.setattr("geolip_experiments.training.loop.Trainer.best_model", lambda self: 1 / 0)
         lab.train("smoke", TINY)
     (run_id,) = lab.runs().filter(state="FAIL")["run_id"]
     assert lab.train(resume=run_id) == lab.train(resume=run_id)

@@ -15,8 +15,8 @@ from geolip_tuning.autotune.budget import Budget
 
 if TYPE_CHECKING:
     from geolip_experiments.preparation import Setup
-    from geolip_tuning.autotune.search import Memory
-    from geolip_tuning.profile import Profile
+    from geolip_tuning.autotune.profile import Profile
+    from geolip_tuning.autotune.search import WarmStart
 
 REQUEST = "autotune"  # among a config's tags
 SMALLEST_BUDGET = 60  # seconds, whatever the data
@@ -44,8 +44,8 @@ def autotune(
     from geolip_experiments.tracking.registry import check_names
     from geolip_tuning.autotune import request
     from geolip_tuning.autotune.plan import aligned, make_plan
-    from geolip_tuning.cluster import connect
-    from geolip_tuning.profile import Profile
+    from geolip_tuning.autotune.profile import Profile
+    from geolip_tuning.ray_backend.cluster import connect
 
     config = request.base_config(str(data), task, overrides)
     check_names(model or "model", "champion")
@@ -109,9 +109,9 @@ def _planned_before(setup: "Setup", digest: str) -> Config | None:
     return load_config(stored, given | {"sweep": sweep})
 
 
-def _recall(profile: "Profile") -> "list[Memory]":
-    from geolip_dashboards.memory import recall
+def _recall(profile: "Profile") -> "list[WarmStart]":
     from geolip_experiments.tracking.store import open_store, store_exists
+    from geolip_tuning.autotune.warm_start import recall
 
     if not store_exists():
         return []

@@ -34,9 +34,9 @@ def promote(
     scores better, or was scored on other data. Returns `name`, `version`, `alias`, `run_id` and
     `metrics`.
     """
-    from geolip_dashboards.results import find_run
     from geolip_experiments.tracking import registry
     from geolip_experiments.tracking.store import open_store
+    from geolip_tuning.results.sweep_results import find_run
 
     registry.check_names(model, alias)
     with open_store() as store:
@@ -55,8 +55,8 @@ def evaluate(
         raise UserError(f"The split is train, val or test, not {split!r}.")
 
     from geolip_experiments.console import say
+    from geolip_experiments.home import Home
     from geolip_experiments.tasks import load_data
-    from geolip_experiments.tracking.home import Home
 
     trained = _load(model, overrides)
     other = {"data.source": str(data), "data.limit": None} if data else {}
@@ -113,8 +113,8 @@ def align(a: str, b: str) -> dict[str, Any]:
     Each of the `layers` has the variance `explained` on held-out examples, and the same for
     examples `shuffled` against each other.
     """
-    from geolip_experiments.alignment import align_models
-    from geolip_experiments.tracking.home import Home
+    from geolip_experiments.analysis.alignment import align_models
+    from geolip_experiments.home import Home
 
     return align_models(_load(a), _load(b), Home().datasets)
 

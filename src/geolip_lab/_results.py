@@ -14,9 +14,9 @@ if TYPE_CHECKING:
 
 def runs(sweep: str | None = None) -> "pl.DataFrame":
     """A sweep's leaderboard, best first. Without one: all sweeps and single runs, newest first."""
-    from geolip_dashboards import frames
-    from geolip_dashboards.results import SweepResults
+    from geolip_dashboards.queries import frames
     from geolip_experiments.tracking.store import open_store
+    from geolip_tuning.results.sweep_results import SweepResults
 
     with open_store() as store:
         if sweep is None:
@@ -29,8 +29,8 @@ def compare(*runs: str) -> dict[str, Any]:
 
     A sweep stands for its winner.
     """
-    from geolip_dashboards.results import comparison, find_run
     from geolip_experiments.tracking.store import open_store
+    from geolip_tuning.results.sweep_results import comparison, find_run
 
     if len(runs) < 2:
         raise UserError("Name at least two runs to compare.")
@@ -40,9 +40,9 @@ def compare(*runs: str) -> dict[str, Any]:
 
 def doctor(run: str) -> dict[str, Any]:
     """A run's `findings`, each with its `rule`, `evidence` and `advice`: overrides to try."""
-    from geolip_dashboards.histories import findings_of, read_history
-    from geolip_dashboards.results import find_run
+    from geolip_dashboards.queries.histories import findings_of, read_history
     from geolip_experiments.tracking.store import open_store
+    from geolip_tuning.results.sweep_results import find_run
 
     with open_store() as store:
         found = find_run(store, run)

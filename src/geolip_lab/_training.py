@@ -64,8 +64,8 @@ def sweep(
 def launch(setup: "Setup", address: str | None) -> dict[str, Any]:
     """Run a sweep on data that is loaded, and attach its report."""
     from geolip_dashboards.report import attach
-    from geolip_dashboards.results import SweepResults
     from geolip_experiments.tracking.store import open_store
+    from geolip_tuning.results.sweep_results import SweepResults
     from geolip_tuning.sweep import run_sweep
 
     with open_store(create=True) as store:
@@ -96,9 +96,9 @@ def _source(
     ):
         return config
 
-    from geolip_dashboards.results import find_run
     from geolip_experiments.tracking.models import load_model
     from geolip_experiments.tracking.store import open_store
+    from geolip_tuning.results.sweep_results import find_run
 
     with open_store() as store:
         if reference.startswith("models:"):

@@ -7,9 +7,9 @@ from typing import Self
 from geolip_data import BUILT_IN, Dataset
 from geolip_experiments.config import Config, build, flatten
 from geolip_experiments.console import say
+from geolip_experiments.home import Home
 from geolip_experiments.tasks import Task, load_data, make_task
 from geolip_experiments.tracking import tags
-from geolip_experiments.tracking.home import Home
 from geolip_experiments.tracking.models import load_model, permanent_reference
 from geolip_experiments.tracking.store import open_store
 from geolip_experiments.trained import TrainedModel

@@ -9,19 +9,19 @@ from typing import Any
 import torch
 from mlflow.entities import Run
 
+from geolip_experiments.analysis.doctor import diagnose
 from geolip_experiments.config import Config, differences, override
 from geolip_experiments.console import say
-from geolip_experiments.diagnosis import diagnose
 from geolip_experiments.errors import TrainingError, UserError
 from geolip_experiments.files import write_atomically
-from geolip_experiments.history import best_report
-from geolip_experiments.loop import Trainer, describe_failure
 from geolip_experiments.preparation import Setup
-from geolip_experiments.progress import epochs_with_progress
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.outbox import PATIENCE, Outbox
 from geolip_experiments.tracking.record import Record, RunWriter
 from geolip_experiments.tracking.store import Store
+from geolip_experiments.training.history import best_epoch
+from geolip_experiments.training.loop import Trainer, describe_failure
+from geolip_experiments.training.progress import epochs_with_progress
 
 # What may differ when a run resumes. The source may move, since its fingerprint is compared.
 _MAY_CHANGE = (
@@ -99,7 +99,7 @@ class _TrackedRun:
         if findings := diagnose(self.setup.config, trainer.history, "COMPLETE"):
             rules = ", ".join(finding.rule for finding in findings)
             say(f"The doctor finds: {rules}. See geolip doctor {run_id[:8]}", "yellow")
-        metrics = best_report(trainer.history).metrics | test
+        metrics = best_epoch(trainer.history).metrics | test
         return {
             "run_id": run_id,
             "metrics": {

@@ -11,9 +11,9 @@ from torch import nn
 from geolip_data import Split
 from geolip_experiments import archive
 from geolip_experiments.config import Config, build, differences, flatten
-from geolip_experiments.device import pick_device
 from geolip_experiments.errors import UserError
-from geolip_experiments.tasks import Task, make_task, users_mistakes
+from geolip_experiments.tasks import Task, as_user_error, make_task
+from geolip_experiments.training.device import pick_device
 
 
 @dataclass
@@ -63,12 +63,12 @@ class TrainedModel:
         return {f"{prefix}/{name}": value for name, value in scores.items()}
 
     def read_inputs(self, arguments: Sequence[Any]) -> list[tuple[str | None, Any]]:
-        with users_mistakes():
+        with as_user_error():
             return [each for argument in arguments for each in self.task.read_inputs(argument)]
 
     @torch.no_grad()
     def predict(self, inputs: Sequence[Any]) -> list[dict[str, Any]]:
-        with users_mistakes():
+        with as_user_error():
             return self.task.predict(self.network, inputs) if len(inputs) else []
 
     def check_initialises(self, config: Config) -> None:

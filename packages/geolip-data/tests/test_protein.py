@@ -6,12 +6,12 @@ import torch
 from scipy.stats import spearmanr
 
 from geolip_data import DataError
-from geolip_data._protein import load_proteins
-from geolip_data._protein_assays import read_assay
-from geolip_data._protein_encoder import Encoder
-from geolip_data._protein_ranks import spearman
-from geolip_data._protein_rows import variant_rows
-from geolip_data._protein_variants import AMINO_ACIDS, every_substitution, read_fasta
+from geolip_data.core.ranks import spearman
+from geolip_data.protein.assays import read_assay
+from geolip_data.protein.encoder import Encoder
+from geolip_data.protein.loading import load_proteins
+from geolip_data.protein.rows import variant_rows
+from geolip_data.protein.variants import AMINO_ACIDS, every_substitution, read_fasta
 
 ESM = "facebook/esm2_t6_8M_UR50D"
 WILD = "MQIFVKTLTG"
@@ -131,7 +131,7 @@ def test_zero_shot_is_the_masked_marginal_summed_over_substitutions(encoder):
 
 
 def test_a_long_protein_is_scored_from_a_window_around_each_site(encoder, monkeypatch):
-    monkeypatch.setattr("geolip_data._protein_encoder.CONTEXT", 32)
+    monkeypatch.setattr("geolip_data.protein.encoder.CONTEXT", 32)
     sequence, starts = protein(150), {0: 0, 70: 55, 149: 120}
     (row,) = variant_rows(encoder, sequence, [((site, 0),) for site in starts])
     tokens = encoder._tokens(sequence)

@@ -3,8 +3,9 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from geolip_data import DataError, _arrays
-from geolip_data._sequences import load_sequences
+from geolip_data import DataError
+from geolip_data.sequences.arrays import read_arrays
+from geolip_data.sequences.loading import load_sequences
 
 FEATURES = np.random.default_rng(0).normal(5, 3, (20, 4, 3))
 LABELS = np.array([10, 2] * 10)
@@ -100,6 +101,6 @@ def test_bad_files_are_named(tmp_path, name):
 
 def test_size_is_checked_before_unpacking(tmp_path, monkeypatch):
     np.savez_compressed(path := tmp_path / "big.npz", features=np.zeros((100, 100, 100)))
-    monkeypatch.setattr(_arrays, "memory_bytes", lambda: 10**6)
+    monkeypatch.setattr("geolip_data.sequences.arrays.memory_bytes", lambda: 10**6)
     with pytest.raises(DataError, match="a quarter of its memory"):
-        _arrays.read_arrays(path)
+        read_arrays(path)

@@ -1,6 +1,6 @@
 import numpy as np
 
-from geolip_data._stratify import hold_out, subset
+from geolip_data.core.stratify import hold_out, subset
 
 
 def cases():

@@ -4,8 +4,8 @@ import tracemalloc
 import pytest
 import torch
 
-from geolip_data import DataError, _images
-from geolip_data._streaming import StreamedSplit
+from geolip_data import DataError
+from geolip_data.images.streaming import StreamedSplit
 
 PETS = ["cat"] * 20 + ["dog"] * 20
 
@@ -32,7 +32,7 @@ def test_streaming_gives_what_memory_gives(load, write):
 def test_a_set_larger_than_memory_streams_without_being_held(load, write, monkeypatch):
     path, size = write("pets.parquet", PETS * 5), 200 * 512 * 512
     load(path)  # imports
-    monkeypatch.setattr(_images, "memory_bytes", lambda: size // 2)
+    monkeypatch.setattr("geolip_data.images.loading.memory_bytes", lambda: size // 2)
     tracemalloc.start()
     try:
         data = load(path, image_size=512)

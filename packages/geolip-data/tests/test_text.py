@@ -7,9 +7,9 @@ import polars as pl
 import pytest
 
 from geolip_data import DataError, load_corpus, load_text
-from geolip_data._table import read_table
-from geolip_data._text import TextSettings, read_examples
-from geolip_data._tokenizer import UNKNOWN, encode, fit_vocabulary
+from geolip_data.tables.table import read_table
+from geolip_data.text.loading import TextSettings, read_examples
+from geolip_data.text.tokenizer import UNKNOWN, encode, fit_vocabulary
 
 ROWS = [
     (f'Message {n}, "quoted"; café' + " win" * (n % 2), ["ham", "spam"][n % 2]) for n in range(40)

@@ -7,7 +7,7 @@ import torch
 from torch.testing import assert_close
 
 from geolip_model import bridge_loss
-from geolip_model.watching import watch
+from geolip_model.analysis.watching import watch
 
 TOGETHER = {
     "cm_gate": True,

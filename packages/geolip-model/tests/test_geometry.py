@@ -11,11 +11,11 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from geolip_model import CayleyOrthogonal, ConstellationObserver, FiLMLayer
-from geolip_model.anchors import spread_anchors
-from geolip_model.numerics import unit
-from geolip_model.patchwork import Patchwork
-from geolip_model.quaternion import hamilton
-from geolip_model.rotation import cayley
+from geolip_model.geometry.anchors import spread_anchors
+from geolip_model.geometry.numerics import unit
+from geolip_model.layers.patchwork import Patchwork
+from geolip_model.layers.quaternion import hamilton
+from geolip_model.layers.rotation import cayley
 
 
 @pytest.mark.parametrize("dim", [1, 2, 5, 24])
@@ -36,7 +36,7 @@ def test_rotations_stay_orthogonal_in_half_precision(perturb, dtype):
 def test_wide_rotations_are_solved_after_the_thread_count_is_set():
     script = """
 import torch
-from geolip_model.rotation import cayley
+from geolip_model.layers.rotation import cayley
 torch.set_num_threads(2)
 q = cayley(0.1 * torch.randn(7, 256 * 255 // 2), 256)
 assert (q @ q.mT - torch.eye(256)).abs().max() < 1e-4

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from geolip_model import bridge_loss, contrastive_loss, cv_loss, spread_loss
-from geolip_model.numerics import unit
+from geolip_model.geometry.numerics import unit
 
 
 def test_spread_counts_only_anchors_that_lean_together():

@@ -3,8 +3,8 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from geolip_model.attention import SelfAttention
-from geolip_model.masks import merge_masks
+from geolip_model.layers.attention import SelfAttention
+from geolip_model.layers.masks import merge_masks
 
 FUTURE = torch.ones(6, 6, dtype=torch.bool).triu(1)
 

@@ -16,7 +16,7 @@ from geolip_model import (
     geo_transformer_small,
     probe,
 )
-from geolip_model.alignment import RunningAlignment
+from geolip_model.layers.alignment import RunningAlignment
 
 
 def planted_rotation(dim):

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from geolip_model import cloud_similarity, gradient_norms, movement, probe, snapshot
-from geolip_model.numerics import unit
+from geolip_model.geometry.numerics import unit
 
 STATISTICS = ["stream_agreement", "anchor_entropy", "active_anchors", "gate_opening"]
 

@@ -5,9 +5,9 @@ import torch
 from torch.testing import assert_close
 
 from geolip_model import cm_validity, pentachoron_cv, simplex_volume
-from geolip_model.anchor_gate import AnchorGate, anchor_log_volumes, nearest_anchors
-from geolip_model.anchors import spread_anchors
-from geolip_model.numerics import unit
+from geolip_model.geometry.anchors import spread_anchors
+from geolip_model.geometry.numerics import unit
+from geolip_model.layers.anchor_gate import AnchorGate, anchor_log_volumes, nearest_anchors
 
 UNIFORM_CV = {8: 0.362, 12: 0.255, 14: 0.224, 16: 0.204, 18: 0.186, 24: 0.153, 32: 0.126}
 UNIFORM_CV |= {64: 0.085, 128: 0.058, 256: 0.040}

@@ -4,7 +4,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from geolip_model import ConvSVD, StemConfig, geo_transformer_small
-from geolip_model.spectrum import spectrum_features
+from geolip_model.layers.spectrum import spectrum_features
 
 
 def small_stem(shape, patch=4):

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 from geolip_experiments.config import Config
 from geolip_experiments.console import say
 from geolip_experiments.errors import TrainingError
-from geolip_experiments.history import Report
-from geolip_experiments.loop import saved_history
-from geolip_tuning.agenda import Agenda
-from geolip_tuning.books import Books
-from geolip_tuning.display import Display
+from geolip_experiments.training.history import EpochMetrics
+from geolip_experiments.training.loop import saved_history
+from geolip_tuning.results.display import Display
+from geolip_tuning.search.queue import TrialQueue
+from geolip_tuning.storage.recorder import TrialRecorder
 
 if TYPE_CHECKING:
-    from geolip_tuning.worker import Update
+    from geolip_tuning.ray_backend.worker import Update
 
 MAX_LOSSES = 4  # workers that may die under one trial with no checkpoint between them
 MAX_ALIKE = 5  # failures of one kind in a row that end a sweep; twice that after a success
@@ -25,7 +25,7 @@ MIN_SILENCE = 1800  # seconds, and ten epochs, after which a worker is taken to 
 
 @dataclass
 class _Live:
-    history: list[Report]
+    history: list[EpochMetrics]
     saved: int
     """How many of those epochs are in the checkpoint."""
     tags: dict[str, str] = field(default_factory=dict)
@@ -33,9 +33,9 @@ class _Live:
 
 
 class Driver:
-    def __init__(self, books: Books, agenda: Agenda, display: Display) -> None:
-        self.books, self.agenda, self.display = books, agenda, display
-        self.ledger, self.space = books.ledger, books.space
+    def __init__(self, recorder: TrialRecorder, queue: TrialQueue, display: Display) -> None:
+        self.recorder, self.queue, self.display = recorder, queue, display
+        self.study, self.space = recorder.study, recorder.space
         self._live: dict[int, _Live] = {}
         self._losses: Counter[int] = Counter()
         self._streak: list[str | None] = []
@@ -43,23 +43,23 @@ class Driver:
 
     def start_next(self) -> int | None:
         """The number of a trial to run, if there is one now."""
-        if not self.agenda.fill():
+        if not self.queue.fill():
             return None
-        number = self.ledger.take().number
+        number = self.study.take().number
         self._live[number] = _Live([], 0)
         return number
 
     def assignment(self, number: int) -> tuple[Config, bytes | None]:
         """What a worker needs to begin the trial, or to carry on with it."""
-        if checkpoint := self.books.checkpoint(number):
+        if checkpoint := self.recorder.checkpoint(number):
             history = saved_history(
-                checkpoint, f"The checkpoint in {self.books.folder / str(number)}"
+                checkpoint, f"The checkpoint in {self.recorder.folder / str(number)}"
             )
             self._live[number] = _Live(history, len(history))
         self._log(number)
-        return self.space.resolve(self.ledger.results[number].settings), checkpoint
+        return self.space.resolve(self.study.results[number].settings), checkpoint
 
-    def hear(self, number: int, update: "Update") -> bool:
+    def on_result(self, number: int, update: "Update") -> bool:
         """Take in one step of a trial, and return whether the trial is over."""
         live = self._live[number]
         live.tags, live.heard_at = live.tags | update.tags, time.monotonic()
@@ -67,10 +67,10 @@ class Driver:
             self._said.add(update.notice)
             say(update.notice, "yellow")
         if update.parameters:
-            self.ledger.update(number, parameters=update.parameters)
+            self.study.update(number, parameters=update.parameters)
         prune = bool(update.report and self._score(number, update.report))
         if update.device_fault:
-            self.lose(number, update.failure)
+            self.on_worker_lost(number, update.failure)
         elif update.failure:
             self._finish(number, "FAIL", reason=update.failure)
         elif update.finished:
@@ -78,8 +78,8 @@ class Driver:
         elif prune:
             self._finish(number, "PRUNED")
         elif update.checkpoint:
-            self.books.save_checkpoint(number, update.checkpoint)
-            self.ledger.note(seconds=self.agenda.seconds)
+            self.recorder.save_checkpoint(number, update.checkpoint)
+            self.study.note(seconds=self.queue.seconds)
             live.saved, self._losses[number] = len(live.history), 0
             self._log(number)
         return number not in self._live
@@ -90,7 +90,7 @@ class Driver:
         epoch = live.history[-1].metrics["time/epoch_seconds"] if live.history else math.inf
         return time.monotonic() - live.heard_at > max(MIN_SILENCE, 10 * epoch)
 
-    def lose(self, number: int, cause: str, preempted: bool = False) -> None:
+    def on_worker_lost(self, number: int, cause: str, preempted: bool = False) -> None:
         """The trial's worker died under it. The loss of a node is not held against the trial."""
         self._losses[number] += not preempted
         if self._losses[number] < MAX_LOSSES:
@@ -101,42 +101,42 @@ class Driver:
             self._finish(number, "FAIL", reason=f"{reason} {cause}")
 
     def put_back(self, number: int) -> None:
-        self.ledger.put_back(number)
+        self.study.put_back(number)
         self._log(number)
         del self._live[number]
 
     def suspend(self) -> None:
         """Leave every unfinished trial waiting for the next launch."""
-        for number in self.ledger.numbers("RUNNING"):
+        for number in self.study.numbers("RUNNING"):
             self.put_back(number)
-        self.ledger.note(seconds=self.agenda.seconds)
+        self.study.note(seconds=self.queue.seconds)
 
-    def _score(self, number: int, report: Report) -> bool:
+    def _score(self, number: int, report: EpochMetrics) -> bool:
         self._live[number].history.append(report)
         value = report.metrics[f"best/{self.space.setup.task.metric}"]
-        result = self.ledger.update(
+        result = self.study.update(
             number,
             value=value,
             loss=report.metrics["best/loss"],
             epochs=report.epoch,
             seconds=report.metrics["time/total_seconds"],
         )
-        return self.ledger.report(number, report.epoch, value) and self.agenda.may_prune(result)
+        return self.study.report(number, report.epoch, value) and self.queue.may_prune(result)
 
     def _log(self, number: int) -> None:
         live = self._live[number]
-        self.books.log(self.ledger.results[number], live.history[: live.saved], live.tags)
+        self.recorder.log(self.study.results[number], live.history[: live.saved], live.tags)
 
     def _finish(
         self, number: int, state: str, reason: str = "", weights: bytes | None = None
     ) -> None:
         live = self._live.pop(number)
-        result = self.ledger.update(number, state=state, reason=reason[:2000])
+        result = self.study.update(number, state=state, reason=reason[:2000])
         if state == "FAIL":
-            result = self.ledger.update(number, value=None, loss=None)
-        self.books.finish(result, live.history, live.tags, weights)
-        self.ledger.note(seconds=self.agenda.seconds)
-        self.agenda.proposer.learn(result)
+            result = self.study.update(number, value=None, loss=None)
+        self.recorder.finish(result, live.history, live.tags, weights)
+        self.study.note(seconds=self.queue.seconds)
+        self.queue.proposer.learn(result)
         self.display.finished(result)
 
         self._check_streak(reason if state == "FAIL" else None)
@@ -145,7 +145,7 @@ class Driver:
         """A broken config, or one broken node, must not use up the budget."""
         kind = reason and reason.partition(":")[0]
         self._streak = [kind] * (self._streak.count(kind) + 1) if kind else []
-        proven = bool(self.ledger.numbers("COMPLETE"))
+        proven = bool(self.study.numbers("COMPLETE"))
         if len(self._streak) >= MAX_ALIKE * (1 + proven) and not (proven and kind == "Diverged"):
             raise TrainingError(
                 f"Stopped early, as {len(self._streak)} trials in a row failed alike. {reason}"

@@ -11,15 +11,15 @@ from geolip_experiments.errors import TrainingError, UserError
 from geolip_experiments.preparation import Setup
 from geolip_experiments.tracking.outbox import PATIENCE
 from geolip_experiments.tracking.store import Store
-from geolip_tuning.agenda import Agenda, starting_configs
-from geolip_tuning.books import Books
-from geolip_tuning.cluster import Cluster, connect
-from geolip_tuning.database import open_database
-from geolip_tuning.display import Display
 from geolip_tuning.driver import Driver
-from geolip_tuning.ledger import Ledger
-from geolip_tuning.proposer import Proposer
-from geolip_tuning.space import Space
+from geolip_tuning.ray_backend.cluster import Cluster, connect
+from geolip_tuning.results.display import Display
+from geolip_tuning.search.proposer import Proposer
+from geolip_tuning.search.queue import TrialQueue, starting_configs
+from geolip_tuning.search.space import Space
+from geolip_tuning.storage.database import open_database
+from geolip_tuning.storage.recorder import TrialRecorder
+from geolip_tuning.storage.study import StudyStore
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 
@@ -32,7 +32,7 @@ def preview(setup: Setup, count: int = 5) -> dict[str, Any]:
     while len(samples) < count and (settings := proposer.propose()) is not None:
         samples.append(settings)
     if not samples:
-        raise UserError(f"Nothing in sweep.space is valid: {proposer.objection}")
+        raise UserError(f"Nothing in sweep.space is valid: {proposer.why_invalid}")
     return {
         "space": {key: str(span) for key, span in space.ranges.items()},
         "samples": [{"params": each, "n_parameters": space.parameters(each)} for each in samples],
@@ -46,37 +46,37 @@ def run_sweep(store: Store, setup: Setup, address: str | None) -> str:
     space = Space(replace(setup, data=replace(setup.data, test=None)))
     with ExitStack() as stack:
         cluster = stack.enter_context(connect(config, address))
-        ledger = Ledger(stack.enter_context(open_database(store.home, str(config.name))), space)
-        books = Books(store, ledger)
-        books.recover()
-        done = sum(trial.finished for trial in ledger.standings().trials)
-        resumed = f"resumes after {done} trials" if ledger.results else "begins"
+        study = StudyStore(stack.enter_context(open_database(store.home, str(config.name))), space)
+        recorder = TrialRecorder(store, study)
+        recorder.recover()
+        done = sum(trial.finished for trial in study.leaderboard().trials)
+        resumed = f"resumes after {done} trials" if study.results else "begins"
         say(f"The sweep {config.name} {resumed}, {cluster.slots()} at a time.")
-        say(store.link(books.run))
-        _drive(books, cluster)
-        return books.run_id
+        say(store.link(recorder.run))
+        _drive(recorder, cluster)
+        return recorder.run_id
 
 
-def _drive(books: Books, cluster: Cluster) -> None:
-    from geolip_tuning import engine  # imports Ray, so only once `connect` has set its environment
+def _drive(recorder: TrialRecorder, cluster: Cluster) -> None:
+    from geolip_tuning.ray_backend import engine  # imports Ray, so only after `connect`
 
-    agenda = Agenda(books.ledger, cluster.slots)
-    driver = Driver(books, agenda, Display(agenda))
+    queue = TrialQueue(recorder.study, cluster.slots)
+    driver = Driver(recorder, queue, Display(queue))
     try:
         try:
             with driver.display:
-                if agenda.fill():
+                if queue.fill():
                     engine.run(driver, cluster)
         finally:
             driver.suspend()
-        if not books.ledger.numbers("COMPLETE"):
-            reasons = [result.reason for result in books.ledger.results.values() if result.reason]
+        if not recorder.study.numbers("COMPLETE"):
+            reasons = [result.reason for result in recorder.study.results.values() if result.reason]
             raise TrainingError(f"No trial completed. {reasons[-1] if reasons else ''}")
     except TrainingError as error:
-        books.close("FAIL", str(error), PATIENCE)
-        raise TrainingError(str(error), {"run_id": books.run_id}) from None
+        recorder.close("FAIL", str(error), PATIENCE)
+        raise TrainingError(str(error), {"run_id": recorder.run_id}) from None
     except BaseException:
         say("Stopped. The same command resumes the sweep.")
-        books.close("INTERRUPTED", "", patience=10)
+        recorder.close("INTERRUPTED", "", patience=10)
         raise
-    books.close("COMPLETE", "", PATIENCE)
+    recorder.close("COMPLETE", "", PATIENCE)

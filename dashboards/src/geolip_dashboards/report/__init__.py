@@ -2,12 +2,12 @@
 
 from mlflow.entities import Run
 
+from geolip_dashboards.queries.tables import Tables, run_tables, sweep_tables
 from geolip_dashboards.report.run_page import run_page
 from geolip_dashboards.report.sweep_page import sweep_page
-from geolip_dashboards.results import SweepResults
-from geolip_dashboards.tables import Tables, run_tables, sweep_tables
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.store import Store
+from geolip_tuning.results.sweep_results import SweepResults
 
 ARTIFACT = "report.html"
 

@@ -11,7 +11,7 @@ from plotly.offline import get_plotlyjs
 
 from geolip_dashboards.report.figures import Figure, styled
 from geolip_experiments.errors import redact
-from geolip_tuning.tables import show
+from geolip_tuning.results.tables import show
 
 
 def page(title: str, subtitle: str, sections: Iterable[str]) -> str:

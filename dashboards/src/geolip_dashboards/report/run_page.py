@@ -5,9 +5,9 @@ from pathlib import Path
 
 from mlflow.entities import Run
 
+from geolip_dashboards.queries.tables import Tables
 from geolip_dashboards.report import run_charts as charts
 from geolip_dashboards.report.html import chart, code, headline, page, paragraph, section, table
-from geolip_dashboards.tables import Tables
 from geolip_experiments.config import Config, dump
 from geolip_experiments.console import duration
 from geolip_experiments.tracking import tags

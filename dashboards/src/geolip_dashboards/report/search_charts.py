@@ -9,10 +9,10 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.trial import TrialState
 
 from geolip_dashboards.report.figures import BLUE, ORANGE, Figure, axis, colour_bar
-from geolip_dashboards.results import SweepResults
 from geolip_experiments.config import Config
-from geolip_tuning.space import as_trial, distributions_of
-from geolip_tuning.tables import short
+from geolip_tuning.results.sweep_results import SweepResults
+from geolip_tuning.results.tables import short
+from geolip_tuning.search.space import as_trial, distributions_of
 
 MIN_FOR_IMPORTANCE = 4
 
@@ -22,9 +22,11 @@ optuna.logging.set_verbosity(optuna.logging.ERROR)
 class SearchCharts:
     def __init__(self, sweep: SweepResults, config: Config) -> None:
         """A pruned trial enters with its best score, so that poor settings are seen to be poor."""
-        self.metric, self.maximize = sweep.metric, sweep.standings.maximize
+        self.metric, self.maximize = sweep.metric, sweep.leaderboard.maximize
         self.study = optuna.create_study(direction="maximize" if self.maximize else "minimize")
-        scored = {t.number: t for t in sweep.standings.trials if t.finished and t.value is not None}
+        scored = {
+            t.number: t for t in sweep.leaderboard.trials if t.finished and t.value is not None
+        }
         known = {
             key: _widened(span, [t.settings[key] for t in scored.values() if key in t.settings])
             for key, span in distributions_of(config).items()

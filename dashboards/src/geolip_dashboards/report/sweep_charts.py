@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from geolip_dashboards.queries.tables import Tables
 from geolip_dashboards.report.figures import (
     BLUE,
     GREY,
@@ -16,11 +17,10 @@ from geolip_dashboards.report.figures import (
     grid,
     plain,
 )
-from geolip_dashboards.results import SweepResults
-from geolip_dashboards.tables import Tables
 from geolip_experiments.config import Config
-from geolip_tuning.standings import Result, Standings
-from geolip_tuning.tables import label, short
+from geolip_tuning.results.leaderboard import Leaderboard, TrialResult
+from geolip_tuning.results.sweep_results import SweepResults
+from geolip_tuning.results.tables import label, short
 
 _GEOMETRY = (
     "anchor_entropy",
@@ -36,9 +36,9 @@ _LOG = {"type": "log", "tickvals": [2**power for power in range(16)]}
 
 class SweepCharts:
     def __init__(self, sweep: SweepResults, config: Config, tables: Tables) -> None:
-        self.standings, self.metric = sweep.standings, sweep.metric
+        self.leaderboard, self.metric = sweep.leaderboard, sweep.metric
         self.space, self.tables = config.sweep.space, tables
-        self.scored = [t for t in sweep.standings.trials if t.finished and t.value is not None]
+        self.scored = [t for t in sweep.leaderboard.trials if t.finished and t.value is not None]
 
     def pair(self, across: str, up: str) -> Figure | None:
         """Two settings against each other or, if only one was searched, against the score."""
@@ -53,7 +53,7 @@ class SweepCharts:
             "size": 13,
             "color": scores,
             "colorscale": SCALE,
-            "reversescale": not self.standings.maximize,
+            "reversescale": not self.leaderboard.maximize,
             "colorbar": colour_bar(self.metric),
             "line": {"width": 1, "color": "#5b6575"},
             "symbol": ["circle" if trial.state == "COMPLETE" else "x" for trial in trials],
@@ -62,11 +62,11 @@ class SweepCharts:
         return figure([dots], axes[0], [*axes, axis(self.metric)][1])
 
     def pareto(self) -> Figure | None:
-        cost = self.standings.second or "parameters"
-        trials = self.standings.complete
+        cost = self.leaderboard.second or "parameters"
+        trials = self.leaderboard.complete
         if not trials:
             return None
-        front = Standings(trials, self.standings.maximize, cost).front
+        front = Leaderboard(trials, self.leaderboard.maximize, cost).front
         everyone, best = (
             self._dots(group, [getattr(t, cost) for t in group], [t.value for t in group])
             for group in (trials, front)
@@ -86,13 +86,13 @@ class SweepCharts:
             "best": ORANGE,
         }
         traces: dict[str, Trace] = {}
-        for trial in self.standings.trials:
+        for trial in self.leaderboard.trials:
             if (curve := curves.get((trial.number,))) is None:
                 continue
             kind = {"PRUNED": "pruned", "FAIL": "failed", "COMPLETE": "complete"}.get(
                 trial.state, "running"
             )
-            kind = "best" if trial == self.standings.winner else kind
+            kind = "best" if trial == self.leaderboard.winner else kind
             # One trace for each kind, broken between trials, keeps hundreds of curves light.
             trace = traces.setdefault(kind, {"x": [], "y": [], "text": [], "marker": {"size": []}})
             trace["x"] += [*curve["epoch"], None]
@@ -107,7 +107,7 @@ class SweepCharts:
             trace["line"] = {"color": styles[kind], "width": 2.5 if kind == "best" else 1}
             trace |= {"name": kind, "mode": "lines+markers", "hovertemplate": "trial %{text}: %{y}"}
         ordered = [traces[kind] for kind in styles if kind in traces]
-        last = max((trial.epochs for trial in self.standings.trials), default=0)
+        last = max((trial.epochs for trial in self.leaderboard.trials), default=0)
         return (
             figure(ordered, epoch_axis(last), axis(self.metric), showlegend=True)
             if ordered
@@ -119,7 +119,7 @@ class SweepCharts:
         for name in _GEOMETRY:
             rows = self.tables["geometry"].filter(statistic=name)
             values = dict(zip(rows["number"], rows["value"], strict=True))
-            if trials := [t for t in self.standings.complete if t.number in values]:
+            if trials := [t for t in self.leaderboard.complete if t.number in values]:
                 x, y = [values[t.number] for t in trials], [t.value for t in trials]
                 dots = self._dots(trials, x, y, marker={"color": BLUE, "size": 8})
                 panels.append(figure([dots], axis(name), axis(self.metric)))
@@ -142,7 +142,7 @@ class SweepCharts:
         across = axis(f"change in {self.metric}", zeroline=True, zerolinecolor="#5b6575")
         return figure([dots], across, axis("change", dtick=1), height=110 + 22 * len(rows))
 
-    def _dots(self, trials: list[Result], x: list, y: list, **style: object) -> Trace:
+    def _dots(self, trials: list[TrialResult], x: list, y: list, **style: object) -> Trace:
         text = [
             f"trial {t.number}: {t.value:.4f}<br>{plain(label(t.settings)).replace(' ', '<br>')}"
             for t in trials

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
+from geolip_dashboards.queries.tables import Tables
 from geolip_dashboards.report.html import chart, code, headline, page, paragraph, section, table
 from geolip_dashboards.report.search_charts import SearchCharts
 from geolip_dashboards.report.sweep_charts import SweepCharts
-from geolip_dashboards.results import SweepResults
-from geolip_dashboards.tables import Tables
 from geolip_experiments.config import Config
 from geolip_experiments.console import duration
 from geolip_experiments.tracking import tags
-from geolip_tuning.profile import Profile
-from geolip_tuning.tables import label, rival_rows, trial_rows
+from geolip_tuning.autotune.profile import Profile
+from geolip_tuning.results.sweep_results import SweepResults
+from geolip_tuning.results.tables import label, summary_rows, trial_rows
 
 
 def sweep_page(sweep: SweepResults, config: Config, tables: Tables) -> str:
@@ -29,8 +29,8 @@ def sweep_page(sweep: SweepResults, config: Config, tables: Tables) -> str:
 
 
 def _answer(sweep: SweepResults) -> Iterator[str]:
-    standings, state = sweep.standings, sweep.run.data.tags[tags.STATE]
-    best, default = standings.winner, standings.default
+    leaderboard, state = sweep.leaderboard, sweep.run.data.tags[tags.STATE]
+    best, default = leaderboard.winner, leaderboard.default
     if state in ("RUNNING", "INTERRUPTED"):
         yield paragraph(f"The sweep is {state.lower()}, so this is the result so far.")
     if best is None:
@@ -39,7 +39,7 @@ def _answer(sweep: SweepResults) -> Iterator[str]:
 
     figures = {f"{sweep.metric} of trial {best.number}": f"{best.value:.4f}"}
     for name, trial in (("its config", best), ("the default", default)):
-        if trial and (spread := standings.spread(trial)):
+        if trial and (spread := leaderboard.spread(trial)):
             figures[f"{name}, over {len(spread.values)} seeds"] = (
                 f"{spread.mean:.4f} ± {spread.std:.4f}"
             )
@@ -50,9 +50,9 @@ def _answer(sweep: SweepResults) -> Iterator[str]:
     )
     yield paragraph("The best config:")
     yield code(label(best.settings))
-    if verdict := standings.verdict():
+    if verdict := leaderboard.verdict():
         yield paragraph(verdict)
-        if len(rivals := rival_rows(standings, sweep.metric)) > 1:
+        if len(rivals := summary_rows(leaderboard, sweep.metric)) > 1:
             yield table(rivals)
     else:
         yield paragraph(
@@ -60,7 +60,7 @@ def _answer(sweep: SweepResults) -> Iterator[str]:
             "To rerun the top configs and the default on fresh seeds:"
         )
         yield code(f"geolip sweep {sweep.run.info.run_id} sweep.confirm_top=3")
-    several = len(standings.front) > 1
+    several = len(leaderboard.front) > 1
     yield paragraph(
         "To promote it, or another on the Pareto front:" if several else "To promote it:"
     )
@@ -68,17 +68,17 @@ def _answer(sweep: SweepResults) -> Iterator[str]:
 
 
 def _evidence(sweep: SweepResults, config: Config, tables: Tables) -> Iterator[str]:
-    standings, ours = sweep.standings, SweepCharts(sweep, config, tables)
+    leaderboard, ours = sweep.leaderboard, SweepCharts(sweep, config, tables)
     optunas = SearchCharts(sweep, config)
     hint = (
         "Mean ± std of the difference from the default, seed by seed. Orange is beyond seed noise."
     )
     yield chart("Effects", hint, ours.effects(), wide=True)
-    if trials := standings.trials:
-        kinds = ("winner" if t == standings.winner else t.state.lower() for t in trials)
+    if trials := leaderboard.trials:
+        kinds = ("winner" if t == leaderboard.winner else t.state.lower() for t in trials)
         hint = "Each trial's best epoch. Ties go to the lower loss. Pruned trials stopped early."
         yield section(
-            "Leaderboard", hint, table(trial_rows(standings, trials, sweep.metric), kinds)
+            "Leaderboard", hint, table(trial_rows(leaderboard, trials, sweep.metric), kinds)
         )
     hint = "If the line is still improving at the right, more trials may help."
     yield chart("Search history", hint, optunas.history())
@@ -106,7 +106,7 @@ def _profile(sweep: SweepResults) -> str:
 
 def _failures(sweep: SweepResults) -> str:
     reasons = defaultdict(list)
-    for trial in (*sweep.standings.trials, *sweep.standings.repeats):
+    for trial in (*sweep.leaderboard.trials, *sweep.leaderboard.repeats):
         if trial.state == "FAIL":
             reasons[trial.reason].append(str(trial.number))
     rows = [{"trials": ", ".join(numbers), "reason": reason} for reason, numbers in reasons.items()]

@@ -108,12 +108,12 @@ def make_task(config: Config, info: dict[str, Any]) -> Task:
 
 
 def load_data(config: Config, cache: Path, like: dict[str, Any] | None = None) -> Dataset:
-    with users_mistakes():
+    with as_user_error():
         return _task_class(config).load(config, cache, like)
 
 
 @contextmanager
-def users_mistakes() -> Iterator[None]:
+def as_user_error() -> Iterator[None]:
     try:
         yield
     except DataError as error:

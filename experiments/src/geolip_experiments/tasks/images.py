@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from geolip_data import Batch, Dataset, augment, load_images, normalize, read_images
-from geolip_data._folders import images_in
+from geolip_data.images import images_in
 from geolip_experiments.config import Config
 from geolip_experiments.tasks import Task
 from geolip_model import ConvGeometricBackbone, ConvSVD, build_transformer

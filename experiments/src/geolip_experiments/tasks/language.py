@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from geolip_data import Batch, DataError, Dataset
-from geolip_data._corpus import IGNORED, encode_characters, load_corpus
+from geolip_data.text import IGNORED, encode_characters, load_corpus
 from geolip_experiments.config import Config
 from geolip_experiments.tasks import Task
 from geolip_experiments.tasks.embedding import TokenEmbedding

@@ -10,8 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from geolip_data import Batch, DataError, Dataset
-from geolip_data._arrays import check_sequence, pad, sequences_in
-from geolip_data._sequences import load_sequences
+from geolip_data.sequences import check_sequence, load_sequences, pad, sequences_in
 from geolip_experiments.config import Config
 from geolip_experiments.tasks import Task
 from geolip_model import build_transformer

@@ -12,10 +12,17 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from geolip_data import Batch, DataError, Dataset
-from geolip_data._table import SUFFIXES, read_table, read_text
-from geolip_data._text import TextSettings, load_text
-from geolip_data._text_columns import LABEL_NAMES, TEXT_NAMES, choose_text
-from geolip_data._tokenizer import PAD, UNKNOWN, encode
+from geolip_data.tables import SUFFIXES, read_table, read_text
+from geolip_data.text import (
+    LABEL_NAMES,
+    PAD,
+    TEXT_NAMES,
+    UNKNOWN,
+    TextSettings,
+    choose_text,
+    encode,
+    load_text,
+)
 from geolip_experiments.config import Config
 from geolip_experiments.console import say
 from geolip_experiments.tasks import Task

@@ -10,14 +10,14 @@ from typing import Any
 
 from mlflow.entities import Metric, Param, RunTag
 
+from geolip_experiments.analysis.doctor import as_markdown
 from geolip_experiments.config import Config, dump, flatten
-from geolip_experiments.diagnosis import as_markdown
 from geolip_experiments.errors import redact
-from geolip_experiments.history import Report
+from geolip_experiments.home import FORMAT
 from geolip_experiments.tracking import tags
-from geolip_experiments.tracking.home import FORMAT
 from geolip_experiments.tracking.provenance import provenance
 from geolip_experiments.tracking.store import CONFIG_ARTIFACT, Store
+from geolip_experiments.training.history import EpochMetrics
 
 WEIGHTS_ARTIFACT = "weights/best.safetensors"
 EPOCH = "train/epoch"
@@ -44,7 +44,7 @@ class Record:
     """Facts beside the config, such as the parameter count."""
     state: str = "RUNNING"
     reason: str = ""
-    history: tuple[Report, ...] = ()
+    history: tuple[EpochMetrics, ...] = ()
     """Only epochs that will never be trained again, or their steps would be logged twice."""
     weights: Path | None = None
     scores: dict[str, float] = field(default_factory=dict)

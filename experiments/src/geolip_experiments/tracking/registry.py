@@ -12,9 +12,9 @@ from mlflow.entities.model_registry import ModelVersion
 
 from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
+from geolip_experiments.home import FORMAT
 from geolip_experiments.tasks import load_data
 from geolip_experiments.tracking import tags
-from geolip_experiments.tracking.home import FORMAT
 from geolip_experiments.tracking.models import run_weights
 from geolip_experiments.tracking.packaging import save_model
 from geolip_experiments.tracking.record import log_scores, safe_key

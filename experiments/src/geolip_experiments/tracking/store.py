@@ -15,8 +15,8 @@ from geolip_experiments.config import Config, build
 from geolip_experiments.config.syntax import parse
 from geolip_experiments.errors import UserError, did_you_mean, redact
 from geolip_experiments.files import check_format
+from geolip_experiments.home import FORMAT, Home
 from geolip_experiments.tracking import tags
-from geolip_experiments.tracking.home import FORMAT, Home
 
 CONFIG_ARTIFACT = "config.yaml"
 

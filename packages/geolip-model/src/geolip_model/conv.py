@@ -5,11 +5,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from geolip_model.config import ModelConfig, StemConfig
-from geolip_model.layer import GeoState
-from geolip_model.observer import ConstellationObserver, ManifoldProjection
-from geolip_model.parts import Parts
-from geolip_model.spectrum import SVDObserver
-from geolip_model.stem import ConvBlock
+from geolip_model.layers.layer import GeoState
+from geolip_model.layers.observer import ConstellationObserver, ManifoldProjection
+from geolip_model.layers.parts import Parts
+from geolip_model.layers.spectrum import SVDObserver
+from geolip_model.layers.stem import ConvBlock
 
 
 class ChannelGate(nn.Module):

@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from geolip_model.numerics import unit, widen
-from geolip_model.simplex import log_volume, regular_log_volume
+from geolip_model.geometry.numerics import unit, widen
+from geolip_model.geometry.simplex import log_volume, regular_log_volume
 
 _TEMPERATURE = 0.07
 _PENTACHORA = 256

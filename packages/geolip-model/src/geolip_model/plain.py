@@ -5,10 +5,10 @@ from dataclasses import asdict, replace
 import torch
 from torch import Tensor, nn
 
-from geolip_model.attention import FeedForward, SelfAttention
 from geolip_model.config import ModelConfig
-from geolip_model.masks import AttentionMask, merge_masks
-from geolip_model.parts import Parts
+from geolip_model.layers.attention import FeedForward, SelfAttention
+from geolip_model.layers.masks import AttentionMask, merge_masks
+from geolip_model.layers.parts import Parts
 from geolip_model.stack import Stack
 from geolip_model.transformer import GeometricTransformer
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from geolip_model import storage
 from geolip_model.config import Architecture, ModelConfig
-from geolip_model.parts import Parts
+from geolip_model.layers.parts import Parts
 from geolip_model.swaps import swapped_parts
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import nn
 
-from geolip_model.parts import Parts
+from geolip_model.layers.parts import Parts
 from geolip_model.storage import eager_key
 
 

@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
-from geolip_model.layer import GeometricTransformerLayer, GeoState
-from geolip_model.masks import merge_masks
-from geolip_model.rotation import CayleyOrthogonal, rotate, solve_together
+from geolip_model.layers.layer import GeometricTransformerLayer, GeoState
+from geolip_model.layers.masks import merge_masks
+from geolip_model.layers.rotation import CayleyOrthogonal, rotate, solve_together
 from geolip_model.stack import Stack
 
 

@@ -11,14 +11,21 @@ from geolip_experiments.console import duration
 from geolip_experiments.errors import UserError
 from geolip_experiments.preparation import Setup
 from geolip_tuning.autotune.budget import Budget
-from geolip_tuning.autotune.pace import Stopwatch
+from geolip_tuning.autotune.profile import Profile
 from geolip_tuning.autotune.recognition import PRESETS
 from geolip_tuning.autotune.schedule import FEWEST_TRIALS, Schedule
-from geolip_tuning.autotune.search import RANGES, START, Memory, learning_rate, search_space, starts
+from geolip_tuning.autotune.search import (
+    RANGES,
+    START,
+    WarmStart,
+    learning_rate,
+    search_space,
+    starts,
+)
 from geolip_tuning.autotune.sizes import CARD, SIZES, sized
-from geolip_tuning.cluster import Cluster
-from geolip_tuning.profile import Profile
-from geolip_tuning.space import Space
+from geolip_tuning.autotune.timing import EpochTimer
+from geolip_tuning.ray_backend.cluster import Cluster
+from geolip_tuning.search.space import Space
 
 WORTH_COMPILING = 600  # seconds in a trial, beside which a compile is small
 
@@ -44,7 +51,11 @@ def aligned(facts: dict[str, str]) -> str:
 
 
 def make_plan(
-    setup: Setup, profile: Profile, memories: Sequence[Memory], budget: Budget, cluster: Cluster
+    setup: Setup,
+    profile: Profile,
+    warm_starts: Sequence[WarmStart],
+    budget: Budget,
+    cluster: Cluster,
 ) -> Plan:
     gpu, slots = "GPU" in cluster.per_trial, cluster.slots()
     batch = _batch_size(setup.config, profile.rows, gpu)
@@ -52,8 +63,8 @@ def make_plan(
     sizes = _sizes(setup, profile.rows)
 
     schedule = Schedule(config, slots, budget.left())
-    stopwatch = Stopwatch.for_data(setup.data, batch * config.train.accumulate)
-    cheapest, cost = cluster.call(partial(schedule.choose, sizes, stopwatch))
+    timer = EpochTimer.for_data(setup.data, batch * config.train.accumulate)
+    cheapest, cost = cluster.call(partial(schedule.choose, sizes, timer))
     schedule = Schedule(config, slots, budget.left())
     if (least := schedule.takes(cheapest, 1, FEWEST_TRIALS)) > schedule.seconds:
         raise UserError(
@@ -69,7 +80,7 @@ def make_plan(
         "train.lr": rate,
         "train.epochs": epochs,
         "sweep.space": space,
-        "sweep.start": starts(width, memories),
+        "sweep.start": starts(width, warm_starts),
         "sweep.trials": None,
         "sweep.time": f"{schedule.seconds:.0f}s",
     }
@@ -91,7 +102,9 @@ def make_plan(
         "compartment width": _plain_default("model.d_comp"),
         "the card's default": "{} anchors, {} dimensions and {} compartments of {}, at this size: "
         "the first trial".format(*CARD.values()),
-        "remembered": "; ".join(f"{m.name} (at a distance of {m.distance:.1f})" for m in memories)
+        "remembered": "; ".join(
+            f"{m.name} (at a distance of {m.distance:.1f})" for m in warm_starts
+        )
         or "nothing: the store has no sweep on a similar task",
     }
     if "shape" in setup.data.info:
@@ -104,10 +117,10 @@ def _sizes(setup: Setup, rows: int) -> list[tuple[int, int]]:
     """Those that the data calls for, and at which the card's default is within the user's cap."""
     space = Space(setup)
     sizes = [size for size in SIZES if size[0] <= 2 * math.sqrt(rows)] or [SIZES[0]]
-    objections = {size: space.objection(sized(*size, setup.data.info) | CARD) for size in sizes}
-    if objection := objections[SIZES[0]]:
-        raise UserError(f"Autotune's smallest size cannot hold the card's default: {objection}")
-    return [size for size in sizes if not objections[size]]
+    reasons = {size: space.why_invalid(sized(*size, setup.data.info) | CARD) for size in sizes}
+    if why_invalid := reasons[SIZES[0]]:
+        raise UserError(f"Autotune's smallest size cannot hold the card's default: {why_invalid}")
+    return [size for size in sizes if not reasons[size]]
 
 
 def _batch_size(config: Config, rows: int, gpu: bool) -> int:

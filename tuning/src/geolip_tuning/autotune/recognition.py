@@ -4,13 +4,13 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from geolip_data import BUILT_IN, _arrays, _table
-from geolip_data._folders import is_image, list_files
-from geolip_data._parquet import IMAGE_COLUMNS
-from geolip_data._protein_assays import MUTANT_COLUMNS
-from geolip_data._protein_variants import FASTA_SUFFIXES
+from geolip_data import BUILT_IN
+from geolip_data.images import IMAGE_COLUMNS, is_image, list_files
+from geolip_data.protein import FASTA_SUFFIXES, MUTANT_COLUMNS
+from geolip_data.sequences import arrays as _arrays
+from geolip_data.tables import table as _table
 from geolip_experiments.errors import UserError, did_you_mean
-from geolip_experiments.tasks import users_mistakes
+from geolip_experiments.tasks import as_user_error
 
 # Each task, and the preset that says how to train it.
 PRESETS = {
@@ -33,7 +33,7 @@ def recognise(source: str) -> str:
             f"{source!r} is no file or folder, and none of {', '.join(BUILT_IN)}."
             f"{did_you_mean(source, BUILT_IN)}"
         )
-    with users_mistakes():
+    with as_user_error():
         files = [path / name for name in list_files(path)] if path.is_dir() else [path]
     tables = [f for f in files if f.suffix.lower() in _table.SUFFIXES and not _is_prose(f)]
     found = Counter(

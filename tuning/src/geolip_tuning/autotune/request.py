@@ -8,10 +8,10 @@ from pathlib import Path
 from geolip_experiments.config import Config, flatten, load_config
 from geolip_experiments.config.files import Overrides, overridden
 from geolip_experiments.errors import UserError, did_you_mean
+from geolip_experiments.home import Home
 from geolip_experiments.preparation import Setup
 from geolip_experiments.tasks import load_data
 from geolip_experiments.tracking import tags
-from geolip_experiments.tracking.home import Home
 from geolip_tuning.autotune.budget import Budget
 from geolip_tuning.autotune.recognition import PRESETS, recognise
 from geolip_tuning.autotune.sizes import CARD, SIZES, sized

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import torch
 
 from geolip_experiments.config import Config, override
-from geolip_tuning.agenda import HANDOVER
-from geolip_tuning.autotune.pace import Stopwatch
 from geolip_tuning.autotune.search import START
 from geolip_tuning.autotune.sizes import CARD, sized
+from geolip_tuning.autotune.timing import EpochTimer
+from geolip_tuning.search.queue import HANDOVER
 
 TRIALS = 16  # whole trials' worth of search to aim for; pruning makes it more
 FEWEST_TRIALS = 4
@@ -51,15 +51,15 @@ class Schedule:
         usual = self.config.train.epochs
         return max(most(3 * usual, TRIALS), most(math.ceil(usual / 2), FEWEST_TRIALS))
 
-    def choose(self, sizes: list[tuple[int, int]], stopwatch: Stopwatch) -> tuple[Cost, Cost]:
+    def choose(self, sizes: list[tuple[int, int]], timer: EpochTimer) -> tuple[Cost, Cost]:
         """The costs of the first size, and of the last that gets half of the preset's epochs."""
         enough = math.ceil(self.config.train.epochs / 2)
-        costs = [self._time(sizes[0], stopwatch)]
+        costs = [self._time(sizes[0], timer)]
         for size in sizes[1:]:
             if self.takes(costs[-1], enough, TRIALS) > self.seconds / 1.5:
                 break
             try:
-                cost = self._time(size, stopwatch)
+                cost = self._time(size, timer)
             except torch.OutOfMemoryError:
                 break
             if self.takes(cost, enough, TRIALS) > self.seconds:
@@ -67,7 +67,7 @@ class Schedule:
             costs.append(cost)
         return costs[0], costs[-1]
 
-    def _time(self, size: tuple[int, int], stopwatch: Stopwatch) -> Cost:
-        model = sized(*size, stopwatch.sample.info)
+    def _time(self, size: tuple[int, int], timer: EpochTimer) -> Cost:
+        model = sized(*size, timer.sample.info)
         configs = (override(self.config, model | geometry) for geometry in (START, CARD))
-        return Cost(size, *map(stopwatch.epoch_seconds, configs))
+        return Cost(size, *map(timer.epoch_seconds, configs))

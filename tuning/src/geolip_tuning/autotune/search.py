@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from geolip_experiments.config import Settings
-from geolip_tuning.profile import Profile
+from geolip_tuning.autotune.profile import Profile
 
 START: Settings = {
     "model.n_anchors": 16,
@@ -25,7 +25,7 @@ REMEMBERED = 2
 
 
 @dataclass(frozen=True)
-class Memory:
+class WarmStart:
     """The winner of an earlier sweep."""
 
     name: str
@@ -43,10 +43,10 @@ def search_space(width: int) -> dict[str, Any]:
     return {key: {"low": low, "high": high, "log": True} for key, (low, high) in ranges.items()}
 
 
-def starts(width: int, memories: Sequence[Memory]) -> list[Settings]:
+def starts(width: int, warm_starts: Sequence[WarmStart]) -> list[Settings]:
     """The proposal, and then what won before, brought within the ranges."""
     configs: list[Settings] = [START | {"train.lr": learning_rate(width)}]
-    for memory in memories:
+    for memory in warm_starts:
         old: dict[str, Any] = dict(memory.settings)
         old["train.lr"] = _rounded(old["train.lr"] * old["model.d_model"] / width)
         spans = search_space(width).items()

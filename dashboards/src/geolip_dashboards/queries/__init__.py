@@ -1,0 +1,1 @@
+"""Runs and sweeps, read back from MLflow as frames."""

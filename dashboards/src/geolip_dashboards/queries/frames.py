@@ -1,0 +1,68 @@
+"""Results as polars frames."""
+
+from collections import defaultdict
+from datetime import UTC, datetime
+from typing import Any
+
+import polars as pl
+
+from geolip_experiments.tracking import tags
+from geolip_experiments.tracking.store import Store
+from geolip_tuning.results.sweep_results import SweepResults, score_of
+
+
+def leaderboard(sweep: SweepResults) -> pl.DataFrame:
+    """One row for each trial, best first, with a column for each searched key."""
+    summary = sweep.summary()
+    described = {trial["number"]: trial for trial in summary["trials"]}
+    rows = []
+    for trial in sweep.leaderboard.trials:
+        row = described[trial.number] | {"pareto": trial.number in summary["pareto"]}
+        settings = row.pop("params")
+        rows.append(row | settings)
+    return _frame(rows)
+
+
+def overview(store: Store) -> pl.DataFrame:
+    """One row for each sweep and single run, newest first. A sweep shows its winner's score."""
+    members = defaultdict(list)
+    runs = store.search({tags.KIND: None})
+    for run in runs:
+        members[run.data.tags.get(tags.SWEEP)].append(run)
+    experiments = {
+        e.experiment_id: e.name for e in store.client.search_experiments(max_results=50_000)
+    }
+    rows = []
+    for run in runs:
+        own, value, trials = run.data.tags, score_of(run), None
+        if own[tags.KIND] == "sweep":
+            leaderboard = SweepResults.of(run, members[run.info.run_id]).leaderboard
+            value, trials = (
+                leaderboard.winner.value if leaderboard.winner else None,
+                len(leaderboard.trials),
+            )
+        if own[tags.KIND] in ("run", "sweep"):
+            rows.append(
+                {
+                    "run_id": run.info.run_id,
+                    "name": run.info.run_name,
+                    "experiment": experiments[run.info.experiment_id],
+                    "kind": own[tags.KIND],
+                    "state": own[tags.STATE],
+                    "trials": trials,
+                    "metric": f"val/{own[tags.METRIC]}",
+                    "value": value,
+                    "started": datetime.fromtimestamp(run.info.start_time // 1000, UTC),
+                }
+            )
+    return _frame(rows)
+
+
+def to_csv(frame: pl.DataFrame) -> str:
+    """A spreadsheet would run text that begins like a formula, so that gets a leading quote."""
+    text = pl.col(pl.String).str.replace(r"^([=+\-@\t\r])", "'$1")
+    return frame.with_columns(text).write_csv()
+
+
+def _frame(rows: list[dict[str, Any]]) -> pl.DataFrame:
+    return pl.DataFrame(rows, infer_schema_length=None, strict=False)

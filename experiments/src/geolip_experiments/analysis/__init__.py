@@ -1,0 +1,1 @@
+"""What is learnt from a run afterwards: the doctor's findings, inspection and alignment."""

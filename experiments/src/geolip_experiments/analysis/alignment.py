@@ -1,0 +1,84 @@
+"""Procrustes analysis of two trained models, layer by layer."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from geolip_data import Split
+from geolip_experiments.config import flatten, override
+from geolip_experiments.errors import UserError
+from geolip_experiments.tasks import load_data
+from geolip_experiments.trained import TrainedModel
+from geolip_experiments.training.device import pick_device
+from geolip_model import fit_procrustes
+from geolip_model.analysis import watch
+
+MAX_EXAMPLES = 1024
+MIN_EXAMPLES = 8
+
+
+def align_models(a: TrainedModel, b: TrainedModel, cache: Path) -> dict[str, Any]:
+    if a.config.task != b.config.task:
+        raise UserError(
+            f"A reads {a.config.task} and B reads {b.config.task}: they share no input."
+        )
+    # B reads A's rows, in its own shape. No label is used, so A's classes stand in for its own.
+    source = {key: value for key, value in flatten(a.config).items() if key.startswith("data.")}
+    classes = {key: value for key, value in a.info.items() if key == "classes"}
+    splits = (
+        load_data(a.config, cache, a.info).val,
+        load_data(override(b.config, source), cache, b.info | classes).val,
+    )
+    if splits[0] is None or splits[1] is None or len(splits[0]) < MIN_EXAMPLES:
+        raise UserError(f"Aligning needs at least {MIN_EXAMPLES} validation examples.")
+    if len(splits[0]) != len(splits[1]):
+        raise UserError(
+            "A and B cut the data into different rows, as with unequal data.max_length."
+        )
+    (ours, real), (theirs, their_real) = _outputs(a, splits[0]), _outputs(b, splits[1])
+
+    by_position = real.shape[1] > 1 and torch.equal(real, their_real)
+    if not by_position:
+        ours, theirs = [_pool(x, real) for x in ours], [_pool(x, their_real) for x in theirs]
+        real = real.any(1, keepdim=True)
+
+    # Examples, not positions, are held out and shuffled, so the baseline keeps what position gives.
+    generator = torch.Generator().manual_seed(0)
+    fit, held = torch.randperm(len(real), generator=generator).tensor_split(2)
+
+    def explained(x: Tensor, y: Tensor, offset: int) -> float:
+        def paired(rows: Tensor) -> tuple[Tensor, Tensor]:
+            others = rows.roll(offset)
+            both = real[rows] & real[others]
+            return x[rows][both], y[others][both]
+
+        return fit_procrustes(*paired(fit)).explained(*paired(held))
+
+    layers = []
+    for i, x in enumerate(ours):
+        j = max(0, round((i + 1) * len(theirs) / len(ours)) - 1)  # at the same relative depth
+        scores = {"explained": explained(x, theirs[j], 0), "shuffled": explained(x, theirs[j], 1)}
+        layers.append({"layer_a": i, "layer_b": j, **scores})
+    rows = "position by position" if by_position else "averaged over positions"
+    return {"layers": layers, "rows": rows, "fitted": len(fit), "scored": len(held)}
+
+
+@torch.no_grad()
+def _outputs(model: TrainedModel, split: Split) -> tuple[list[Tensor], Tensor]:
+    """Each layer's output (N, L, D), and which positions (N, L) are real."""
+    sample, layers, real = Split(split.sample(MAX_EXAMPLES)).to(pick_device()), [], []
+    for batch in sample.batches(model.config.train.batch_size):
+        with watch(model.network) as seen:
+            model.network(batch)
+        # A convolutional stage gives a map, whose mean is its one position.
+        outputs = [s.output if s.output.ndim == 3 else s.output.mean((2, 3))[:, None] for s in seen]
+        layers.append([output.cpu() for output in outputs])
+        padding = seen[0].padding
+        real.append(torch.ones(outputs[0].shape[:2]) > 0 if padding is None else ~padding.cpu())
+    return [torch.cat(layer) for layer in zip(*layers, strict=True)], torch.cat(real)
+
+
+def _pool(x: Tensor, real: Tensor) -> Tensor:
+    return (x * real[..., None]).sum(1, keepdim=True) / real.sum(1).clamp_min(1)[:, None, None]

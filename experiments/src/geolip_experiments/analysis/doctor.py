@@ -1,0 +1,215 @@
+"""The doctor's rules: from a run's history to what is wrong with it.
+
+Losses are judged as shares of the untrained model's, so that the rules hold across tasks.
+`python -m benchmarks.doctor` prints where healthy and faulty runs fall against each threshold.
+"""
+
+import re
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from geolip_experiments.config import Config
+from geolip_experiments.training.history import EpochMetrics
+
+BLOWN_UP = 1.1  # an epoch's training loss
+UNFIT = 0.5  # the last training loss
+GAP = 0.12  # validation loss above training loss
+RISE = 0.05  # validation loss above its lowest
+STILL_MOVING = 0.1  # of the movement per epoch before overfitting
+FEW_ACTIVE = 0.4  # of the anchors
+COLLAPSED = 0.97  # mean cosine among embeddings
+IDLE_FILM = 0.005
+SHUT, SATURATED = 0.02, 0.98
+
+History = Sequence[EpochMetrics]
+
+
+@dataclass(frozen=True)
+class Finding:
+    rule: str
+    evidence: str
+    advice: str
+    """Overrides to try, as `KEY=VALUE …`."""
+
+
+def diagnose(config: Config, history: History, state: str, reason: str = "") -> list[Finding]:
+    """The findings for a run in `state`, causes before their symptoms."""
+    if divergence := _divergence(config, history, reason):
+        return [divergence]  # all else follows from it
+    if not history:
+        return []
+    findings = [*_overfitting(config, history), *_geometry(config, history[-1])]
+    last = history[-1].metrics
+    loss = min(last["train/loss"], last["val/loss"])  # the first is a mean over the whole epoch
+    share = loss / max(last["train/initial_loss"], 1e-9)
+    overfits = overfitting_onset(history) is not None
+    # These start from a low loss, and an unfinished run has not had its chance.
+    head_start = config.train.init_from or config.task == "protein"
+    if state == "COMPLETE" and share > UNFIT and not (overfits or head_start):
+        evidence = (
+            f"After {len(history)} epochs the loss is {loss:.3g}, still "
+            f"{share:.0%} of the untrained model's."
+        )
+        faster = f" train.lr={max(1e-3, 3 * config.train.lr):.2g}" * (config.train.lr < 1e-3)
+        advice = f"train.epochs={3 * config.train.epochs}{faster}"
+        findings.insert(0, Finding("underfitting", evidence, advice))
+    if not config.train.init_from:
+        return findings
+    # Another architecture cannot start from the same weights.
+    return [
+        replace(each, advice=f"{each.advice} train.init_from=null")
+        if re.search(r"model\.(?!dropout)", each.advice)
+        else each
+        for each in findings
+    ]
+
+
+def as_markdown(config: Config, history: History, state: str, reason: str) -> str:
+    """The findings and the balancer's actions, for the run's page in MLflow."""
+    findings, actions = diagnose(config, history, state, reason), describe_actions(history)
+    lines = [f"- **{each.rule}**: {each.evidence} Try `{each.advice}`." for each in findings]
+    return "\n".join(["### Doctor", *(lines or ["No findings."]), "", *actions])
+
+
+def describe_actions(history: History) -> list[str]:
+    """What the balancer did, a line for each action."""
+    lines, level = [], 0.0
+    for report in history:
+        metrics, when = report.metrics, f"After epoch {report.epoch}, the balancer"
+        if metrics.get("balancer/level", 0) > level:
+            level = metrics["balancer/level"]
+            lines.append(
+                f"{when} raised dropout to {metrics['balancer/dropout']:.2g} and weight decay to "
+                f"{metrics['balancer/weight_decay']:.2g}."
+            )
+        for key, count in metrics.items():
+            if key.startswith("balancer/reseeded."):
+                lines.append(
+                    f"{when} re-seeded {count:.0f} anchors of layer {key.partition('.')[2]}."
+                )
+    return lines
+
+
+def by_layer(report: EpochMetrics, statistic: str) -> dict[int, float]:
+    prefix = f"geometry/{statistic}."
+    found = {
+        key.removeprefix(prefix): v for key, v in report.metrics.items() if key.startswith(prefix)
+    }
+    return {int(layer): found[layer] for layer in sorted(found, key=int)}
+
+
+def overfitting_onset(history: History) -> int | None:
+    """The first of the epochs, two or more, that have overfitted without a break until now."""
+    onset, lowest = None, history[0].metrics
+    for report in history:
+        now = report.metrics
+        lowest = min(lowest, now, key=lambda metrics: metrics["val/loss"])
+        # Fine-tuning may start near zero, where any wobble is a large share.
+        scale = max(now["train/initial_loss"], 0.5)
+        apart = now["val/loss"] - now["train/loss"] > GAP * scale
+        risen = now["val/loss"] - lowest["val/loss"] > RISE * scale
+        worse = apart or (risen and now["train/loss"] < lowest["train/loss"])
+        onset = (onset or report.epoch) if worse else None
+    return onset if onset and onset < history[-1].epoch else None
+
+
+def dead_layers(config: Config, report: EpochMetrics) -> dict[int, float]:
+    """Layers with too few anchors in use, and how many they have."""
+    # A probe's batch is too small to visit more than a few dozen.
+    least = max(FEW_ACTIVE * min(config.model.n_anchors, 24), min(config.model.n_anchors, 2))
+    return _where(report, "active_anchors", lambda count: count < least)
+
+
+def merged_layers(report: EpochMetrics) -> dict[int, float]:
+    return _where(report, "collapsed_anchors", lambda count: count > 0)
+
+
+def _divergence(config: Config, history: History, reason: str) -> Finding | None:
+    evidence = reason.partition(" Try ")[0] if reason.startswith("Diverged") else None
+    if history and not evidence:
+        peak, last = max(history, key=lambda r: r.metrics["train/loss"]), history[-1].metrics
+        start, highest = last["train/initial_loss"], peak.metrics["train/loss"]
+        # Only a classifier's first batch gives a steady measure of the untrained loss.
+        ceiling = BLOWN_UP * max(start, 0.5) * (1 if "train/accuracy" in last else 2)
+        if highest > ceiling and last["train/loss"] > UNFIT * start:
+            evidence = (
+                f"The training loss rose from {start:.3g} untrained to {highest:.3g} in epoch "
+                f"{peak.epoch}, and ended at {last['train/loss']:.3g}."
+            )
+    advice = f"train.lr={min(config.train.lr / 10, 3e-3):.2g}"
+    return Finding("divergence", evidence, advice) if evidence else None
+
+
+def _overfitting(config: Config, history: History) -> Iterator[Finding]:
+    if (onset := overfitting_onset(history)) is None:
+        return
+    last, lowest = history[-1].metrics, min(history, key=lambda r: r.metrics["val/loss"])
+    evidence = (
+        f"From epoch {onset}, validation falls behind training: the losses end at "
+        f"{last['val/loss']:.3g} and {last['train/loss']:.3g}, and the lowest validation loss was "
+        f"{lowest.metrics['val/loss']:.3g}, in epoch {lowest.epoch}."
+    )
+    speeds = [by_layer(report, "quaternion_movement").values() for report in history]
+    if all(speeds):
+        before, since = (
+            statistics.fmean(map(statistics.fmean, part))
+            for part in (speeds[:onset], speeds[onset:])
+        )
+        moving = "is still moving" if since > STILL_MOVING * before else "has settled"
+        evidence += (
+            f" The geometry {moving}: the quaternion weights change by {since:.2%} an epoch, "
+            f"against {before:.2%} before."
+        )
+    advice = f"model.dropout={min(0.9, config.model.dropout + 0.1):.2g}"
+    advice += f" train.weight_decay={max(0.1, 3 * config.train.weight_decay):.2g}"
+    advice += " data.limit=null" * (config.data.limit is not None)
+    advice += " data.shift=1" * (config.task == "images" and not config.data.shift)
+    advice += " data.drop_tokens=0.2" * (config.task == "text" and not config.data.drop_tokens)
+    yield Finding("overfitting", evidence, advice)
+
+
+def _geometry(config: Config, last: EpochMetrics) -> Iterator[Finding]:
+    model = config.model
+    collapsed = _where(last, "embedding_similarity", lambda cosine: cosine > COLLAPSED)
+    if collapsed:
+        evidence = (
+            f"The mean cosine among embeddings is {_list(collapsed)}: all positions look alike."
+        )
+        remedy = "loss.cv=1" if model.manifold_dim >= 4 else "model.manifold_dim=16"
+        yield Finding("collapsed_embeddings", evidence, remedy)
+    if merged := merged_layers(last):
+        evidence = f"Anchors that coincide with another: {_list(merged)}, of {model.n_anchors}."
+        yield Finding("collapsed_anchors", evidence, "train.balancer=true loss.spread=0.1")
+    explained = collapsed | merged
+    if dead := {
+        layer: n for layer, n in dead_layers(config, last).items() if layer not in explained
+    }:
+        evidence = f"Anchors nearest to any position: {_list(dead)}, of {model.n_anchors}."
+        yield Finding("dead_anchors", evidence, "train.balancer=true")
+
+    if model.architecture == "geometric" and not model.film:
+        evidence = "FiLM is off, so the geometry does not reach attention."
+        yield Finding("unused_geometry", evidence, "model.film=true")
+    elif idle := _where(last, "film_distance", lambda distance: distance < IDLE_FILM):
+        evidence = (
+            f"FiLM's distance from the identity is {_list(idle)}, so stream B ignores the geometry."
+        )
+        yield Finding("unused_geometry", evidence, f"train.lr={max(1e-3, 3 * config.train.lr):.2g}")
+
+    if shut := _where(last, "gate_opening", lambda opening: opening < SHUT):
+        evidence = f"The gate's mean is {_list(shut)}, so the input passes by unchanged."
+        yield Finding("shut_gate", evidence, f"model.gate_bias={max(-2, model.gate_bias + 2):g}")
+    if wide := _where(last, "gate_opening", lambda opening: opening > SATURATED):
+        evidence = f"The gate's mean is {_list(wide)}, so no residual path is left."
+        yield Finding(
+            "saturated_gate", evidence, f"model.gate_bias={min(0, model.gate_bias - 2):g}"
+        )
+
+
+def _where(report: EpochMetrics, statistic: str, test: Callable[[float], bool]) -> dict[int, float]:
+    return {layer: value for layer, value in by_layer(report, statistic).items() if test(value)}
+
+
+def _list(values: dict[int, float]) -> str:
+    return ", ".join(f"{value:.3g} in layer {layer}" for layer, value in values.items())

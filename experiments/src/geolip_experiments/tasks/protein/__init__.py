@@ -1,0 +1,162 @@
+"""Variant effect prediction: a head on frozen ESM-2, trained on ranks within each assay."""
+
+import math
+import os
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from geolip_data import Batch, DataError, Dataset
+from geolip_data.core import spearman
+from geolip_data.protein import (
+    Encoder,
+    Variant,
+    clean_sequence,
+    load_proteins,
+    parse_mutant,
+    stack_rows,
+    variant_rows,
+)
+from geolip_experiments.config import Config
+from geolip_experiments.console import say
+from geolip_experiments.tasks import Task
+from geolip_experiments.tasks.protein.inputs import named_variants
+from geolip_experiments.tasks.protein.network import VariantScorer
+from geolip_experiments.tasks.protein.ridge import fit_ridge
+from geolip_experiments.training.device import pick_device
+
+
+class VariantEffects(Task):
+    metrics = MappingProxyType({"spearman": True, "loss": False, "zero_shot_spearman": True})
+    columns: ClassVar = {"sequence": "string", "mutant": "string"}
+    requirements = ("transformers",)
+
+    @staticmethod
+    def load(config: Config, cache: Path, like: dict[str, Any] | None) -> Dataset:
+        data = config.data
+        if data.source == "digits" and not Path(data.source).exists():
+            raise DataError("The protein task needs assays: set data.source=path/to/proteins.")
+        if like is None:
+            say(f"Reading assays. {data.encoder} takes minutes over proteins that it has not seen.")
+        dataset = load_proteins(
+            data.source,
+            cache=cache,
+            encoder=data.encoder,
+            masked=data.marginals == "masked",
+            device="cpu" if config.train.device == "cpu" else str(pick_device()),
+            val_fraction=data.val_fraction,
+            test_fraction=data.test_fraction,
+            split_seed=data.split_seed,
+            limit=data.limit,
+            like=like,
+            fasta=data.fasta,
+            offset=data.offset,
+            label_column=data.label_column,
+            separator=data.separator,
+            header=data.header,
+        )
+        if like is not None:
+            return dataset
+        assert dataset.train
+        return replace(dataset, info=dataset.info | {"ridge": fit_ridge(dataset.train)})
+
+    def network(self) -> nn.Module:
+        return VariantScorer(self.config, self.info)
+
+    def loss(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
+        real = batch["index"] >= 0
+        assay = batch["assay"][:, None].expand_as(real)[real]
+        return {"loss": _rank_loss(network(batch)[real], batch["rank"][real], assay)}
+
+    def score(self, network: nn.Module, batches: Iterable[Batch]) -> dict[str, float]:
+        assays = score_assays(network, batches)
+        return {name: _defined_mean([assay[name] for assay in assays]) for name in self.metrics}
+
+    def predict(self, network: nn.Module, inputs: Sequence[Any]) -> list[dict[str, Any]]:
+        device = next(network.parameters()).device
+        answers: dict[int, dict[str, Any]] = {}
+        for sequence, by_place in _by_protein(inputs).items():
+            places = list(by_place)
+            for row in variant_rows(self._encoder, sequence, list(by_place.values())):
+                values = network({name: t.to(device) for name, t in stack_rows([row]).items()})[0]
+                columns = row["index"].tolist(), values.tolist(), row["zero_shot"].tolist()
+                for index, value, zero_shot in zip(*columns, strict=True):
+                    answers[places[index]] = {"value": value, "zero_shot": zero_shot}
+        return [answers[place] for place in range(len(inputs))]
+
+    def example(self) -> tuple[str, str]:
+        return "MQIFVKTLTGKTITLEVEPS", "I3A"
+
+    def read_inputs(self, argument: Any) -> list[tuple[str | None, Any]]:
+        if isinstance(argument, str | os.PathLike):
+            return list(named_variants(os.fspath(argument), self.config.data))
+        return [(None, argument)]
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        name, masked = self.info["encoder"], self.info["masked"]
+        encoder = Encoder(name, masked=masked, device=str(pick_device()))
+        encoder.check_same(self.info["encoder_digest"])
+        return encoder
+
+
+def score_assays(
+    scorer: Callable[[Batch], Tensor], batches: Iterable[Batch]
+) -> list[dict[str, float]]:
+    """The task's metrics for each assay of a split."""
+    parts = defaultdict(list)
+    for batch in batches:
+        columns = torch.stack([scorer(batch), batch["rank"], batch["zero_shot"]], -1).cpu()
+        real = batch["index"].cpu() >= 0
+        for row, assay in enumerate(batch["assay"].tolist()):
+            parts[assay].append(columns[row, real[row]].double())
+    return [
+        {
+            "spearman": spearman(value, rank),
+            "loss": (value - rank).var(correction=0).item(),
+            "zero_shot_spearman": spearman(zero_shot, rank),
+        }
+        for value, rank, zero_shot in (torch.cat(parts[assay]).T for assay in sorted(parts))
+    ]
+
+
+def _rank_loss(value: Tensor, rank: Tensor, assay: Tensor) -> Tensor:
+    """Squared error, but for a shift of each assay: half the mean, over pairs of its variants, of
+    the squared error in their difference of rank."""
+    error = value - rank
+    member = assay == assay.unique()[:, None]
+    means = (error * member).sum(1) / member.sum(1)
+    return (error - (means[:, None] * member).sum(0)).square().mean()
+
+
+def _defined_mean(values: list[float]) -> float:
+    return statistics.fmean([value for value in values if not math.isnan(value)] or [math.nan])
+
+
+def _by_protein(inputs: Sequence[Any]) -> dict[str, dict[int, Variant]]:
+    """Each sequence's variants, by their place in `inputs`."""
+    proteins: dict[str, dict[int, Variant]] = defaultdict(dict)
+    cleaned: dict[str, str] = {}
+    for place, raw in enumerate(inputs):
+        pair = isinstance(raw, tuple | list) and len(raw) == 2
+        if not (pair and all(isinstance(part, str) for part in raw)):
+            raise DataError(f"Input {place} should be two strings: a sequence and a mutant.")
+        text, mutant = raw
+        try:
+            if text not in cleaned:
+                cleaned[text] = clean_sequence(text, "the sequence")
+            proteins[cleaned[text]][place] = parse_mutant(mutant, cleaned[text])
+        except DataError as error:
+            raise DataError(f"Input {place}: {error}") from None
+    return proteins
+
+
+TASK = VariantEffects

@@ -1,0 +1,87 @@
+"""How a run's steps execute: eagerly, replayed as a CUDA graph, or compiled as well."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import NamedTuple
+
+import torch
+from torch import nn
+
+from geolip_model import ConvSVD
+from geolip_model.analysis import layers_of
+
+# In steps, and not by the clock, so that a config always trains the same way.
+REPLAY_FROM = 10
+COMPILE_FROM = 5000
+
+
+class Execution(NamedTuple):
+    compile: bool
+    replay: bool
+    notice: str = ""
+    """Why it is less than was wanted."""
+
+
+def choose(wanted: str, device: torch.device, steps: int) -> Execution:
+    """`wanted` is `train.execution`, and `steps` the length of the whole run."""
+    cuda = device.type == "cuda"
+    if wanted == "auto":
+        lengthy = "compile" if steps >= COMPILE_FROM else "graph"
+        wanted = lengthy if cuda and steps >= REPLAY_FROM else "eager"
+    if wanted == "graph" and not cuda:
+        return Execution(False, False, "Training eagerly: only CUDA can replay a graph.")
+    if wanted == "compile" and not can_compile(device):
+        needs = "a C compiler and Triton" if cuda else "a C++ compiler"
+        return Execution(False, cuda, f"Training without compilation, which needs {needs}.")
+    return Execution(wanted == "compile", cuda and wanted != "eager")
+
+
+@cache
+def can_compile(device: torch.device) -> bool:
+    try:
+        torch.compile(lambda x: x.sin() + 1)(torch.ones(8, device=device))
+    except RuntimeError:
+        return False
+    return True
+
+
+class CompiledParts:
+    """A network's layers and image stem, each compiled alone. Layers that are alike share code.
+
+    They apply only within `applied`, so other batch sizes, scoring and probes never recompile.
+    Only `forward` is compiled, which leaves hooks working.
+    """
+
+    def __init__(self, network: nn.Module) -> None:
+        torch.compiler.reset()  # or earlier trials' shapes would use up the limit on recompiles
+        stems = [part for part in network.modules() if isinstance(part, ConvSVD)]
+        self._forwards = {
+            part: torch.compile(part.forward, dynamic=False)
+            for part in (*stems, *layers_of(network))
+        }
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        for part, forward in self._forwards.items():
+            part.forward = forward
+        try:
+            # The balancer's levels and layers that differ make more variants than the usual limit.
+            # Backward passes run outside autocast, which the compiler must be told.
+            with (
+                torch._dynamo.config.patch(recompile_limit=64),
+                torch._functorch.config.patch(backward_pass_autocast="off"),
+            ):
+                yield
+        finally:
+            for part in self._forwards:
+                del part.forward
+
+
+def release_device() -> None:
+    """Give back what finished trials held on the GPU. The compiler's cache on disk stays."""
+    if torch.cuda.is_initialized():
+        torch.compiler.reset()
+        gc.collect()
+        torch.cuda.empty_cache()

@@ -1,0 +1,23 @@
+"""What a run reports after each epoch."""
+
+import math
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class EpochMetrics:
+    epoch: int
+    """Counted from 1."""
+    metrics: dict[str, float]
+    """`train/…`, `val/…`, `geometry/…`, `time/…`, and `best/…`: `val/…` at the best epoch yet."""
+    timestamp: int
+    """In milliseconds. It travels with the report, so that logging it twice gives one row."""
+
+
+def merit(score: float, loss: float | None, maximize: bool) -> tuple[float, float]:
+    """A key that sorts better results first. Accuracies often tie, and the lower loss then wins."""
+    return -score if maximize else score, math.inf if loss is None else loss
+
+
+def best_epoch(history: list[EpochMetrics]) -> EpochMetrics:
+    return history[int(history[-1].metrics["best/epoch"]) - 1]

@@ -1,0 +1,46 @@
+"""What a training step minimises: the task's loss, and the weighted losses on the geometry."""
+
+import torch
+from torch import Tensor, nn
+
+from geolip_data import Batch
+from geolip_experiments.tasks import Task
+from geolip_model import bridge_loss, contrastive_loss, cv_loss, spread_loss
+from geolip_model.analysis import watch
+from geolip_model.layers import RunningAlignment
+
+
+def objective(task: Task, network: nn.Module, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+    """The total, and the means to log. Their `loss` is the task's alone, whatever the weights."""
+    config = task.config.loss
+    weights = {name: weight for name, weight in config if weight and name != "cv_target"}
+    if not weights or task.config.model.architecture == "plain":
+        means = task.loss(network, batch)
+        return means["loss"], means
+
+    other = _other_view(task, network, batch) if config.contrastive else None
+    with watch(network) as layers:
+        means = task.loss(network, batch)
+    by_layer = {
+        "spread": lambda seen: spread_loss(seen.layer.observer.anchors),
+        "bridge": lambda seen: bridge_loss(seen.state, seen.padding),
+        "cv": lambda seen: cv_loss(seen.state["embedding"], config.cv_target, seen.padding),
+    }
+    for name in weights:
+        if name in by_layer:
+            means[f"{name}_loss"] = torch.stack([by_layer[name](seen) for seen in layers]).mean()
+    if other is not None:
+        last = layers[-1]
+        means["contrastive_loss"] = contrastive_loss(last.state["embedding"], other, last.padding)
+    extra = (weight * means[f"{name}_loss"] for name, weight in weights.items())
+    return sum(extra, means["loss"]), means
+
+
+def _other_view(task: Task, network: nn.Module, batch: Batch) -> Tensor:
+    """The last embeddings under other augmentation and dropout. No alignment learns from them."""
+    running = [part.eval() for part in network.modules() if isinstance(part, RunningAlignment)]
+    with watch(network) as layers:
+        task.loss(network, batch)
+    for part in running:
+        part.train()
+    return layers[-1].state["embedding"]

@@ -1,0 +1,45 @@
+"""The `geometry/…` metrics of a training run, on fixed batches."""
+
+import torch
+from torch import nn
+
+from geolip_data import Split
+from geolip_experiments.tasks import Task
+from geolip_model import cloud_similarity, gradient_norms, movement, snapshot
+from geolip_model.analysis import observe, summarise_all, undisturbed
+
+MAX_ROWS = 64
+
+
+class Prober:
+    def __init__(self, task: Task, network: nn.Module, train: Split, val: Split) -> None:
+        """Make it while the network has its initial weights, from which drift is measured."""
+        self.task, self.network = task, network
+        rows = min(MAX_ROWS, 2 * task.config.train.batch_size)
+        self.train_batch, self.val_batch = train.sample(rows), val.sample(rows)
+        self._initial = self._last = snapshot(network)
+
+    def mark(self) -> None:
+        """Measure the next movement from the weights as they are now."""
+        self._last = snapshot(self.network)
+
+    def measure(self) -> dict[str, float]:
+        network = self.network
+        if not (val := observe(network, self.val_batch)):
+            return {}
+        metrics = summarise_all(network, val)
+        for depth, rows in observe(network, self.train_batch).items():
+            similarity = cloud_similarity(rows["embedding"], val[depth]["embedding"])
+            metrics[f"train_val_similarity.{depth}"] = similarity
+
+        now = snapshot(network)
+        metrics |= movement(self._last, now)
+        for key, angle in movement(self._initial, now).items():
+            if key.startswith("anchor"):
+                metrics[key.replace("movement", "drift")] = angle
+
+        # No more rows than a training step holds, since the backward pass needs as much memory.
+        batch = {key: t[: self.task.config.train.batch_size] for key, t in self.val_batch.items()}
+        with undisturbed(network), torch.enable_grad():
+            metrics |= gradient_norms(network, self.task.loss(network, batch)["loss"])
+        return {f"geometry/{key}": value for key, value in metrics.items()}

@@ -1,0 +1,122 @@
+"""Splits held as tensors, and the batches drawn from them."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from geolip_data.core.errors import DataError
+
+Batch = dict[str, Tensor]
+
+# Of a GPU's free memory. The rest is for the model, and for other runs on the same GPU.
+DEVICE_SHARE = 0.25
+
+
+class Split:
+    """Named tensors that share their first axis, one row per example."""
+
+    def __init__(self, tensors: dict[str, Tensor]) -> None:
+        lengths = {name: len(tensor) for name, tensor in tensors.items()}
+        if len(set(lengths.values())) != 1:
+            raise DataError(f"A split needs tensors of one length, but got {lengths}.")
+        self.tensors = dict(tensors)
+        self._device = self._first.device
+
+    @property
+    def _first(self) -> Tensor:
+        return next(iter(self.tensors.values()))
+
+    @property
+    def _storage(self) -> torch.device:
+        return self._first.device
+
+    def __len__(self) -> int:
+        return len(self._first)
+
+    def __reduce__(self) -> tuple[type["Split"], tuple[Any, ...]]:
+        # A pickled view carries all of its storage, and the receiver may have no GPU.
+        return Split, ({name: t.to("cpu", copy=True) for name, t in self.tensors.items()},)
+
+    def to(self, device: torch.device | str) -> "Split":
+        """The same rows, giving batches on `device`. They are kept there if they fit."""
+        device = torch.device(device)
+        if device.type == "cuda" and not self._first.is_cuda:
+            free, _ = torch.cuda.mem_get_info(device)
+            if sum(t.nbytes for t in self.tensors.values()) > DEVICE_SHARE * free:
+                on_host = Split(self.tensors)
+                on_host._device = device
+                return on_host
+        return Split({name: t.to(device) for name, t in self.tensors.items()})
+
+    def batches(self, batch_size: int, generator: torch.Generator | None = None) -> Iterator[Batch]:
+        """Every row once: in order, or shuffled by a CPU `generator`. The last may be short."""
+        if batch_size < 1:
+            raise DataError(f"The batch size must be at least 1, but is {batch_size}.")
+        count = len(self)
+        order = torch.randperm(count, generator=generator) if generator else torch.arange(count)
+        return map(self._rows, order.to(self._storage).split(batch_size) if count else ())
+
+    def sample(self, n: int) -> Batch:
+        """Up to `n` evenly spaced rows, the same on every call."""
+        n = min(n, len(self))
+        return self._rows(torch.arange(n, device=self._storage) * len(self) // n)
+
+    def labels(self) -> Tensor:
+        """Every row's `label`."""
+        return self.tensors["label"]
+
+    def fingerprint(self) -> str:
+        """A short hash of the names, types, shapes and values."""
+        digest = hashlib.sha256()
+        for name, tensor in sorted(self.tensors.items()):
+            digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+            digest.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+        return digest.hexdigest()[:16]
+
+    def _select(self, index: Tensor) -> Batch:
+        return {name: t.index_select(0, index) for name, t in self.tensors.items()}
+
+    def _rows(self, index: Tensor) -> Batch:
+        batch = self._select(index)
+        if self._device.type != "cuda" or index.is_cuda:
+            return {name: t.to(self._device) for name, t in batch.items()}
+        return {k: t.pin_memory().to(self._device, non_blocking=True) for k, t in batch.items()}
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Three splits, and the JSON-able `info` that a model needs to read more such data.
+
+    `notes` tells what was changed or left out in reading.
+    """
+
+    train: Split | None
+    val: Split | None
+    test: Split | None
+    info: dict[str, Any]
+    notes: tuple[str, ...] = ()
+
+    @property
+    def _splits(self) -> dict[str, Split]:
+        splits = {"train": self.train, "val": self.val, "test": self.test}
+        return {name: split for name, split in splits.items() if split is not None}
+
+    def fingerprint(self) -> str:
+        """A short hash of every split and the class names."""
+        splits = {name: split.fingerprint() for name, split in self._splits.items()}
+        content = json.dumps([splits, self.info.get("classes")])
+        return hashlib.sha256(content.encode()).hexdigest()[:16]
+
+    def describe(self) -> str:
+        """One line on what was read, and a second with any notes."""
+        facts = [", ".join(f"{len(s):,} {name}" for name, s in self._splits.items()) + " rows"]
+        if "classes" in self.info:
+            facts.append(f"{len(self.info['classes']):,} classes")
+        if "shape" in self.info:
+            facts.append("shape " + "x".join(map(str, self.info["shape"])))
+        return "\n".join(filter(None, ["; ".join(facts), " ".join(self.notes)]))

@@ -1,0 +1,124 @@
+"""Image files in a folder for each class, with or without a folder for each split above them."""
+
+import os
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from geolip_data.core.errors import DataError, listing
+from geolip_data.core.layout import IMAGE_SUFFIXES, SPLITS
+from geolip_data.core.source import Rows, Source, in_order, tidy
+
+SUFFIXES = (*sorted(IMAGE_SUFFIXES), ".jfif", ".pbm", ".pgm", ".ppm")
+HIDDEN = (".", "__MACOSX")
+MAX_FILES = 5_000_000
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(SUFFIXES)
+
+
+def list_files(root: Path) -> list[str]:
+    """The paths under `root` that are not hidden, relative to it, in the same order everywhere."""
+    files: list[str] = []
+
+    def visit(prefix: str, above: tuple[Path, ...]) -> None:
+        if (real := (root / prefix).resolve()) in above:  # a link back up
+            return
+        with os.scandir(root / prefix) as entries:
+            visible = {e.name: e.is_dir() for e in entries if not e.name.startswith(HIDDEN)}
+        for name in sorted(visible, key=lambda name: (unicodedata.normalize("NFC", name), name)):
+            if visible[name]:
+                visit(f"{prefix}{name}/", (*above, real))
+            else:
+                files.append(prefix + name)
+        if len(files) > MAX_FILES:
+            raise DataError(f"{root} holds over {MAX_FILES:,} files. Name the data's own folder.")
+
+    try:
+        visit("", ())
+    except OSError as error:
+        raise DataError(f"Cannot list {error.filename} ({error.strerror}).") from error
+    return files
+
+
+def images_in(folder: Path) -> list[Path]:
+    """The image files in a folder and its subfolders, sorted."""
+    if images := [folder / name for name in list_files(folder) if is_image(name)]:
+        return images
+    raise DataError(f"{folder} holds no image files ({', '.join(SUFFIXES)}).")
+
+
+def read_folders(root: Path, files: list[str]) -> Source:
+    """`files` are those that `list_files` found under `root`."""
+    images = [name for name in files if is_image(name)]
+    if not images:
+        found = f" It holds {listing(files, most=3)}." * bool(files)
+        raise DataError(f"data.source: {root} holds no images and no .parquet files.{found}")
+    folders = _split_folders(root, images)
+    members: dict[str, list[tuple[str, str]]] = defaultdict(list)
+    skipped = defaultdict(list)
+    for name in files:
+        prefix = next((prefix for prefix in folders if name.startswith(prefix)), None)
+        label, inside, _ = name.removeprefix(prefix or "").partition("/")
+        if not is_image(name):
+            skipped["not of a known image type"].append(name)
+        elif prefix is None:
+            skipped["outside the splits' class folders"].append(name)
+        elif not inside:
+            skipped["in no class folder"].append(name)
+        else:
+            members[prefix].append((name, label))
+    if not members:
+        raise DataError(
+            f"data.source: the images of {root} are in no class folder. Put each in a folder "
+            f"named for its class, as in {root / 'cat' / Path(images[0]).name}."
+        )
+    splits = {folders[prefix]: _rows(root, prefix, found) for prefix, found in members.items()}
+    notes = tuple(
+        f"Skipped {len(names):,} as {reason}: {listing(names, most=3)}."
+        for reason, names in skipped.items()
+    )
+    classes = in_order(splits["train"].labels) if "train" in splits else []
+    return Source(splits, classes, notes, skips_broken=True)
+
+
+def _split_folders(root: Path, images: list[str]) -> dict[str, str]:
+    """The split of each folder that holds class folders, by the start of its files' paths."""
+    folders = {tuple(name.split("/")[:-1]) for name in images} - {()}
+    tops = {parts[0] for parts in folders}
+    # Only a folder of folders is a split: `train` can be a class, beside `car` and `bus`.
+    named = {p[0] + "/" for p in folders if len(p) > 1 and p[0].lower() in SPLITS}
+    if not named and (nested := [p for p in folders if len(p) > 1 and p[1].lower() in SPLITS]):
+        if len(tops) > 1:
+            raise DataError(
+                f"data.source: {root} has splits inside its folders, as in "
+                f"{'/'.join(min(nested))}. Splits go above classes, as in train/cat."
+            )
+        named = {f"{p[0]}/{p[1]}/" for p in nested if len(p) > 2}  # an archive's own top folder
+    if not named:
+        if len(tops) > 1 and all(top.lower() in SPLITS for top in tops):
+            raise DataError(
+                f"data.source: {listing(sorted(tops))} in {root} hold no class folders. Put each "
+                "image in a folder named for its class, as in train/cat."
+            )
+        return {"": SPLITS.get(root.absolute().name.lower(), "train")}
+    splits = {prefix: SPLITS[Path(prefix).name.lower()] for prefix in sorted(named)}
+    for split in splits.values():
+        if len(same := [prefix for prefix in splits if splits[prefix] == split]) > 1:
+            raise DataError(f"{root} holds more than one {split} set: {listing(same)}.")
+    return splits
+
+
+def _rows(root: Path, prefix: str, members: list[tuple[str, str]]) -> Rows:
+    names = [name for name, _ in members]
+    classes = {folder: tidy(folder) for folder in {folder for _, folder in members}}
+    labels = np.array([classes[folder] for _, folder in members], dtype=object)
+
+    def fetch(numbers: np.ndarray) -> Iterator[tuple[str, Path]]:
+        return ((str(path), path) for path in (root / names[number] for number in numbers))
+
+    return Rows(str(root / prefix), np.arange(len(names)), labels, fetch)

@@ -1,0 +1,33 @@
+"""Deep mutational scans, encoded by a frozen ESM-2."""
+
+from geolip_data.protein.assays import MUTANT_COLUMNS, TABLE_SUFFIXES, read_mutants
+from geolip_data.protein.encoder import Encoder
+from geolip_data.protein.loading import load_proteins
+from geolip_data.protein.rows import RESIDUES, stack_rows, variant_rows
+from geolip_data.protein.variants import (
+    FASTA_SUFFIXES,
+    Variant,
+    clean_sequence,
+    every_substitution,
+    name_variant,
+    parse_mutant,
+    read_fasta,
+)
+
+__all__ = [
+    "FASTA_SUFFIXES",
+    "MUTANT_COLUMNS",
+    "RESIDUES",
+    "TABLE_SUFFIXES",
+    "Encoder",
+    "Variant",
+    "clean_sequence",
+    "every_substitution",
+    "load_proteins",
+    "name_variant",
+    "parse_mutant",
+    "read_fasta",
+    "read_mutants",
+    "stack_rows",
+    "variant_rows",
+]

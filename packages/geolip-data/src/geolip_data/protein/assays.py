@@ -1,0 +1,187 @@
+"""Deep mutational scans: a table of mutants and scores, checked against its wild type."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from geolip_data.core.errors import DataError, listing
+from geolip_data.protein.variants import (
+    FASTA_SUFFIXES,
+    NotASubstitution,
+    Variant,
+    WrongSite,
+    clean_sequence,
+    parse_mutant,
+    read_fasta,
+    split_mutant,
+)
+from geolip_data.tables.table import Table, read_table
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
+MUTANT_COLUMNS = ("mutant", "mutation", "variant", "mutants", "mutations")
+SCORE_COLUMNS = ("dms_score", "score", "fitness")
+OTHER_CHANGE = "not a substitution like A24G"
+
+
+@dataclass(frozen=True)
+class Assay:
+    name: str
+    sequence: str
+    variants: list[Variant]
+    scores: list[float]
+    notes: tuple[str, ...] = ()
+
+
+def read_assay(
+    path: Path,
+    *,
+    fasta: str | None = None,
+    offset: int = 0,
+    label_column: str | None = None,
+    separator: str | None = None,
+    header: int | None = None,
+) -> Assay:
+    """Rows that cannot be scored are left out and noted. One that contradicts the wild type is an
+    error, since the rest may then fit only by chance."""
+    table = read_table(path, separator=separator, header=header, hints=MUTANT_COLUMNS)
+    column = _mutant_column(table)
+    mutants = table.text(column)
+    scores = table.numbers(_score_column(table, column, label_column))
+    sequence = _wild_type(table, mutants, fasta, offset)
+
+    variants, kept = [], []
+    skipped: dict[str, list[int]] = defaultdict(list)
+    for line, mutant, score in zip(table.lines, mutants, scores, strict=True):
+        try:
+            variant = parse_mutant(mutant, sequence, offset)
+        except NotASubstitution:
+            skipped[OTHER_CHANGE].append(line)
+            continue
+        except DataError as error:
+            advice = _advice(mutants, sequence) if isinstance(error, WrongSite) else ""
+            raise DataError(f"{path}, line {line}: {error}{advice}") from None
+        if not variant:
+            skipped["the same as the wild type"].append(line)
+        elif score is None or not math.isfinite(score):
+            skipped["no score"].append(line)
+        else:
+            variants.append(variant)
+            kept.append(score)
+
+    notes = _notes(path, skipped, len(mutants))
+    if not variants:
+        raise DataError(" ".join([f"{path} holds no substitution with a score.", *notes]))
+    if repeats := len(variants) - len(set(variants)):
+        notes.append(f"{path.name}: {repeats:,} rows repeat a variant, and are kept.")
+    return Assay(path.stem, sequence, variants, kept, (*table.notes, *notes))
+
+
+def read_mutants(
+    path: Path,
+    *,
+    fasta: str | None = None,
+    offset: int = 0,
+    separator: str | None = None,
+    header: int | None = None,
+) -> tuple[str, list[Variant], list[str]]:
+    """The wild type, each row's variant, and notes on rows left out. Scores are not needed."""
+    table = read_table(path, separator=separator, header=header, hints=MUTANT_COLUMNS)
+    mutants = table.text(_mutant_column(table))
+    sequence = _wild_type(table, mutants, fasta, offset)
+    variants = []
+    skipped: dict[str, list[int]] = defaultdict(list)
+    for line, mutant in zip(table.lines, mutants, strict=True):
+        try:
+            variants.append(parse_mutant(mutant, sequence, offset))
+        except NotASubstitution:
+            skipped[OTHER_CHANGE].append(line)
+        except DataError as error:
+            advice = _advice(mutants, sequence) if isinstance(error, WrongSite) else ""
+            raise DataError(f"{path}, line {line}: {error}{advice}") from None
+    notes = _notes(path, skipped, len(mutants))
+    if not variants:
+        raise DataError(" ".join([f"{path} holds no substitution.", *notes]))
+    return sequence, variants, notes
+
+
+def _notes(path: Path, skipped: dict[str, list[int]], rows: int) -> list[str]:
+    return [
+        f"{path.name}: skipped {len(lines):,} of {rows:,} rows ({reason}), at line "
+        f"{', '.join(map(str, lines[:5]))}{', …' if lines[5:] else '.'}"
+        for reason, lines in skipped.items()
+    ]
+
+
+def _mutant_column(table: Table) -> int:
+    if (named := table.find("mutant", None, MUTANT_COLUMNS)) is not None:
+        return named
+    fitting = [i for i in range(len(table.names)) if any(map(_parts, table.text(i)[:20]))]
+    if len(fitting) != 1:
+        raise DataError(
+            f"{table.path} needs a column named mutant, with entries such as A24G. Its columns "
+            f"are {listing(table.names)}."
+        )
+    return fitting[0]
+
+
+def _score_column(table: Table, mutants: int, given: str | None) -> int:
+    if (named := table.find("data.label_column", given, SCORE_COLUMNS)) is not None:
+        return named
+    if len(table.names) == 2:
+        return 1 - mutants
+    raise DataError(
+        f"{table.path} has no column named score or DMS_score. Set data.label_column to the one "
+        f"that holds the scores, among {listing(table.names)}."
+    )
+
+
+def _wild_type(table: Table, mutants: list[str], fasta: str | None, offset: int) -> str:
+    path = Path(table.path)
+    beside = (file for suffix in FASTA_SUFFIXES if (file := path.with_suffix(suffix)).is_file())
+    if source := next(beside, Path(fasta).expanduser() if fasta else None):
+        records = read_fasta(source)
+        if len(records) > 1 and path.stem not in records:
+            raise DataError(
+                f"{source} holds {listing(records)}. Name the wild type's record {path.stem}."
+            )
+        return records.get(path.stem) or next(iter(records.values()))
+    if (column := table.find("mutated_sequence", None, ("mutated_sequence",))) is not None:
+        for line, mutant, mutated in zip(table.lines, mutants, table.text(column), strict=True):
+            if parts := _parts(mutant):
+                return _revert(mutated, parts, offset, f"{path}, line {line}: mutated_sequence")
+    raise DataError(
+        f"{path} has no wild type. Put {path.stem}.fasta beside it, or set data.fasta, or give "
+        "it a mutated_sequence column."
+    )
+
+
+def _revert(mutated: str, parts: list[tuple[str, int, str]], offset: int, what: str) -> str:
+    residues = list(clean_sequence(mutated, what))
+    for old, number, new in parts:
+        site = number - offset - 1
+        if not 0 <= site < len(residues) or residues[site] != new:
+            raise DataError(f"{what} does not have {new} at {number}. Check data.offset.")
+        residues[site] = old
+    return "".join(residues)
+
+
+def _parts(mutant: str) -> list[tuple[str, int, str]]:
+    try:
+        return split_mutant(mutant)
+    except NotASubstitution:
+        return []
+
+
+def _advice(mutants: Sequence[str], sequence: str) -> str:
+    """Names the offset under which every mutant fits, if there is just one."""
+    claims = {(number, old) for mutant in mutants for old, number, _ in _parts(mutant)}
+    sites = defaultdict(list)
+    for site, residue in enumerate(sequence, 1):
+        sites[residue].append(site)
+    votes = Counter(number - site for number, old in claims for site in sites[old])
+    fitting = [offset for offset, count in votes.items() if count == len(claims)]
+    if len(fitting) == 1:
+        return f" Every mutant fits with data.offset={fitting[0]}."
+    return " Check the wild type and data.offset."

@@ -1,0 +1,207 @@
+"""A frozen ESM-2, and a cache of its outputs that is keyed by weights and sequence."""
+
+import hashlib
+import re
+import uuid
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+from torch import Tensor
+
+from geolip_data.core.errors import DataError, listing
+from geolip_data.protein.variants import AMINO_ACIDS
+
+CONTEXT = 1024  # tokens, as in ESM-2's training and ProteinGym's scoring
+TOKENS_PER_PASS = 2048
+FILES = ["config.json", "vocab.txt", "*.safetensors", "*.safetensors.index.json"]
+
+
+@dataclass(frozen=True)
+class Encoding:
+    hidden: Tensor
+    """(L, D): the last hidden states, with nothing masked, in float16."""
+    unmasked: Tensor
+    """(L, 20): log-probabilities from that same pass."""
+    marginals: Tensor
+    """(L, 20): the log-probabilities to score with. They hold only at the sites asked for."""
+
+
+class Encoder:
+    """The weights are loaded only when something is missing from the cache."""
+
+    def __init__(
+        self, name: str, *, masked: bool = True, cache: Path | None = None, device: str = "cpu"
+    ) -> None:
+        self.name, self.masked, self.cache, self.device = name, masked, cache, device
+        self.folder = _locate(name)
+
+    @cached_property
+    def digest(self) -> str:
+        """Identifies the weights, wherever they are kept."""
+        digests = "".join(map(_file_digest, sorted(self.folder.glob("*.safetensors"))))
+        return hashlib.sha256(digests.encode()).hexdigest()[:16]
+
+    def check_same(self, digest: str) -> None:
+        if digest != self.digest:
+            raise DataError(f"{self.name} no longer holds the encoder that the model trained on.")
+
+    def encode(self, sequence: str, sites: Iterable[int]) -> Encoding:
+        """Encode `sequence` for scoring substitutions at `sites`, which count from 0."""
+        saved = self._read(sequence)
+        if fresh := not saved:
+            saved = self._read_through(sequence)
+            saved["masked"] = torch.full_like(saved["unmasked"], torch.nan)
+        unknown = saved["masked"][:, 0].isnan().tolist()
+        wanted = sorted(set(sites)) if self.masked else []
+        if missing := [site for site in wanted if unknown[site]]:
+            saved["masked"][missing] = self._mask_each(sequence, missing)
+        if fresh or missing:
+            self._write(sequence, saved)
+        marginals = saved["unmasked"].clone()
+        marginals[wanted] = saved["masked"][wanted]
+        return Encoding(saved["hidden"], saved["unmasked"], marginals)
+
+    def _read_through(self, sequence: str) -> dict[str, Tensor]:
+        """A long protein is read in overlapping windows, of which the middles are kept."""
+        tokens = self._tokens(sequence)
+        step = CONTEXT if len(tokens) <= CONTEXT else CONTEXT // 2
+        hidden, log_probs = [], []
+        for first in range(0, len(tokens), step):
+            start = _window_start(first + step // 2, len(tokens))
+            states = self._states(tokens[None, start : start + CONTEXT])[0, first - start :][:step]
+            hidden.append(states.half().cpu())
+            log_probs.append(self._log_probs(states))
+        return {"hidden": torch.cat(hidden)[1:-1], "unmasked": torch.cat(log_probs)[1:-1]}
+
+    def _mask_each(self, sequence: str, sites: list[int]) -> Tensor:
+        tokens, results = self._tokens(sequence), []
+        for chunk in (torch.tensor(sites) + 1).split(TOKENS_PER_PASS // min(len(tokens), CONTEXT)):
+            starts = [_window_start(position, len(tokens)) for position in chunk.tolist()]
+            windows = torch.stack([tokens[start : start + CONTEXT] for start in starts])
+            masked = torch.arange(len(chunk)), chunk - torch.tensor(starts)
+            windows[masked] = self._vocabulary["<mask>"]
+            results.append(self._log_probs(self._states(windows)[masked]))
+        return torch.cat(results)
+
+    def _tokens(self, sequence: str) -> Tensor:
+        return torch.tensor([self._vocabulary[token] for token in ("<cls>", *sequence, "<eos>")])
+
+    @torch.no_grad()
+    def _states(self, tokens: Tensor) -> Tensor:
+        tokens = tokens.to(self.device)
+        return self._model.esm(tokens, attention_mask=torch.ones_like(tokens)).last_hidden_state
+
+    @torch.no_grad()
+    def _log_probs(self, states: Tensor) -> Tensor:
+        residues = [self._vocabulary[residue] for residue in AMINO_ACIDS]
+        return self._model.lm_head(states)[:, residues].log_softmax(-1).cpu()
+
+    @cached_property
+    def _vocabulary(self) -> dict[str, int]:
+        tokens = (self.folder / "vocab.txt").read_text(encoding="utf-8").split()
+        if not {"<cls>", "<eos>", "<mask>", *AMINO_ACIDS} <= set(tokens):
+            raise DataError(f"data.encoder: {self.name} is not an ESM-2 model.")
+        return {token: index for index, token in enumerate(tokens)}
+
+    @cached_property
+    def _model(self) -> Any:
+        try:
+            from transformers import EsmForMaskedLM
+        except ImportError:
+            raise _missing_library() from None
+        try:
+            loaded: Any = EsmForMaskedLM.from_pretrained(
+                self.folder, use_safetensors=True, output_loading_info=True
+            )
+        except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+            raise DataError(f"data.encoder: cannot load {self.name}: {error}") from error
+        model, report = loaded
+        if missing := sorted(key for key in report["missing_keys"] if "contact_head" not in key):
+            raise DataError(f"data.encoder: {self.name} lacks the weights {listing(missing, 3)}.")
+        return model.to(self.device, torch.float32).eval()
+
+    def _path(self, sequence: str) -> Path:
+        assert self.cache
+        name = hashlib.sha256(sequence.encode()).hexdigest()[:32]
+        return self.cache / f"esm-{self.digest}" / f"{name}.safetensors"
+
+    def _read(self, sequence: str) -> dict[str, Tensor]:
+        try:
+            return safetensors.torch.load(self._path(sequence).read_bytes()) if self.cache else {}
+        except (OSError, SafetensorError):
+            return {}
+
+    def _write(self, sequence: str, tensors: dict[str, Tensor]) -> None:
+        if not self.cache:
+            return
+        path = self._path(sequence)
+        partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                partial.write_bytes(safetensors.torch.save(tensors))
+                partial.replace(path)
+            finally:
+                partial.unlink(missing_ok=True)
+        except OSError as error:
+            raise DataError(f"Cannot write the cache {path.parent} ({error.strerror}).") from error
+
+
+def _window_start(position: int, length: int) -> int:
+    return max(0, min(position - CONTEXT // 2, length - CONTEXT))
+
+
+def _locate(name: str) -> Path:
+    """The folder of the encoder's files. The hub is asked only if they are not on this machine."""
+    folder = Path(name).expanduser()
+    if not folder.is_dir():
+        if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
+            raise DataError(
+                f"data.encoder: {name} is neither a folder nor a name like OWNER/MODEL."
+            )
+        folder = _download(name)
+    if not _complete(folder):
+        raise DataError(
+            f"data.encoder: {name} should hold an ESM-2 model's config.json, vocab.txt and "
+            "safetensors weights."
+        )
+    return folder
+
+
+def _download(name: str) -> Path:
+    try:
+        from huggingface_hub import snapshot_download, try_to_load_from_cache
+    except ImportError:
+        raise _missing_library() from None
+    config = try_to_load_from_cache(name, "config.json")
+    if isinstance(config, str) and _complete(Path(config).parent):
+        return Path(config).parent
+    try:
+        return Path(snapshot_download(name, allow_patterns=FILES))
+    except Exception as error:  # the hub's errors share no base class with its HTTP client's
+        reason = str(error).strip().partition("\n")[0]
+        raise DataError(
+            f"data.encoder: {name} is not a folder, and cannot be downloaded: {reason}"
+        ) from error
+
+
+def _complete(folder: Path) -> bool:
+    return all(any(folder.glob(pattern)) for pattern in FILES[:3])
+
+
+def _file_digest(path: Path) -> str:
+    # The hub's cache names each large file by its SHA-256, which saves reading gigabytes.
+    if (target := path.resolve()).parent.name == "blobs" and len(target.name) == 64:
+        return target.name
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _missing_library() -> DataError:
+    return DataError("The protein task needs transformers: install geolip-lab[protein].")

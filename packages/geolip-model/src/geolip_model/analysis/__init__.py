@@ -1,0 +1,17 @@
+"""Looking into a model: probes, drift and Procrustes analysis."""
+
+from geolip_model.analysis.probes import observe, summarise_all, undisturbed
+from geolip_model.analysis.summaries import MERGED, merged_anchors
+from geolip_model.analysis.watching import LayerCall, geometric_layers, layers_of, watch
+
+__all__ = [
+    "MERGED",
+    "LayerCall",
+    "geometric_layers",
+    "layers_of",
+    "merged_anchors",
+    "observe",
+    "summarise_all",
+    "undisturbed",
+    "watch",
+]

@@ -1,0 +1,236 @@
+"""The `geolip` command. Each subcommand calls one function of `geolip_lab` and prints it."""
+
+import re
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import geolip_lab as lab
+from geolip_experiments.console import say
+from geolip_lab.cli import printing
+
+app = typer.Typer(
+    help="Train, tune and promote the GeoLIP Geometric Transformer.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+CONFIG = "A preset, a YAML file, or a run or model whose config to reuse."
+Address = Annotated[str | None, Option(help="Join this Ray cluster: auto or HOST:PORT.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
+Model = Annotated[str, Argument(help="A run id, or models:/NAME@ALIAS.")]
+Overrides = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Such as seed=1.")]
+
+
+@app.command()
+def train(
+    config: Annotated[str | None, Argument(help=CONFIG)] = None,
+    overrides: Overrides = None,
+    resume: Annotated[str | None, Option(metavar="RUN", help="Continue this run.")] = None,
+    json: Json = False,
+) -> None:
+    """Train one tracked run."""
+    if resume and config and "=" in config:
+        overrides = [config, *(overrides or [])]
+        config = None
+    _show(lambda: lab.train(config, overrides or (), resume=resume), printing.run, json)
+
+
+@app.command()
+def sweep(
+    config: Annotated[str, Argument(help=CONFIG)],
+    overrides: Overrides = None,
+    name: Annotated[str | None, Option(help="The same name resumes a sweep.")] = None,
+    trials: Annotated[int | None, Option(help="The budget. A larger one extends a sweep.")] = None,
+    address: Address = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show the space and samples.")] = False,
+    json: Json = False,
+) -> None:
+    """Search settings with Ray Tune and Optuna."""
+    _show(
+        lambda: lab.sweep(
+            config, overrides or (), name=name, trials=trials, address=address, dry_run=dry_run
+        ),
+        printing.preview if dry_run else printing.sweep,
+        json,
+    )
+
+
+@app.command()
+def autotune(
+    data: Annotated[str, Argument(help="A file, a folder, or a built-in name such as digits.")],
+    overrides: Overrides = None,
+    budget: Annotated[str, Option(help="All the time to take, such as 10m or 2h.")] = "30m",
+    task: Annotated[
+        str | None, Option(help="images, text, language, sequences or protein.")
+    ] = None,
+    name: Annotated[str | None, Option(help="Of the sweep. The same name resumes it.")] = None,
+    model: Annotated[str | None, Option(help="In the registry. Default: the data's name.")] = None,
+    address: Address = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print the sweep as a file.")] = False,
+    json: Json = False,
+) -> None:
+    """Profile data, tune a model for it, and register the model."""
+    _show(
+        lambda: lab.autotune(
+            data,
+            overrides or (),
+            budget=budget,
+            task=task,
+            name=name,
+            model=model,
+            address=address,
+            dry_run=dry_run,
+        ),
+        printing.plan if dry_run else printing.autotuned,
+        json,
+    )
+
+
+@app.command()
+def runs(
+    sweep: Annotated[str | None, Argument(help="A sweep's name or run id.")] = None,
+    csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
+    json: Json = False,
+) -> None:
+    """Show a sweep's leaderboard, or list all sweeps and runs."""
+    if csv:
+        printing.csv(lab.runs(sweep))
+    elif json:
+        printing.json({"runs": lab.runs(sweep).to_dicts()})
+    elif sweep:
+        printing.leaderboard(sweep)
+    else:
+        printing.overview(lab.runs())
+
+
+@app.command()
+def compare(
+    runs: Annotated[list[str], Argument(help="Run ids, or sweeps for their winners.")],
+    json: Json = False,
+) -> None:
+    """Show the settings that differ between runs, and their metrics."""
+    _show(lambda: lab.compare(*runs), printing.comparison, json)
+
+
+@app.command()
+def doctor(
+    run: Annotated[str, Argument(help="A run id, or a sweep for its winner.")], json: Json = False
+) -> None:
+    """Say what is wrong with a run, why, and what to change."""
+    _show(lambda: lab.doctor(run), printing.findings, json)
+
+
+@app.command()
+def report(
+    source: Annotated[str, Argument(metavar="SWEEP_OR_RUN")],
+    output: Annotated[
+        str | None, Option(metavar="FILE", help="Default: report-NAME-ID.html.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Write one self-contained HTML page."""
+    _show(lambda: lab.report(source, output), printing.report, json)
+
+
+@app.command()
+def promote(
+    source: Annotated[str, Argument(metavar="SWEEP_OR_RUN")],
+    model: Annotated[str, Option(help="The name in the registry.")],
+    alias: Annotated[str, Option(help="The alias to give this version.")] = "champion",
+    trial: Annotated[int | None, Option(help="This trial, and not the winner.")] = None,
+    force: Annotated[bool, Option("--force", help="Take the alias whatever the scores.")] = False,
+    json: Json = False,
+) -> None:
+    """Put a run, or a sweep's winner, in the MLflow model registry."""
+    _show(
+        lambda: lab.promote(source, model, alias=alias, trial=trial, force=force),
+        printing.version,
+        json,
+    )
+
+
+@app.command()
+def evaluate(
+    model: Model,
+    data: Annotated[
+        list[str] | None,
+        Argument(metavar="[DATA] [data.KEY=VALUE]...", help="The default is the model's own data."),
+    ] = None,
+    split: Annotated[str, Option(help="train, val or test.")] = "test",
+    json: Json = False,
+) -> None:
+    """Score a model."""
+    sources, overrides = _overrides_apart(data or [])
+    if len(sources) > 1:
+        raise typer.BadParameter("Give one file or folder.", param_hint="DATA")
+    source = sources[0] if sources else None
+    _show(lambda: lab.evaluate(model, source, overrides, split=split), printing.scores, json)
+
+
+@app.command()
+def predict(
+    model: Model,
+    inputs: Annotated[list[str], Argument(help="Files or texts, and any predict.KEY=VALUE.")],
+    output: Annotated[
+        str, Option(metavar="FILE", help="For a protein's heat map.")
+    ] = "substitutions.html",
+    json: Json = False,
+) -> None:
+    """Run a model on raw input."""
+    raw, overrides = _overrides_apart(inputs)
+    _show(lambda: lab.predict(model, raw, overrides, output=output), printing.predictions, json)
+
+
+@app.command()
+def align(a: Model, b: Model, json: Json = False) -> None:
+    """Show, layer by layer, how well one model's representations rotate onto another's."""
+    _show(lambda: lab.align(a, b), printing.alignment, json)
+
+
+@app.command()
+def ui(
+    port: Annotated[int | None, Option(min=1, max=65535, help="Default: 5000.")] = None,
+) -> None:
+    """Serve the MLflow UI for this store, on loopback."""
+    lab.ui(port)
+
+
+@app.command()
+def presets(
+    name: Annotated[str | None, Argument(help="Print this one, to copy and edit.")] = None,
+    json: Json = False,
+) -> None:
+    """List the presets, or print one."""
+    _show(lambda: lab.presets(name), printing.preset if name else printing.presets, json)
+
+
+def _overrides_apart(words: list[str]) -> tuple[list[str], list[str]]:
+    overrides = [word for word in words if re.match(r"(predict|data)\.\w+=", word)]
+    return [word for word in words if word not in overrides], overrides
+
+
+def _show(call: Callable[[], Any], for_people: Callable[[Any], None], json: bool) -> None:
+    try:
+        with redirect_stdout(sys.stderr):  # Ray prints its own notices, as when a node is lost
+            result = call()
+    except lab.TrainingError as error:
+        printing.json(error.result) if json else printing.failed(error.result)
+        raise
+    printing.json(result) if json else for_people(result)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as tidily as on Ctrl-C
+    try:
+        app(prog_name="geolip")
+    except (lab.UserError, lab.TrainingError) as error:
+        say(f"Error: {error}", "red")
+        sys.exit(2 if isinstance(error, lab.UserError) else 1)

@@ -1,0 +1,228 @@
+"""Results on stdout, for people or for programs."""
+
+import json as json_module
+import math
+import shlex
+import sys
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+from rich.console import Console
+from rich.table import Table
+
+from geolip_tuning.results.tables import label, plain_table, summary_rows, trial_table
+
+if TYPE_CHECKING:
+    import polars as pl
+
+Result = dict[str, Any]
+
+LEADERS = 10
+
+
+def json(result: Any) -> None:
+    _line(json_module.dumps(_finite(result), indent=2, default=str))
+
+
+def csv(frame: "pl.DataFrame") -> None:
+    from geolip_dashboards.queries.frames import to_csv
+
+    sys.stdout.write(to_csv(frame))
+
+
+def run(result: Result) -> None:
+    scores(result)
+    _line(f"Promote it: geolip promote {result['run_id']} --model NAME")
+
+
+def failed(result: Result) -> None:
+    _line(f"run_id {result['run_id']}")
+
+
+def scores(result: Result) -> None:
+    for key, value in result["metrics"].items():
+        if key.startswith(("val/", "test/")) or "rows" in result:
+            _line(f"{key:<24} {value:.4f}")
+
+
+def preview(result: Result) -> None:
+    _table(plain_table(["key", "range"], result["space"].items()))
+    samples = result["samples"]
+    keys = dict.fromkeys(key for sample in samples for key in sample["params"])
+    rows = [[*map(sample["params"].get, keys), f"{sample['n_parameters']:,}"] for sample in samples]
+    _line("")
+    _table(plain_table([*keys, "parameters"], rows))
+
+
+def sweep(result: Result) -> None:
+    leaderboard(result["run_id"], LEADERS)
+    _line(f"A page to share: geolip report {shlex.quote(result['name'])}")
+
+
+def plan(result: Result) -> None:
+    sys.stdout.write(result["config"])
+
+
+def autotuned(result: Result) -> None:
+    leaderboard(result["sweep"]["run_id"], LEADERS, promoted=True)
+    _line(f"Report: {result['report']}\n")
+    version(result)
+
+
+def leaderboard(reference: str, limit: int | None = None, *, promoted: bool = False) -> None:
+    from geolip_experiments.tracking.store import open_store
+    from geolip_tuning.results.sweep_results import SweepResults
+
+    with open_store() as store:
+        sweep = SweepResults.read(store, store.find(reference))
+        link, local = store.link(sweep.run), not store.is_server
+    leaderboard = sweep.leaderboard
+    notable = [
+        *leaderboard.trials[:limit],
+        *leaderboard.front,
+        leaderboard.winner,
+        leaderboard.default,
+    ]
+    if effects := sweep.summary()["effects"]:
+        _effects(effects, sweep.metric)
+    else:
+        _table(
+            trial_table(
+                leaderboard,
+                [t for t in leaderboard.trials if t in notable],
+                sweep.metric,
+                _stdout().width,
+            )
+        )
+    _line(f"\n{sweep.name}: {sweep.counts()}.")
+    for reason, count in Counter(t.reason for t in leaderboard.trials if t.reason).most_common(3):
+        _line(f"{count} failed. {reason}")
+    command = sweep.promote_command()
+    if len(rivals := summary_rows(leaderboard, sweep.metric)) > 1:
+        _line("")
+        _table(plain_table(rivals[0], (row.values() for row in rivals)))
+        _line("")
+    if not effects and (verdict := leaderboard.verdict()):
+        _line(verdict)
+    if leaderboard.front:
+        _line(f"* marks the Pareto front. Promote one: {command} --trial NUMBER")
+    elif leaderboard.winner:
+        advice = "" if promoted else f" Promote it: {command}"
+        _line(f"The best is trial {leaderboard.winner.number}.{advice}")
+    _line(f"Charts{', while `geolip ui` runs' if local else ''}: {link}")
+
+
+def _effects(effects: list[Result], metric: str) -> None:
+    def pair(mean: float | None, std: float | None, sign: str = "") -> str:
+        return (
+            "" if mean is None else f"{mean:{sign}.4f}" + ("" if std is None else f" ± {std:.4f}")
+        )
+
+    rows = [
+        [
+            label(row["change"]),
+            row["seeds"],
+            pair(row["mean"], row["std"]),
+            pair(row["effect"], row["effect_std"], "+") + " *" * bool(row["beyond_noise"]),
+            row["time_ratio"] and f"{row['time_ratio']:.2f}x",
+            f"{row['n_parameters']:,}",
+        ]
+        for row in effects
+    ]
+    _table(plain_table(["change", "seeds", metric, "effect", "time", "parameters"], rows))
+    _line("An effect is the mean ± std of the difference from the default, seed by seed.")
+    _line("* is beyond seed noise by Welch's t-test at 5%, as 1 in 20 idle changes will be too.")
+
+
+def alignment(result: Result) -> None:
+    rows = [
+        [row["layer_a"], row["layer_b"], f"{row['explained']:.3f}", f"{row['shuffled']:.3f}"]
+        for row in result["layers"]
+    ]
+    _table(plain_table(["layer of A", "layer of B", "explained", "shuffled"], rows))
+    _line(
+        f"\nThe share of B's variance that a rotation of A explains, {result['rows']}, fitted on "
+        f"{result['fitted']} validation examples and scored on {result['scored']} others.\n"
+        "`shuffled` pairs the examples at random."
+    )
+
+
+def findings(result: Result) -> None:
+    for finding in result["findings"]:
+        _line(f"{finding['rule']}: {finding['evidence']}")
+        _line(f"  Try: geolip train {result['run_id'][:8]} {finding['advice']}")
+    if not result["findings"]:
+        _line("No findings.")
+
+
+def report(result: Result) -> None:
+    _line(result["path"])
+
+
+def overview(frame: "pl.DataFrame") -> None:
+    rows = [
+        row
+        | {
+            "run_id": row["run_id"][:8],
+            "state": row["state"].lower(),
+            "started": f"{row['started'].astimezone():%Y-%m-%d %H:%M}",
+        }
+        for row in frame.to_dicts()
+    ]
+    _table(plain_table(frame.columns, (row.values() for row in rows))) if rows else _line(
+        "No runs."
+    )
+
+
+def comparison(result: Result) -> None:
+    rows = [[key, *map(str, values)] for key, values in result["settings"].items()]
+    rows += [[], *([key, *values] for key, values in result["metrics"].items())]
+    _table(plain_table(["", *(run_id[:8] for run_id in result["run_ids"])], rows))
+
+
+def version(result: Result) -> None:
+    _line(f"models:/{result['name']}@{result['alias']} is version {result['version']}.")
+    scores(result)
+
+
+def predictions(result: Result) -> None:
+    rows = result["predictions"]
+    if not rows:
+        _line("There is no input to predict from.")
+    elif isinstance(rows[0].get("value"), str):
+        _line("\n\n".join(row["input"] + row["value"] for row in rows))
+    else:
+        _table(plain_table(rows[0], (row.values() for row in rows)))
+    if "heat_map" in result:
+        _line(f"Heat map: {result['heat_map']}")
+
+
+def presets(texts: dict[str, str]) -> None:
+    for name, text in texts.items():
+        _line(f"{name:<16}{text.splitlines()[0].removeprefix('# ')}")
+
+
+def preset(texts: dict[str, str]) -> None:
+    sys.stdout.write("".join(texts.values()))
+
+
+def _line(text: str) -> None:
+    sys.stdout.write(text + "\n")
+
+
+def _table(table: Table) -> None:
+    _stdout().print(table)
+
+
+def _stdout() -> Console:
+    width = None if sys.stdout.isatty() else 1000  # a pipe has no edge to wrap at
+    return Console(markup=False, emoji=False, highlight=False, width=width)
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN or infinity."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,1 @@
+"""Running trials on Ray. Nothing else in the lab imports it."""

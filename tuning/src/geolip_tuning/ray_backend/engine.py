@@ -1,0 +1,204 @@
+"""Runs a driver's trials on Ray Tune.
+
+Tune supplies the workers, and holds no state that matters: each launch is a new Tune experiment,
+and each attempt at a trial is a new Tune trial.
+"""
+
+import logging
+import os
+import signal
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+from unittest import mock
+
+import ray
+from ray import tune
+from ray.tune.experiment import Trial
+from ray.tune.schedulers import FIFOScheduler
+from ray.tune.search import Searcher
+
+from geolip_experiments.errors import TrainingError
+from geolip_tuning.driver import Driver
+from geolip_tuning.ray_backend.cluster import Cluster, lost_nodes
+from geolip_tuning.ray_backend.worker import Worker
+
+MAX_FALSE_STARTS = 10
+
+# Tune neither logs, saves state nor handles Ctrl-C: the driver does.
+_TUNE_SETTINGS = {
+    "RAY_AIR_NEW_OUTPUT": "0",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
+    "TUNE_MAX_PENDING_TRIALS_PG": "10000",  # `Cluster.slots` is the limit
+    "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
+    "TUNE_FORCE_TRIAL_CLEANUP_S": "10",
+}
+
+
+def run(driver: Driver, cluster: Cluster) -> None:
+    session = _Session(driver, cluster)
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        _catching_signals(session.interrupt),
+        mock.patch.dict(os.environ, _TUNE_SETTINGS),
+        suppress(_Abort),
+    ):
+        tune.run(
+            Worker,
+            num_samples=-1,
+            search_alg=_Searcher(session),
+            scheduler=_Scheduler(session),
+            callbacks=[_Events(session)],
+            resources_per_trial=tune.PlacementGroupFactory([cluster.per_trial]),
+            reuse_actors=True,
+            storage_path=scratch,
+            trial_dirname_creator=lambda trial: trial.trial_id,
+            raise_on_failed_trial=False,
+            verbose=0,
+        )
+    if session.error:
+        raise session.error
+
+
+class _Abort(Exception):
+    """Makes Tune stop its workers and return."""
+
+
+class _Session:
+    def __init__(self, driver: Driver, cluster: Cluster) -> None:
+        self.driver, self.cluster = driver, cluster
+        self.shared = ray.put((driver.space.setup.data, driver.space.setup.pretrained))
+        self.trials: dict[str, Trial] = {}
+        """Tune's trials that are not over, by Tune's id."""
+        self.started: dict[str, int] = {}
+        """Those that have a worker, with the number of nodes that had been lost by then."""
+        self.false_starts = 0
+        self.error: BaseException | None = None
+
+    def interrupt(self) -> None:
+        self.error = self.error or KeyboardInterrupt()
+
+    @contextmanager
+    def guard(self) -> Iterator[None]:
+        """Tune would blame a trial for an error of ours. Hold it, and stop between steps."""
+        try:
+            yield
+        except Exception as error:
+            self.error = self.error or error
+
+    def forget(self, trial: Trial) -> None:
+        del self.trials[trial.trial_id]
+        self.started.pop(trial.trial_id, None)
+
+    def collect_lost(self) -> None:
+        for trial in (self.trials[key] for key in self.started):
+            if trial.status == Trial.RUNNING and self.driver.has_hung(trial.config["number"]):
+                worker: Any = trial.temporary_state.ray_actor
+                ray.kill(worker)
+        for trial in [trial for trial in self.trials.values() if trial.status == Trial.ERROR]:
+            lines = str(trial.get_error() or "").strip().splitlines()
+            causes = [line for line in lines if "Error" in line or "exit" in line]
+            cause = causes[-1].strip()[:500] if causes else ""
+            if trial.trial_id in self.started:
+                preempted = lost_nodes() > self.started[trial.trial_id]
+                self.driver.on_worker_lost(trial.config["number"], cause, preempted)
+            else:
+                self.driver.put_back(trial.config["number"])
+                self.false_starts += 1
+            self.forget(trial)
+            if self.false_starts >= MAX_FALSE_STARTS + self.cluster.slots():
+                raise TrainingError(
+                    f"Workers fail to start. Is GeoLIP Lab installed on every node? {cause}"
+                )
+
+
+class _Searcher(Searcher):
+    def __init__(self, session: _Session) -> None:
+        super().__init__()
+        self.session = session
+
+    def suggest(self, trial_id: str) -> Any:
+        session = self.session
+        with session.guard():
+            if not session.error and len(session.trials) < session.cluster.slots():
+                number = session.driver.start_next()
+                if number is not None:
+                    return {"number": number}
+        return None if session.trials else Searcher.FINISHED
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        pass
+
+    def save_to_dir(self, checkpoint_dir: str, session_str: str = "default") -> None:
+        pass  # the study holds the state
+
+
+class _Scheduler(FIFOScheduler):
+    def __init__(self, session: _Session) -> None:
+        super().__init__()
+        self.session = session
+
+    def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
+        self.session.trials[trial.trial_id] = trial
+
+    def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
+        with self.session.guard():
+            if self.session.driver.on_result(trial.config["number"], result["update"]):
+                self.session.forget(trial)
+                return self.STOP
+        return self.CONTINUE
+
+
+class _Events(tune.Callback):
+    def __init__(self, session: _Session) -> None:
+        self.session = session
+
+    def on_step_begin(self, iteration: int, trials: list[Trial], **info: Any) -> None:
+        with self.session.guard():
+            self.session.collect_lost()
+            self.session.driver.display.refresh()
+        if self.session.error:
+            raise _Abort
+
+    def on_trial_start(
+        self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
+    ) -> None:
+        # Not through the trial's config, which Tune copies, and keeps for the life of the driver.
+        session = self.session
+        session.started[trial.trial_id] = lost_nodes()
+        session.false_starts = 0
+        with session.guard():
+            config, checkpoint = session.driver.assignment(trial.config["number"])
+            worker: Any = trial.temporary_state.ray_actor
+            cpus = session.cluster.per_trial["CPU"]
+            worker.assign.remote(config, checkpoint, [session.shared], cpus)
+
+    def on_trial_result(
+        self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **info: Any
+    ) -> None:
+        del result["update"]  # Tune keeps each trial's last result, and this one may hold weights
+
+
+@contextmanager
+def _catching_signals(handle: Callable[[], None]) -> Iterator[None]:
+    """The first Ctrl-C or SIGTERM stops the sweep between two writes. A second does not wait."""
+    main = threading.current_thread() is threading.main_thread()
+    before = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM) if main}
+
+    def on_signal(number: int, frame: object) -> None:
+        handle()
+        signal.signal(number, signal.default_int_handler)
+
+    for number in before:
+        signal.signal(number, on_signal)
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

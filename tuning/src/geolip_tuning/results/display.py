@@ -1,0 +1,59 @@
+"""A sweep's progress: a live table on a terminal, and a line for each trial in a log."""
+
+import time
+from types import TracebackType
+from typing import Self
+
+from rich.live import Live
+
+from geolip_experiments.console import console, duration, say
+from geolip_tuning.results.leaderboard import TrialResult
+from geolip_tuning.results.tables import label, trial_table
+from geolip_tuning.search.queue import TrialQueue
+
+LEADERS = 8
+
+
+class Display:
+    def __init__(self, queue: TrialQueue) -> None:
+        self.queue, self.study = queue, queue.study
+        self.metric = f"val/{queue.space.setup.task.metric}"
+        self._live = Live(console=console, auto_refresh=False, transient=True)
+        self._drawn_at = 0.0
+
+    def __enter__(self) -> Self:
+        if console.is_terminal:
+            self._live.start()
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
+    ) -> None:
+        self._live.stop()
+
+    def finished(self, result: TrialResult) -> None:
+        name = f"trial {result.number}"
+        if result.repeat_of is not None:
+            name = f"trial {result.repeat_of} on seed {result.settings['seed']}"
+            name = "the plain control of " * self.study.is_control(result) + name
+        if result.state == "FAIL":
+            say(f"{name} failed. {result.reason}", "yellow")
+        elif not console.is_terminal:
+            outcome = f"{result.state.lower()} at epoch {result.epochs}"
+            say(f"{name}: {self.metric} {result.value:.4f}, {outcome}  {label(result.settings)}")
+
+    def refresh(self) -> None:
+        if not console.is_terminal or time.monotonic() - self._drawn_at < 0.5:
+            return
+        self._drawn_at = time.monotonic()
+        leaderboard = self.study.leaderboard()
+        done = [trial for trial in leaderboard.trials if trial.finished]
+        running = [self.study.results[number] for number in self.study.numbers("RUNNING")]
+        table = trial_table(leaderboard, done[:LEADERS] + running, self.metric, console.width)
+        budget = self.queue.sweep.trials
+        table.caption = f"{len(done)}{f' of {budget}' if budget else ''} trials done"
+        if leaderboard.repeats:
+            repeated = sum(repeat.finished for repeat in leaderboard.repeats)
+            table.caption += f", {repeated} of {len(leaderboard.repeats)} repeats"
+        table.caption += f", {duration(self.queue.seconds)}"
+        self._live.update(table, refresh=True)

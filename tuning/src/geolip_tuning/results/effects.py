@@ -1,0 +1,34 @@
+"""An ablation's result: what each change did, against the default on the same seeds."""
+
+import statistics
+from typing import Any
+
+from geolip_tuning.results.leaderboard import Leaderboard, TrialResult
+
+
+def effects(leaderboard: Leaderboard) -> list[dict[str, Any]]:
+    """The default, and then the changes from the most helpful down. Nothing until it has run."""
+    if leaderboard.default is None or not leaderboard.by_seed(leaderboard.default):
+        return []
+    rows = [_effect(leaderboard, trial, leaderboard.default) for trial in leaderboard.configs]
+    sign = -1 if leaderboard.maximize else 1
+    return sorted(rows, key=lambda row: (bool(row["change"]), sign * row["mean"]))
+
+
+def _effect(leaderboard: Leaderboard, trial: TrialResult, default: TrialResult) -> dict[str, Any]:
+    ours, theirs = leaderboard.by_seed(trial), leaderboard.by_seed(default)
+    pairs = [(ours[seed], theirs[seed]) for seed in ours if seed in theirs and not trial.default]
+    gains = [(a.value or 0) - (b.value or 0) for a, b in pairs]
+    spread, base = leaderboard.spread(trial), leaderboard.spread(default)
+    return {
+        "change": {key: value for key, value in trial.settings.items() if key != "seed"},
+        "seeds": len(ours),
+        "mean": spread.mean if spread else trial.value,
+        "std": spread and spread.std,
+        "effect": statistics.fmean(gains) if gains else None,
+        "effect_std": statistics.stdev(gains) if len(gains) > 1 else None,
+        "beyond_noise": bool(spread and base and spread.differs_from(base)),
+        # The median, since a worker's first trial also pays for warming up.
+        "time_ratio": statistics.median(a.seconds / b.seconds for a, b in pairs) if pairs else None,
+        "n_parameters": trial.parameters,
+    }

@@ -1,0 +1,202 @@
+"""Who is ahead in a sweep. The driver and the leaderboard both ask here, and so agree."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from geolip_experiments.config import Settings
+from geolip_experiments.training.history import merit
+
+SIGNIFICANCE = 0.05
+PLAIN: Settings = {"model.architecture": "plain"}
+
+
+@dataclass(frozen=True)
+class TrialResult:
+    """A trial, or a repeat of one on a fresh seed."""
+
+    number: int
+    settings: Settings
+    state: str = "WAITING"
+    default: bool = False
+    """Whether the settings change nothing in the sweep's own config, except perhaps the seed."""
+    repeat_of: int | None = None
+    value: float | None = None
+    """The score at the best epoch. A failed trial has none."""
+    loss: float | None = None
+    parameters: int | None = None
+    seconds: float = 0
+    epochs: int = 0
+    reason: str = ""
+    run_id: str = ""
+
+    @property
+    def finished(self) -> bool:
+        return self.state in ("COMPLETE", "PRUNED", "FAIL")
+
+    def objectives(self, second: str | None) -> list[float] | None:
+        if self.value is None:
+            return None
+        return [self.value, getattr(self, second)] if second else [self.value]
+
+
+@dataclass(frozen=True)
+class Spread:
+    """One config's scores over several seeds."""
+
+    values: list[float]
+    failures: int = 0
+
+    @property
+    def mean(self) -> float:
+        return statistics.fmean(self.values)
+
+    @property
+    def std(self) -> float:
+        return statistics.stdev(self.values)
+
+    def differs_from(self, other: "Spread") -> bool:
+        """Welch's t-test, two-sided."""
+        from scipy.stats import ttest_ind_from_stats
+
+        if self.std == other.std == 0:
+            return self.mean != other.mean
+        sides = [x for side in (self, other) for x in (side.mean, side.std, len(side.values))]
+        return bool(ttest_ind_from_stats(*sides, equal_var=False).pvalue < SIGNIFICANCE)
+
+    def __str__(self) -> str:
+        failed = f", and {self.failures} failed" if self.failures else ""
+        return f"{self.mean:.4f} ± {self.std:.4f} over {len(self.values)} seeds{failed}"
+
+
+@dataclass(frozen=True)
+class SeedSummary:
+    name: str
+    spread: Spread
+    parameters: int | None
+    seconds: float
+    """Of training, the median over seeds."""
+
+
+class Leaderboard:
+    def __init__(self, results: Iterable[TrialResult], maximize: bool, second: str | None) -> None:
+        self.maximize, self.second = maximize, second
+        results = sorted(results, key=self._order)
+        self.trials = [result for result in results if result.repeat_of is None]
+        """Best first, by each trial's own score."""
+        self.repeats = [result for result in results if result.repeat_of is not None]
+        self.complete = [trial for trial in self.trials if trial.state == "COMPLETE"]
+        self.default = next((trial for trial in self.trials if trial.default), None)
+
+    @cached_property
+    def configs(self) -> list[TrialResult]:
+        """The best complete trial of each config, where a config may have run on several seeds."""
+        best: dict[object, TrialResult] = {}
+        for trial in self.complete:
+            best.setdefault(_config(trial), trial)
+        return list(best.values())
+
+    def by_seed(self, trial: TrialResult) -> dict[object, TrialResult]:
+        """The complete trials of the same config."""
+        siblings = self._groups[1][_config(trial)]
+        return {each.settings.get("seed"): each for each in siblings if each.state == "COMPLETE"}
+
+    def spread(self, trial: TrialResult) -> Spread | None:
+        """Scores on fresh seeds alone where there are any, since a top trial's own is lucky."""
+        runs = self._runs(trial)
+        values = [run.value for run in runs if run.value is not None]
+        return Spread(values, len(runs) - len(values)) if len(values) > 1 else None
+
+    @cached_property
+    def winner(self) -> TrialResult | None:
+        """The best config by its mean over seeds. Once any are confirmed, only those compete."""
+        confirmed = [
+            trial for trial in self.configs if self._repeated(trial) and self.spread(trial)
+        ]
+
+        def rank(trial: TrialResult) -> tuple[int, float]:
+            mean = (self.spread(trial) or Spread([trial.value or 0])).mean
+            return sum(
+                run.state == "FAIL" for run in self._runs(trial)
+            ), -mean if self.maximize else mean
+
+        return min(confirmed or self.configs, key=rank, default=None)
+
+    @cached_property
+    def front(self) -> list[TrialResult]:
+        """Trials that no other matches on both objectives, from best score to least cost."""
+        if self.second is None:
+            return []
+        sign, least, front = -1 if self.maximize else 1, math.inf, []
+        points = [(trial.objectives(self.second) or [], trial) for trial in self.complete]
+        for (_, cost), trial in sorted(points, key=lambda p: (sign * p[0][0], p[0][1])):
+            if cost < least:
+                least = cost
+                front.append(trial)
+        return front
+
+    def seed_summaries(self) -> list[SeedSummary]:
+        """The winner, the default and the winner's plain control, where each has been repeated."""
+        if (winner := self.winner) is None:
+            return []
+        control = replace(winner, settings=winner.settings | PLAIN)
+        named = {"best": winner, "default": self.default}
+        named |= {"plain": control} if control != winner else {}
+        rivals = []
+        for name, trial in named.items():
+            if trial and self._repeated(trial) and (spread := self.spread(trial)):
+                runs = [run for run in self._runs(trial) if run.state == "COMPLETE"]
+                seconds = statistics.median(run.seconds for run in runs)
+                rivals.append(SeedSummary(name, spread, runs[0].parameters, seconds))
+        return rivals
+
+    def worth_keeping(self, top: int) -> set[int]:
+        """The trials that someone may yet want to promote."""
+        seeded = [trial for trial in self.configs if self.spread(trial) or self._repeated(trial)]
+        default = [trial for trial in self.configs if trial.default]
+        groups = (self.complete[:top], self.configs[:top], self.front, seeded, default)
+        return {trial.number for group in groups for trial in group}
+
+    def verdict(self) -> str | None:
+        """How the winner compares with the default, when both have run on several seeds."""
+        if self.winner is None or (ours := self.spread(self.winner)) is None:
+            return None
+        if self.default and _config(self.default) == _config(self.winner):
+            others = " No other config did better." if len(self.configs) > 1 else ""
+            return f"The default config scores {ours}.{others}"
+        if self.default is None or (theirs := self.spread(self.default)) is None:
+            return f"The best config scores {ours}."
+        if ours.mean != theirs.mean and (ours.mean > theirs.mean) != self.maximize:
+            return f"The default scores better, {theirs}. The best config, at {ours}, fails less."
+        clear = ours.differs_from(theirs)
+        return (
+            f"The best config scores {ours}, and the default {theirs}. The difference is "
+            f"{'beyond' if clear else 'within'} seed noise (Welch's t-test at {SIGNIFICANCE:.0%})."
+        )
+
+    def _runs(self, trial: TrialResult) -> list[TrialResult]:
+        repeats, siblings = self._groups
+        return [run for run in repeats[_config(trial)] or siblings[_config(trial)] if run.finished]
+
+    def _repeated(self, trial: TrialResult) -> bool:
+        return bool(self._groups[0][_config(trial)])
+
+    @cached_property
+    def _groups(self) -> tuple[dict[object, list[TrialResult]], ...]:
+        groups: tuple[dict[object, list[TrialResult]], ...] = (defaultdict(list), defaultdict(list))
+        for group, results in zip(groups, (self.repeats, self.trials), strict=True):
+            for result in results:
+                group[_config(result)].append(result)
+        return groups
+
+    def _order(self, result: TrialResult) -> tuple[float, ...]:
+        if result.value is None:
+            return math.inf, math.inf, result.number
+        return *merit(result.value, result.loss, self.maximize), result.number
+
+
+def _config(result: TrialResult) -> frozenset[object]:
+    return frozenset(item for item in result.settings.items() if item[0] != "seed")

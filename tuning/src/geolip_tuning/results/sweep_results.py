@@ -1,0 +1,176 @@
+"""A sweep as MLflow holds it. Runs that were deleted there are left out."""
+
+import json
+import shlex
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, Self
+
+from mlflow.entities import Run
+
+from geolip_experiments.config import flatten
+from geolip_experiments.console import say
+from geolip_experiments.errors import UserError
+from geolip_experiments.tracking import tags
+from geolip_experiments.tracking.store import Store
+from geolip_tuning.results.effects import effects
+from geolip_tuning.results.leaderboard import Leaderboard, TrialResult
+
+
+@dataclass(frozen=True)
+class SweepResults:
+    run: Run
+    leaderboard: Leaderboard
+    members: dict[str, Run]
+    """Its trials and repeats, by run id."""
+
+    @classmethod
+    def read(cls, store: Store, run: Run) -> Self:
+        if run.data.tags[tags.KIND] != "sweep":
+            raise UserError(f"{run.info.run_name} ({run.info.run_id}) is one run, and not a sweep.")
+        return cls.of(run, store.search({tags.SWEEP: run.info.run_id}, run.info.experiment_id))
+
+    @classmethod
+    def of(cls, run: Run, members: list[Run]) -> Self:
+        own = run.data.tags
+        second = own.get(tags.SECOND_OBJECTIVE) or None
+        leaderboard = Leaderboard(map(_result, members), own[tags.GOAL] == "max", second)
+        return cls(run, leaderboard, {member.info.run_id: member for member in members})
+
+    @property
+    def name(self) -> str:
+        return self.run.info.run_name
+
+    @property
+    def metric(self) -> str:
+        return f"val/{self.run.data.tags[tags.METRIC]}"
+
+    def counts(self) -> str:
+        states = Counter(t.state.lower().replace("fail", "failed") for t in self.leaderboard.trials)
+        return ", ".join(f"{count} {state}" for state, count in states.items()) or "no trials"
+
+    def promote_command(self) -> str:
+        return f"geolip promote {shlex.quote(self.name)} --model NAME"
+
+    def check_any_complete(self) -> None:
+        if not self.leaderboard.complete:
+            raise UserError(
+                f"The sweep {self.name} has no complete trial. If its runs were deleted, restore "
+                "them in the MLflow UI, or start afresh under another --name."
+            )
+
+    def choose(self, number: int | None) -> TrialResult:
+        """The trial to promote: the one numbered, or else the winner."""
+        leaderboard = self.leaderboard
+        if number is not None:
+            for trial in leaderboard.trials:
+                if trial.number == number:
+                    return trial
+            raise UserError(f"The sweep {self.name} has no trial {number}.")
+        self.check_any_complete()
+        assert leaderboard.winner
+        if len(leaderboard.front) > 1:
+            options = [
+                f"  --trial {trial.number}: {self.metric} {trial.value:.4f}, "
+                f"{getattr(trial, str(leaderboard.second)):,.0f} {leaderboard.second}"
+                for trial in leaderboard.front
+            ]
+            question = f"The sweep {self.name} has two objectives. Which trial on its Pareto front?"
+            raise UserError("\n".join([question, *options]))
+        return leaderboard.front[0] if leaderboard.front else leaderboard.winner
+
+    def summary(self) -> dict[str, Any]:
+        leaderboard = self.leaderboard
+        in_order = sorted(leaderboard.trials, key=lambda trial: trial.number)
+        return {
+            "run_id": self.run.info.run_id,
+            "name": self.name,
+            "metric": self.metric,
+            "trials": [self._describe(trial) for trial in in_order],
+            "best": leaderboard.winner and self._describe(leaderboard.winner),
+            "pareto": [trial.number for trial in leaderboard.front],
+            "verdict": leaderboard.verdict(),
+            "rivals": [
+                {
+                    "name": rival.name,
+                    "mean": rival.spread.mean,
+                    "std": rival.spread.std,
+                    "seeds": len(rival.spread.values),
+                    "n_parameters": rival.parameters,
+                    "seconds": rival.seconds,
+                }
+                for rival in leaderboard.seed_summaries()
+            ],
+            "effects": effects(leaderboard) if self.run.data.tags.get(tags.ABLATION) else [],
+        }
+
+    def _describe(self, trial: TrialResult) -> dict[str, Any]:
+        spread = self.leaderboard.spread(trial)
+        return {
+            "number": trial.number,
+            "run_id": trial.run_id,
+            "state": trial.state,
+            "value": trial.value,
+            "mean": spread and spread.mean,
+            "std": spread and spread.std,
+            "seeds": spread and len(spread.values),
+            "params": trial.settings,
+            "n_parameters": trial.parameters,
+            "epochs": trial.epochs,
+            "seconds": trial.seconds,
+            "reason": trial.reason or None,
+        }
+
+
+def find_run(store: Store, reference: str, trial: int | None = None) -> Run:
+    """One run. A sweep stands for its winner, or for the `trial` of that number."""
+    run = store.find(reference)
+    if run.data.tags[tags.STATE] in ("RUNNING", "INTERRUPTED"):
+        say(f"{run.info.run_name} has not finished, so this is its result so far.", "yellow")
+    if run.data.tags[tags.KIND] == "sweep" or trial is not None:
+        return store.find(SweepResults.read(store, run).choose(trial).run_id)
+    return run
+
+
+def comparison(store: Store, runs: list[Run]) -> dict[str, Any]:
+    configs = [
+        flatten(store.config_of(run)) | {"parameters": int(run.data.params.get("parameters", 0))}
+        for run in runs
+    ]
+    settings = {key: [config[key] for config in configs] for key in configs[0]}
+    keys = sorted({key for run in runs for key in run.data.metrics})
+    # Not `val/`, which holds the last epoch, whose weights are not the ones kept.
+    groups = ("best/", "test/", "train/", "time/", "geometry/")
+    return {
+        "run_ids": [run.info.run_id for run in runs],
+        "settings": {key: row for key, row in settings.items() if row.count(row[0]) < len(row)},
+        "metrics": {
+            key: [run.data.metrics.get(key) for run in runs]
+            for group in groups
+            for key in keys
+            if key.startswith(group)
+        },
+    }
+
+
+def score_of(run: Run) -> float | None:
+    own = run.data.tags
+    return None if own[tags.STATE] == "FAIL" else run.data.metrics.get(f"best/{own[tags.METRIC]}")
+
+
+def _result(run: Run) -> TrialResult:
+    own, metrics = run.data.tags, run.data.metrics
+    return TrialResult(
+        number=int(own[tags.TRIAL]),
+        settings=json.loads(own[tags.SETTINGS]),
+        state=own[tags.STATE],
+        default=own[tags.DEFAULT] == "True",
+        repeat_of=int(own[tags.REPEAT_OF]) if tags.REPEAT_OF in own else None,
+        value=score_of(run),
+        loss=metrics.get("best/loss"),
+        parameters=int(run.data.params.get("parameters", 0)) or None,
+        seconds=metrics.get("time/total_seconds", 0),
+        epochs=int(metrics.get("train/epoch", 0)),
+        reason=own.get(tags.REASON, ""),
+        run_id=run.info.run_id,
+    )

@@ -1,0 +1,105 @@
+"""Trials as a table for the terminal."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from geolip_experiments.config import Settings
+from geolip_experiments.console import duration
+from geolip_tuning.results.leaderboard import Leaderboard, TrialResult
+
+_STYLES = {"RUNNING": "cyan", "PRUNED": "dim", "WAITING": "dim", "FAIL": "red"}
+
+
+def show(value: Any) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else "" if value is None else str(value)
+
+
+def plain_table(header: Iterable[str], rows: Iterable[Iterable[Any]] = ()) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, padding=0, show_edge=False, caption_justify="left")
+    for title in header:
+        table.add_column(Text(title), overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(show(value)) for value in row))
+    return table
+
+
+def short(key: str) -> str:
+    return key.removeprefix("model.").removeprefix("train.")
+
+
+def label(settings: Settings) -> str:
+    """Settings as the overrides that a user would type."""
+    words = {True: "true", False: "false", None: "null"}
+    pairs = (
+        f"{k}={words[v] if v is None or isinstance(v, bool) else show(v)}"
+        for k, v in settings.items()
+    )
+    return " ".join(pairs) or "default"
+
+
+def trial_rows(
+    leaderboard: Leaderboard, results: Sequence[TrialResult], metric: str
+) -> list[dict[str, str]]:
+    """Text for each trial, without the columns that are empty for all."""
+    keys = dict.fromkeys(key for result in results for key in result.settings)
+    rows = []
+    for result in results:
+        spread = leaderboard.spread(result) if result.repeat_of is None else None
+        marks = "*" * (result in leaderboard.front) + " default" * result.default
+        rows.append(
+            {
+                "trial": f"{result.number}{marks}",
+                "run": result.run_id[:8],
+                "state": result.state.lower(),
+                metric: result.value is not None and f"{result.value:.4f}",
+                "over seeds": spread and f"{spread.mean:.4f} ± {spread.std:.4f}",
+                **{short(key): show(result.settings.get(key)) for key in keys},
+                "parameters": result.parameters and f"{result.parameters:,}",
+                "epochs": result.epochs,
+                "time": result.epochs and duration(result.seconds),
+            }
+        )
+    titles = [title for title in (rows[0] if rows else ()) if any(row[title] for row in rows)]
+    return [{title: str(row[title] or "") for title in titles} for row in rows]
+
+
+def summary_rows(leaderboard: Leaderboard, metric: str) -> list[dict[str, str]]:
+    names = {"best": "the best config", "default": "the default", "plain": "the plain control"}
+    return [
+        {
+            "model": names[rival.name],
+            metric: str(rival.spread),
+            "parameters": f"{rival.parameters:,}",
+            "training": duration(rival.seconds),
+        }
+        for rival in leaderboard.seed_summaries()
+    ]
+
+
+def trial_table(
+    leaderboard: Leaderboard, results: Sequence[TrialResult], metric: str, width: int
+) -> Table:
+    rows = trial_rows(leaderboard, results, metric)
+    for row, result in zip(rows, results, strict=True):
+        if result.repeat_of is not None:
+            row["trial"] = f"{result.repeat_of} again"
+    _fit(rows, width)
+    table = plain_table(rows[0] if rows else ())
+    for result, row in zip(results, rows, strict=True):
+        style = "bold" if result == leaderboard.winner else _STYLES.get(result.state)
+        table.add_row(*map(Text, row.values()), style=style)
+    return table
+
+
+def _fit(rows: list[dict[str, str]], width: int) -> None:
+    """Drop the least telling columns until the rest fit, sooner than fold every cell."""
+    for title in ("epochs", "time", "run", "parameters"):
+        needed = sum(
+            1 + max(len(key), *(len(row[key]) for row in rows)) for key in (rows or [{}])[0]
+        )
+        for row in rows if needed - 1 > width else ():
+            row.pop(title, None)

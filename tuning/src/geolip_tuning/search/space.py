@@ -1,0 +1,109 @@
+"""A search space: its Optuna distributions, its grid, and which of its points are valid."""
+
+import itertools
+import math
+import random
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+from optuna.trial import FrozenTrial, TrialState, create_trial
+
+from geolip_experiments.config import Config, Range, Scalar, Settings, flatten, override
+from geolip_experiments.config.keys import accepts
+from geolip_experiments.errors import UserError
+from geolip_experiments.preparation import Setup
+from geolip_experiments.tasks import make_task
+
+MAX_GRID = 100_000
+
+
+class Space:
+    def __init__(self, setup: Setup) -> None:
+        self.setup, self.config = setup, setup.config
+        self.ranges = setup.config.sweep.space
+        self.distributions = distributions_of(setup.config)
+        self._base = flatten(setup.config)
+
+    def point(self, choose: Callable[[str], Scalar]) -> Settings:
+        """The value that `choose` gives to each key whose condition holds."""
+        settings: Settings = {}
+        for key, span in self.ranges.items():
+            if span.applies(self._base | settings):
+                value = choose(key)
+                stepped = span.step and isinstance(value, float)
+                settings[key] = float(f"{value:.12g}") if stepped else value  # not 0.30000000000004
+        return settings
+
+    def complete(self, start: Settings) -> Settings:
+        """A starting config, with the config's own values for the searched keys that it omits."""
+        return self.point((self._base | start).__getitem__) | start
+
+    def identity(self, settings: Settings) -> frozenset[tuple[str, Any]]:
+        """Equal for settings that give the same config, and empty for the default."""
+        return frozenset(item for item in settings.items() if item[1] != self._base[item[0]])
+
+    def grid(self) -> Iterator[Settings]:
+        """Every point, shuffled so that a grid cut short by its budget is still spread out."""
+        axes = [_values(distribution) for distribution in self.distributions.values()]
+        if (size := math.prod(map(len, axes))) > MAX_GRID:
+            raise UserError(f"sweep.space is a grid of {size:,} points; the limit is {MAX_GRID:,}.")
+        points = [dict(zip(self.ranges, row, strict=True)) for row in itertools.product(*axes)]
+        random.Random(self.config.seed).shuffle(points)
+        return (self.point(point.__getitem__) for point in points)
+
+    def parameters(self, settings: Settings) -> int:
+        return make_task(self.resolve(settings), self.setup.data.info).count_parameters()
+
+    def resolve(self, settings: Settings) -> Config:
+        return override(self.config, settings)
+
+    def why_invalid(self, settings: Settings) -> str | None:
+        """Why these settings cannot be trained, if they cannot."""
+        cap = self.config.sweep.max_parameters
+        try:
+            config = self.resolve(settings)
+            if self.setup.pretrained:
+                self.setup.pretrained.check_initialises(config)
+            if cap and (size := self.parameters(settings)) > cap:
+                return f"{size:,} parameters are over sweep.max_parameters ({cap:,})"
+        except UserError as error:
+            return str(error)
+        return None
+
+
+def distributions_of(config: Config) -> dict[str, BaseDistribution]:
+    return {key: _distribution(key, span) for key, span in config.sweep.space.items()}
+
+
+def as_trial(
+    known: dict[str, BaseDistribution], settings: Settings, state: TrialState, **fields: Any
+) -> FrozenTrial:
+    """An Optuna trial. It has no params if it lies outside the space, as a start may."""
+    params = {key: value for key, value in settings.items() if key in known}
+    distributions = {key: known[key] for key in params}
+    try:
+        return create_trial(state=state, params=params, distributions=distributions, **fields)
+    except (ValueError, TypeError):
+        return create_trial(state=state, **fields)
+
+
+def _distribution(key: str, span: Range) -> BaseDistribution:
+    if span.choices is not None:
+        return CategoricalDistribution(span.choices)
+    assert span.low is not None and span.high is not None
+    if accepts(key, float):
+        return FloatDistribution(span.low, span.high, span.log, span.step)
+    return IntDistribution(int(span.low), int(span.high), span.log, int(span.step or 1))
+
+
+def _values(distribution: Any) -> Any:
+    if isinstance(distribution, CategoricalDistribution):
+        return distribution.choices
+    low, high, step = distribution.low, distribution.high, distribution.step
+    return [low + index * step for index in range(min(MAX_GRID, round((high - low) / step)) + 1)]

@@ -1,0 +1,1 @@
+"""Where a sweep is kept: its Optuna study, its trials' files and their MLflow runs."""

@@ -1,0 +1,92 @@
+"""The database that holds the Optuna study, held by one driver at a time."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from urllib.parse import quote
+
+import optuna
+import sqlalchemy
+from optuna.exceptions import StorageInternalError
+from sqlalchemy.exc import SQLAlchemyError
+
+from geolip_experiments.console import say
+from geolip_experiments.errors import UserError, redact
+from geolip_experiments.home import Home
+from geolip_experiments.tracking.outbox import PATIENCE
+
+
+class Database:
+    def __init__(self, url: str, name: str, busy: str) -> None:
+        options = {"connect_args": {"timeout": PATIENCE}} if url.startswith("sqlite") else {}
+        self._backend = optuna.storages.RDBStorage(url, options | {"pool_pre_ping": True})
+        self.storage = optuna.storages.get_storage(self._backend)
+        self._name, self._busy = name, busy
+        self._holder: sqlalchemy.Connection | None = None
+
+    def hold(self) -> None:
+        """Wait out an outage of PostgreSQL, and see that we have its lock on the sweep.
+
+        Drivers on other machines share nothing else. The lock ends with its connection.
+        """
+        deadline, warned = time.monotonic() + PATIENCE, False
+        while self._backend.engine.name == "postgresql":
+            try:
+                return self._claim()
+            except SQLAlchemyError:
+                self._release()
+                if time.monotonic() > deadline:
+                    raise
+                if not warned:
+                    say("Waiting for the Optuna database.", "yellow")
+                warned = True
+                time.sleep(1)
+
+    def close(self) -> None:
+        self._release()
+        self._backend.remove_session()
+        self._backend.engine.dispose()
+
+    def _claim(self) -> None:
+        if self._holder is not None:
+            self._holder.scalar(sqlalchemy.text("SELECT 1"))
+            return
+        connection = self._backend.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
+        self._holder, claim = connection, "SELECT pg_try_advisory_lock(hashtext(:name))"
+        if not connection.scalar(sqlalchemy.text(claim), {"name": f"geolip {self._name}"}):
+            self._release()
+            raise UserError(self._busy)
+
+    def _release(self) -> None:
+        if self._holder is not None:
+            self._holder.invalidate()
+            self._holder = None
+
+
+@contextmanager
+def open_database(home: Home, name: str) -> Iterator[Database]:
+    """`$OPTUNA_STORAGE`, or the store's own, with the sweep `name` locked."""
+    url = os.environ.get("OPTUNA_STORAGE")
+    url = url or f"sqlite:///{quote(str(home.path / 'optuna.db'), safe='/ ')}"
+    url = url.replace("postgresql://", "postgresql+psycopg://")
+    busy = f"The sweep {name} is already running. Wait for it, stop it, or use another --name."
+    try:
+        with home.lock("store"):  # two processes must not create the tables at once
+            database = Database(url, name, busy)
+    except ImportError:
+        raise UserError("OPTUNA_STORAGE needs a driver: install the postgres extra.") from None
+    except (SQLAlchemyError, ValueError) as error:
+        raise _unusable(url, error) from None
+    try:
+        with home.lock(f"sweep {name}", busy):
+            database.hold()
+            yield database
+    except (SQLAlchemyError, StorageInternalError) as error:
+        raise _unusable(url, error.__cause__ or error) from None
+    finally:
+        database.close()
+
+
+def _unusable(url: str, error: BaseException) -> UserError:
+    return UserError(redact(f"Cannot use the Optuna study at {url}: {str(error).splitlines()[0]}"))

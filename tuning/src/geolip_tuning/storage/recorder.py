@@ -1,0 +1,192 @@
+"""Keeps each trial's files and its MLflow run.
+
+A trial has a folder in the store from its first checkpoint until MLflow holds all of it. When it
+ends, its outcome is written there first, so a driver that is killed at any later point leaves the
+next one all that it needs to finish the record.
+"""
+
+import json
+import shutil
+from contextlib import closing
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+
+from mlflow.entities import Run
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+from geolip_experiments.errors import UserError
+from geolip_experiments.files import check_format, write_atomically
+from geolip_experiments.tracking import tags
+from geolip_experiments.tracking.outbox import Outbox
+from geolip_experiments.tracking.record import WEIGHTS_ARTIFACT, Record, RunWriter
+from geolip_experiments.tracking.store import Store
+from geolip_experiments.training.history import EpochMetrics
+from geolip_tuning.autotune.profile import Profile
+from geolip_tuning.results.leaderboard import TrialResult
+from geolip_tuning.storage.study import FORMAT, StudyStore
+
+CHECKPOINT, WEIGHTS, OUTCOME = "checkpoint.safetensors", "best.safetensors", "outcome.json"
+
+
+class TrialRecorder:
+    def __init__(self, store: Store, study: StudyStore) -> None:
+        self.store, self.study, self.space = store, study, study.space
+        self.id, config = study.facts["id"], self.space.config
+        self.folder = store.home.checkpoints / self.id
+        self.experiment_id = store.experiment_id(config.experiment)
+        self._writers: dict[int, RunWriter] = {}
+
+        own = {tags.KIND: "sweep", tags.SECOND_OBJECTIVE: config.sweep.second_objective or ""}
+        own[tags.ABLATION] = "True" if config.sweep.ablate else ""
+        if profile := Profile.measure(config.task, self.space.setup.data):
+            own |= profile.as_tags()
+        self._record = Record(self.id, str(config.name), config, self.space.setup.tags | own)
+        self._parent = RunWriter(store, self.experiment_id)
+        self._check_parent()
+        self._parent.write(self._record)
+        self.run_id = self._parent.run_id
+        study.note(run_id=self.run_id)
+        self.run: Run = store.client.get_run(self.run_id)
+        self.outbox = Outbox()
+
+    def recover(self) -> None:
+        """Finish what an earlier driver left half done."""
+        for folder in sorted(self.folder.glob("[0-9]*"), key=lambda path: int(path.name)):
+            finished = self.study.results[int(folder.name)].finished
+            if (folder / OUTCOME).exists():
+                stored = json.loads((folder / OUTCOME).read_bytes())
+                check_format(str(folder / OUTCOME), stored["format"], FORMAT)
+                result = TrialResult(**stored["result"])
+                if not finished:
+                    self.study.finish(result)
+                self._file(
+                    result, [EpochMetrics(**row) for row in stored["history"]], stored["tags"]
+                )
+            elif finished:
+                shutil.rmtree(folder)
+        for number in self.study.numbers("RUNNING"):
+            self.log(self.study.put_back(number), [], {})
+
+    def checkpoint(self, number: int) -> bytes | None:
+        path = self._path(number, CHECKPOINT)
+        return path.read_bytes() if path.exists() else None
+
+    def save_checkpoint(self, number: int, content: bytes) -> None:
+        write_atomically(self._path(number, CHECKPOINT), content)
+
+    def log(self, result: TrialResult, history: list[EpochMetrics], facts: dict[str, str]) -> None:
+        record = self._trial_record(result, history, facts)
+        self.outbox.put(result.number, partial(self._write, result, record))
+
+    def finish(
+        self,
+        result: TrialResult,
+        history: list[EpochMetrics],
+        facts: dict[str, str],
+        weights: bytes | None,
+    ) -> None:
+        self.study.results[result.number] = result
+        if weights and result.number in self._worth_keeping():
+            write_atomically(self._path(result.number, WEIGHTS), weights)
+        outcome = {
+            "format": FORMAT,
+            "result": asdict(result),
+            "history": [asdict(report) for report in history],
+            "tags": facts,
+        }
+        write_atomically(self._path(result.number, OUTCOME), json.dumps(outcome).encode())
+        self.study.finish(result)
+        self._path(result.number, CHECKPOINT).unlink(missing_ok=True)
+        self._file(result, history, facts)
+
+    def close(self, state: str, reason: str, patience: float) -> None:
+        record = replace(self._record, state=state, reason=reason)
+        with closing(self.outbox):
+            self.outbox.flush(patience)  # the sweep's run ends after those of its trials
+            self.outbox.put("tidy", partial(self._drop_weights, *self._finished_and_kept()))
+            self.outbox.put("sweep", partial(self._parent.write, record))
+            self.outbox.flush(patience)
+
+    def _file(
+        self, result: TrialResult, history: list[EpochMetrics], facts: dict[str, str]
+    ) -> None:
+        weights = self._path(result.number, WEIGHTS)
+        record = self._trial_record(result, history, facts)
+        record = replace(record, weights=weights if weights.exists() else None)
+
+        def write_and_forget() -> None:
+            self._write(result, record)
+            (weights.parent / OUTCOME).unlink(missing_ok=True)
+            shutil.rmtree(weights.parent, ignore_errors=True)
+            del self._writers[result.number]
+
+        self.outbox.put(result.number, write_and_forget)
+        if record.weights:
+            self.outbox.put("tidy", partial(self._drop_weights, *self._finished_and_kept()))
+
+    def _write(self, result: TrialResult, record: Record) -> None:
+        writer = self._writers.setdefault(result.number, RunWriter(self.store, self.experiment_id))
+        parent = self.run_id
+        if result.repeat_of is not None:  # it nests under the trial that it repeats
+            where = {tags.ID: f"{self.id}-{result.repeat_of}"}
+            found = self.store.search(where, self.experiment_id)
+            parent = found[0].info.run_id if found else parent
+        writer.write(replace(record, tags=record.tags | {tags.PARENT: parent}))
+
+    def _trial_record(
+        self, result: TrialResult, history: list[EpochMetrics], facts: dict[str, str]
+    ) -> Record:
+        name = f"{self._record.name}-{result.number}"
+        own = {
+            tags.KIND: "trial",
+            tags.SWEEP: self.run_id,
+            tags.TRIAL: str(result.number),
+            tags.SETTINGS: json.dumps(result.settings),
+            tags.DEFAULT: str(result.default),
+        }
+        if result.repeat_of is not None:
+            kind = "plain-seed" if self.study.is_control(result) else "seed"
+            name = f"{self._record.name}-{result.repeat_of}-{kind}-{result.settings['seed']}"
+            own |= {tags.KIND: "repeat", tags.REPEAT_OF: str(result.repeat_of)}
+        return Record(
+            f"{self.id}-{result.number}",
+            name,
+            self.space.resolve(result.settings),
+            self.space.setup.tags | own | facts,
+            {"parameters": result.parameters} if result.parameters else {},
+            result.state,
+            result.reason,
+            tuple(history),
+        )
+
+    def _worth_keeping(self) -> set[int]:
+        sweep = self.space.config.sweep
+        return self.study.leaderboard().worth_keeping(max(sweep.keep_weights, sweep.confirm_top))
+
+    def _finished_and_kept(self) -> tuple[set[int], set[int]]:
+        return set(self.study.numbers("COMPLETE")), self._worth_keeping()
+
+    def _drop_weights(self, finished: set[int], kept: set[int]) -> None:
+        holders = self.store.search(
+            {tags.SWEEP: self.run_id, tags.WEIGHTS: None}, self.experiment_id
+        )
+        for run in holders:
+            if int(run.data.tags[tags.TRIAL]) in finished - kept:
+                files = get_artifact_repository(run.info.artifact_uri, tracking_uri=self.store.uri)
+                self.store.client.delete_tag(run.info.run_id, tags.WEIGHTS)
+                files.delete_artifacts(WEIGHTS_ARTIFACT.partition("/")[0])
+
+    def _check_parent(self) -> None:
+        if self.study.facts["run_id"] is None:
+            return
+        if found := self.store.search({tags.ID: self.id}, self.experiment_id, deleted=True):
+            self.store.check(found[0])
+            return
+        raise UserError(
+            f"The sweep {self._record.name} has no run in {self.store.uri}. Point "
+            "MLFLOW_TRACKING_URI at the store that it began in, or use another --name."
+        )
+
+    def _path(self, number: int, name: str) -> Path:
+        return self.folder / str(number) / name
