@@ -99,6 +99,8 @@ def test_procrustes_recovers_a_planted_map_and_finds_none_in_noise(wider):
 
 def test_saving_a_swapped_part_says_what_loading_needs(tiny, x, tmp_path):
     class Sum(nn.Linear):
+        """A linear map of the sum of two inputs."""
+
         def forward(self, a, b):
             return super().forward(a + b)
 

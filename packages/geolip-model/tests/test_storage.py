@@ -65,6 +65,14 @@ def test_other_files_are_recognised_as_such(path):
         GeometricTransformer.load(path.parent)
 
 
+@pytest.mark.parametrize("kind", [GeometricTransformer, PlainTransformer])
+def test_a_lab_runs_weights_point_to_the_labs_loader(kind, tmp_path):
+    path = tmp_path / "best.safetensors"
+    save_file({"backbone.weight": torch.zeros(1)}, path, {"geolip": json.dumps({"format": 1})})
+    with pytest.raises(ValueError, match=r"lab run's weights.*geolip_lab\.load.*network\.backbone"):
+        kind.load(path)
+
+
 def test_loading_keeps_name_and_dtype_and_draws_no_random_numbers(tiny, path):
     model = tiny().bfloat16()
     model.name = "mine"

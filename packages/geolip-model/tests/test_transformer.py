@@ -63,6 +63,8 @@ def test_any_module_can_stand_in_for_a_rotation(tiny, x):
 
 def test_a_subclassed_rotation_keeps_its_own_matrix(tiny, x):
     class Negated(CayleyOrthogonal):
+        """A rotation with a matrix of its own."""
+
         def matrix(self):
             return -super().matrix()
 

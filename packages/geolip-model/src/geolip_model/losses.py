@@ -57,6 +57,7 @@ def cv_loss(embedding: Tensor, target: float = 0.22, padding: Tensor | None = No
     mean = _mean(volumes, whole).clamp_min(1e-6)
     cv = (_mean((volumes - mean).square(), whole) + 1e-12).sqrt() / mean
     size = ((largest + mean.log() - regular_log_volume(4)) / 4).exp() / math.sqrt(2)
+    # A mask, since an `if` on a tensor would wait for the device and break a compiled graph.
     return ((cv - target).square() + (1 - size / _LEAST_SIZE).relu().square()) * (whole.sum() > 1)
 
 

@@ -55,6 +55,11 @@ def read(path: Path) -> tuple[str, ModelConfig, dict[str, Tensor], dict[str, str
     except SafetensorError as error:
         raise ValueError(f"{path} is not a safetensors file, or is damaged: {error}") from error
 
+    if "geolip" in metadata:
+        raise ValueError(
+            f"{path} holds a lab run's weights, not a model written by save(); "
+            "load the run with geolip_lab.load, whose network.backbone is the model"
+        )
     version = metadata.get("geolip_format", "")
     if not version.isdecimal():
         raise ValueError(

@@ -70,7 +70,9 @@ def effective_rank(rows: Tensor) -> Tensor:
     centred = rows - rows.mean(0)
     values = torch.linalg.eigvalsh((centred.T @ centred).cpu().double() / len(rows))
     values = values[values > max(1e-12, 1e-6 * values[-1])].sqrt()  # the rest is rounding
-    return torch.special.entr(values / values.sum()).sum().exp() * (len(values) > 0)
+    if len(values) == 0:
+        return values.new_zeros(())
+    return torch.special.entr(values / values.sum()).sum().exp()
 
 
 def implied_dimension(cv: float) -> float:
