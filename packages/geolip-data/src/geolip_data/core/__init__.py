@@ -1,5 +1,6 @@
 """What every kind of data shares: splits, the layout of files, limits and errors."""
 
+from geolip_data.core.layout import list_files
 from geolip_data.core.ranks import spearman
 
-__all__ = ["spearman"]
+__all__ = ["list_files", "spearman"]

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from pathlib import Path
 from typing import NoReturn
@@ -20,7 +21,33 @@ SPLITS = {
 }
 IMAGE_SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 MAX_ENTRIES = 100_000
+HIDDEN = (".", "__MACOSX")
+MAX_FILES = 5_000_000
 SHARD = re.compile(r"(.*?)(\d+)-of-(\d+)")
+
+
+def list_files(root: Path) -> list[str]:
+    """The paths under `root` that are not hidden, relative to it, in the same order everywhere."""
+    files: list[str] = []
+
+    def visit(prefix: str, above: tuple[Path, ...]) -> None:
+        if (real := (root / prefix).resolve()) in above:  # a link back up
+            return
+        with os.scandir(root / prefix) as entries:
+            visible = {e.name: e.is_dir() for e in entries if not e.name.startswith(HIDDEN)}
+        for name in sorted(visible, key=lambda name: (unicodedata.normalize("NFC", name), name)):
+            if visible[name]:
+                visit(f"{prefix}{name}/", (*above, real))
+            else:
+                files.append(prefix + name)
+        if len(files) > MAX_FILES:
+            raise DataError(f"{root} holds over {MAX_FILES:,} files. Name the data's own folder.")
+
+    try:
+        visit("", ())
+    except OSError as error:
+        raise DataError(f"Cannot list {error.filename} ({error.strerror}).") from error
+    return files
 
 
 def find_splits(source: Path) -> tuple[dict[str, list[Path]], list[Path]]:

@@ -9,7 +9,7 @@ from geolip_data.core.layout import SPLITS, _place
 
 
 def files_by_split(
-    source: str | Path, suffixes: Collection[str]
+    source: str | Path, *kinds: Collection[str]
 ) -> tuple[dict[str, list[Path]], list[str]]:
     """The files, and notes. A lone file is training data, unless named for another split."""
     path = Path(source).expanduser()
@@ -22,7 +22,11 @@ def files_by_split(
         inner = [folder for folder in path.iterdir() if folder.name.lower() in SPLITS]
         found = [*path.iterdir(), *(file for folder in inner for file in folder.glob("*"))]
         root = path
-        files = sorted(f for f in found if f.suffix.lower() in suffixes and f.name[0] not in ".~")
+        for kind in kinds:
+            if files := sorted(
+                f for f in found if f.suffix.lower() in kind and f.name[0] not in ".~"
+            ):
+                break
     splits = defaultdict(list)
     for file in files:
         splits[_place(file, root)[0]].append(file)

@@ -91,7 +91,7 @@ def _opened(name: str, item: Any, shape: Sequence[int]) -> Iterator["Image"]:
             yield item.copy()
         else:
             array = item.numpy(force=True) if isinstance(item, Tensor) else np.asarray(item)
-            yield Image.fromarray(_to_uint8(_channels_last(array, tuple(shape))))
+            yield Image.fromarray(to_uint8(_channels_last(array, tuple(shape))))
     except Image.UnidentifiedImageError as error:
         raise DataError(f"{name} is not an image ({', '.join(FORMATS)}), or is damaged.") from error
     except (*DAMAGE, Image.DecompressionBombError) as error:
@@ -107,7 +107,7 @@ def _convert(image: "Image", mode: str) -> "Image":
         sixteen = image.mode.startswith("I;16") or (
             image.mode == "I" and image.format in ("PNG", "PPM")
         )
-        scaled = np.rint(values / 257).astype(np.uint8) if sixteen else _to_uint8(values)
+        scaled = np.rint(values / 257).astype(np.uint8) if sixteen else to_uint8(values)
         image = Image.fromarray(scaled)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
@@ -130,7 +130,8 @@ def _channels_last(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return array[:, :, 0] if array.shape[2] == 1 else array
 
 
-def _to_uint8(array: np.ndarray) -> np.ndarray:
+def to_uint8(array: np.ndarray) -> np.ndarray:
+    """Pixels from 0 to 255, by one scale for the whole array. A ValueError if it is unclear."""
     if array.dtype == np.uint8:
         return array
     if array.dtype.kind not in "biuf":
@@ -147,4 +148,8 @@ def _to_uint8(array: np.ndarray) -> np.ndarray:
             f"{array.dtype} values from {low:g} to {high:g} leave the scale unclear; "
             "give uint8 from 0 to 255, or floats from 0 to 1"
         )
-    return np.rint(array.astype(np.float64) * scale).astype(np.uint8)
+    pixels, step = np.empty(array.shape, dtype=np.uint8), max(1, 2**20 // array[0].size)
+    for start in range(0, len(array), step):  # a float64 copy of a whole data set may not fit
+        part = slice(start, start + step)
+        pixels[part] = np.rint(array[part].astype(np.float64) * scale)
+    return pixels

@@ -1,7 +1,5 @@
 """Image files in a folder for each class, with or without a folder for each split above them."""
 
-import os
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,40 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from geolip_data.core.errors import DataError, listing
-from geolip_data.core.layout import IMAGE_SUFFIXES, SPLITS
+from geolip_data.core.layout import IMAGE_SUFFIXES, SPLITS, list_files
 from geolip_data.core.source import Rows, Source, in_order, tidy
 
 SUFFIXES = (*sorted(IMAGE_SUFFIXES), ".jfif", ".pbm", ".pgm", ".ppm")
-HIDDEN = (".", "__MACOSX")
-MAX_FILES = 5_000_000
 
 
 def is_image(name: str) -> bool:
     return name.lower().endswith(SUFFIXES)
-
-
-def list_files(root: Path) -> list[str]:
-    """The paths under `root` that are not hidden, relative to it, in the same order everywhere."""
-    files: list[str] = []
-
-    def visit(prefix: str, above: tuple[Path, ...]) -> None:
-        if (real := (root / prefix).resolve()) in above:  # a link back up
-            return
-        with os.scandir(root / prefix) as entries:
-            visible = {e.name: e.is_dir() for e in entries if not e.name.startswith(HIDDEN)}
-        for name in sorted(visible, key=lambda name: (unicodedata.normalize("NFC", name), name)):
-            if visible[name]:
-                visit(f"{prefix}{name}/", (*above, real))
-            else:
-                files.append(prefix + name)
-        if len(files) > MAX_FILES:
-            raise DataError(f"{root} holds over {MAX_FILES:,} files. Name the data's own folder.")
-
-    try:
-        visit("", ())
-    except OSError as error:
-        raise DataError(f"Cannot list {error.filename} ({error.strerror}).") from error
-    return files
 
 
 def images_in(folder: Path) -> list[Path]:

@@ -14,13 +14,18 @@ import torch
 
 from geolip_data.core.dataset import Dataset, Split
 from geolip_data.core.errors import DataError, listing
+from geolip_data.core.layout import list_files
 from geolip_data.core.limits import memory_bytes
 from geolip_data.core.selection import Selection, check_classes, require_train
 from geolip_data.core.source import Rows, Source
+from geolip_data.images.arrays import read_image_arrays
 from geolip_data.images.builtin import NAMES, read_builtin
-from geolip_data.images.decode import decode, native_shape
-from geolip_data.images.folders import is_image, list_files, read_folders
+from geolip_data.images.decode import IMAGE_COLUMNS, decode, native_shape
+from geolip_data.images.folders import is_image, read_folders
 from geolip_data.images.streaming import CHUNK_BYTES, check_disk, write_split
+from geolip_data.sequences.arrays import SUFFIXES as ARRAY_SUFFIXES
+from geolip_data.sequences.arrays import features_header
+from geolip_data.tables.table import column_names
 
 SHAPE_SAMPLE = 1000
 MAX_MIXED_SIDE = 224
@@ -41,7 +46,7 @@ def load_images(
     stream: bool | None = None,
     like: dict[str, Any] | None = None,
 ) -> Dataset:
-    """Read a built-in name, class folders or Parquet as uint8 `image` and int64 `label`.
+    """Read a built-in name, class folders, Parquet or arrays as uint8 `image` and int64 `label`.
 
     Splits that the source lacks are cut from its training rows, stratified and seeded by
     `split_seed`. `limit` caps the rows of each split. `image_size` resizes to a square.
@@ -81,6 +86,16 @@ def load_images(
         if absent := [name for number, name in enumerate(classes) if number not in present]:
             notes.append(f"No training rows for {listing(sorted(absent))}.")
     return Dataset(splits.get("train"), splits.get("val"), splits.get("test"), info, tuple(notes))
+
+
+def holds_images(path: Path) -> bool:
+    """Whether a file's header shows an image column, or `features` that are 4-D or uint8 3-D."""
+    if path.suffix.lower() == ".parquet":
+        return any(name.lower() in IMAGE_COLUMNS for name in column_names(path))
+    if path.suffix.lower() in ARRAY_SUFFIXES:
+        axes, is_uint8 = features_header(path)
+        return axes == 4 or (axes == 3 and is_uint8)
+    return False
 
 
 class _Decoder:
@@ -143,7 +158,12 @@ def _read_path(path: Path) -> Source:
         tables = (name for name in files if name.lower().endswith(".parquet"))
         # Hugging Face's image folders may describe their files in a metadata.parquet.
         if all(Path(name).stem == "metadata" for name in tables):
+            has_arrays = any(name.lower().endswith(ARRAY_SUFFIXES) for name in files)
+            if has_arrays and not any("/" in name and is_image(name) for name in files):
+                return read_image_arrays(path)
             return read_folders(path, files)
+    elif path.suffix.lower() in ARRAY_SUFFIXES:
+        return read_image_arrays(path)
     elif is_image(path.name):
         raise DataError(f"data.source: {path} is one image. Give a folder of class folders.")
     from geolip_data.images.parquet import read_parquet

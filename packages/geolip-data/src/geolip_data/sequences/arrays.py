@@ -2,12 +2,14 @@
 
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from geolip_data.core.dataset import Batch
@@ -16,6 +18,7 @@ from geolip_data.core.limits import memory_bytes
 
 SUFFIXES = (".npz", ".safetensors")
 KEYS = ("features", "labels", "lengths")
+DAMAGE = OSError, ValueError, EOFError, MemoryError, SafetensorError, zipfile.BadZipFile, zlib.error
 MAX_LENGTH = 4096  # attention takes memory by the square of it
 MEMORY_SHARE = 0.25  # reading holds the file's arrays and their copy in splits
 
@@ -25,12 +28,37 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
     readers = {".npz": _read_npz, ".safetensors": _read_safetensors, ".npy": _read_npy}
     if (reader := readers.get(path.suffix.lower())) is None:
         raise DataError(f"{path} is not an .npz, .safetensors or .npy file.")
-    try:
+    with _reading(path):
         check_size(str(path), path.stat().st_size)
         return reader(path)
+
+
+def features_header(path: Path) -> tuple[int, bool]:
+    """How many axes a file's `features` has, and whether it is uint8. No values are read."""
+    with _reading(path):
+        if path.suffix.lower() == ".safetensors":
+            with safe_open(path, "pt") as tensors:
+                _known_keys(path, tensors.keys())
+                features = tensors.get_slice("features")
+                return len(features.get_shape()), features.get_dtype() == "U8"
+        with (
+            zipfile.ZipFile(path) as archive,
+            archive.open(_members(path, archive)["features"]) as file,
+        ):
+            if np.lib.format.read_magic(file) == (1, 0):
+                shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+            else:
+                shape, _, dtype = np.lib.format.read_array_header_2_0(file)
+        return len(shape), dtype == np.uint8
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
     except DataError:
         raise
-    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+    except DAMAGE as error:
         if "Object arrays" in str(error):
             raise DataError(
                 f"{path} holds an object array, which is a pickle and is not read. Pad the "
@@ -48,24 +76,23 @@ def _read_npy(path: Path) -> dict[str, np.ndarray]:
 
 def _read_npz(path: Path) -> dict[str, np.ndarray]:
     with zipfile.ZipFile(path) as archive:
-        members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
-        keys = _known_keys(path, list(members))
-        check_size(str(path), sum(members[key].file_size for key in keys))
+        members = _members(path, archive)
+        check_size(str(path), sum(member.file_size for member in members.values()))
         arrays = {}
-        for key in keys:
-            with archive.open(members[key]) as file:
+        for key, member in members.items():
+            with archive.open(member) as file:
                 arrays[key] = np.lib.format.read_array(file, allow_pickle=False)
         return arrays
 
 
-def _read_safetensors(path: Path) -> dict[str, np.ndarray]:
-    from safetensors import SafetensorError, safe_open
+def _members(path: Path, archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
+    members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+    return {key: members[key] for key in _known_keys(path, list(members))}
 
-    try:
-        with safe_open(path, "pt") as file:
-            return {key: _numpy(file.get_tensor(key)) for key in _known_keys(path, file.keys())}
-    except SafetensorError as error:
-        raise ValueError(error) from error
+
+def _read_safetensors(path: Path) -> dict[str, np.ndarray]:
+    with safe_open(path, "pt") as file:
+        return {key: to_numpy(file.get_tensor(key)) for key in _known_keys(path, file.keys())}
 
 
 def _known_keys(path: Path, names: list[str]) -> list[str]:
@@ -80,7 +107,7 @@ def _known_keys(path: Path, names: list[str]) -> list[str]:
     return [key for key in KEYS if key in names]
 
 
-def _numpy(tensor: Tensor) -> np.ndarray:
+def to_numpy(tensor: Tensor) -> np.ndarray:
     unknown_to_numpy = tensor.is_floating_point() and tensor.element_size() < 4
     return (tensor.float() if unknown_to_numpy else tensor).numpy(force=True)
 
@@ -115,7 +142,7 @@ def unpad(path: Path, arrays: dict[str, np.ndarray]) -> list[np.ndarray]:
 def check_sequence(name: str, item: Any, width: int) -> np.ndarray:
     """An array, tensor or nested list as finite float32 (L, width)."""
     if isinstance(item, Tensor):
-        item = _numpy(item)
+        item = to_numpy(item)
     elif isinstance(item, np.ndarray) and item.dtype == object:
         item = item.tolist()
     try:

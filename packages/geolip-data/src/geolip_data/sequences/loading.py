@@ -1,26 +1,23 @@
 """Labelled sequences of feature vectors, for classification or regression."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
 from geolip_data.core.dataset import Dataset, Split
-from geolip_data.core.errors import DataError, listing
-from geolip_data.core.layout import group_splits
+from geolip_data.core.errors import DataError
 from geolip_data.core.selection import Selection, check_classes, require_train
-from geolip_data.core.source import Rows, Source, in_order, tidy
-from geolip_data.images.folders import list_files
+from geolip_data.core.source import Source, in_order
 from geolip_data.sequences.arrays import (
-    SUFFIXES,
     check_sequence,
     check_size,
     pad,
     read_arrays,
     unpad,
 )
+from geolip_data.sequences.files import as_classes, as_rows, as_targets, find_arrays, labels_of
 
 FEW_VALUES = 20
 
@@ -41,7 +38,7 @@ def load_sequences(
     `classes`, or its `target_mean` and `target_std`. The other arguments are as for `load_images`.
     """
     selection = Selection(val_fraction, test_fraction, split_seed, limit)
-    paths, notes = _find(os.fspath(source))
+    paths, notes = find_arrays(os.fspath(source))
     if like is None:
         require_train(source, paths)
     files, size = {}, 0
@@ -50,7 +47,7 @@ def load_sequences(
         size += 4 * files[path]["features"].size
         check_size(f"{source} as float32", size)
     sequences = {path: unpad(path, arrays) for path, arrays in files.items()}
-    labels = {path: _labels(path, arrays) for path, arrays in files.items()}
+    labels = {path: labels_of(path, arrays) for path, arrays in files.items()}
     if like is None:
         first = paths["train"][0]
         width, regression = sequences[first][0].shape[1], labels[first].dtype.kind == "f"
@@ -61,11 +58,11 @@ def load_sequences(
     for split, members in paths.items():
         named = [(f"{p}[{row}]", each) for p in members for row, each in enumerate(sequences[p])]
         if regression:
-            targets[split] = np.concatenate([_targets(path, labels[path]) for path in members])
+            targets[split] = np.concatenate([as_targets(path, labels[path]) for path in members])
             strata = np.zeros(len(named))
         else:
-            strata = np.array([n for p in members for n in _names(p, labels[p])], dtype=object)
-        given[split] = _rows(members, named, strata)
+            strata = np.array([n for p in members for n in as_classes(p, labels[p])], dtype=object)
+        given[split] = as_rows(members, named, strata)
     classes = [] if regression else like["classes"] if like else in_order(given["train"].labels)
     found = Source(given, classes, tuple(notes))
     if not regression:
@@ -93,61 +90,6 @@ def load_sequences(
         else:
             info["classes"] = classes
     return Dataset(splits.get("train"), splits.get("val"), splits.get("test"), info, tuple(notes))
-
-
-def _find(source: str) -> tuple[dict[str, list[Path]], list[str]]:
-    path = os.path.expanduser(source)  # noqa: PTH111 (pathlib raises on an unknown user)
-    if not os.path.exists(path):  # noqa: PTH110 (pathlib takes "" for the working folder)
-        raise DataError(
-            f"data.source: {source!r} does not exist. The sequences task needs an .npz or "
-            ".safetensors file, or a folder of them, as in data.source=arrays.npz."
-        )
-    root = Path(path)
-    found = [root / name for name in list_files(root)] if root.is_dir() else [root]
-    if not (files := [file for file in found if file.suffix.lower() in SUFFIXES]):
-        raise DataError(f"data.source: found no .npz or .safetensors file at {root}.")
-    paths, others = group_splits(root, files)
-    notes = [f"Not read, as no split is named: {listing(p.name for p in others)}."] * bool(others)
-    return paths, notes
-
-
-def _labels(path: Path, arrays: dict[str, np.ndarray]) -> np.ndarray:
-    if "labels" not in arrays:
-        raise DataError(f"{path} has no array named 'labels'.")
-    labels, count = arrays["labels"], len(arrays["features"])
-    if labels.shape not in ((count,), (count, 1)) or labels.dtype.kind not in "biufU":
-        raise DataError(
-            f"{path}: labels must be {count:,} integers, names or floats, one a row, but is "
-            f"{labels.dtype} of the shape {labels.shape}."
-        )
-    return labels.reshape(count)
-
-
-def _targets(path: Path, labels: np.ndarray) -> np.ndarray:
-    if labels.dtype.kind == "U":
-        raise DataError(f"{path}: the labels are names, but this is a regression.")
-    with np.errstate(over="ignore"):
-        values = labels.astype(np.float32)
-    _refuse(path, labels, ~np.isfinite(values), "is not a finite float32")
-    return values
-
-
-def _names(path: Path, labels: np.ndarray) -> list[str]:
-    if labels.dtype.kind == "f":
-        whole = np.isfinite(labels) & (labels == labels.round())
-        _refuse(path, labels, ~whole, "is not a class, and this is a classification")
-        labels = labels.astype(np.int64)
-    return [tidy(label) for label in labels.tolist()]
-
-
-def _refuse(path: Path, labels: np.ndarray, wrong: np.ndarray, reason: str) -> None:
-    if wrong.any():
-        raise DataError(f"{path}[{wrong.argmax()}]: the label {labels[wrong.argmax()]} {reason}.")
-
-
-def _rows(paths: list[Path], named: list[tuple[str, np.ndarray]], strata: np.ndarray) -> Rows:
-    origin = str(paths[0]) + f" and {len(paths) - 1} more" * (len(paths) > 1)
-    return Rows(origin, np.arange(len(named)), strata, lambda rows: (named[row] for row in rows))
 
 
 def _feature_statistics(train: Split) -> dict[str, Any]:

@@ -1,5 +1,5 @@
 """Tables from CSV, TSV, JSON Lines and Parquet."""
 
-from geolip_data.tables.table import SUFFIXES, read_table, read_text
+from geolip_data.tables.table import SUFFIXES, column_names, read_table, read_text
 
-__all__ = ["SUFFIXES", "read_table", "read_text"]
+__all__ = ["SUFFIXES", "column_names", "read_table", "read_text"]

@@ -6,10 +6,13 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from geolip_data.core.errors import DataError, listing
 from geolip_data.tables.delimited import read_delimited
+
+if TYPE_CHECKING:
+    import polars as pl
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".jsonl", ".ndjson", ".json", ".parquet")
 MAX_BYTES = 2 << 30
@@ -131,14 +134,24 @@ def _read_json_lines(path: Path, text: str) -> Table:
     return Table(path, names, rows, list(records))
 
 
-def _read_parquet(path: Path) -> Table:
+def column_names(path: Path) -> list[str]:
+    """The columns of a Parquet file, from its header."""
+    return [name.strip() for name in read_frame(path, rows=0).columns]
+
+
+def read_frame(path: Path, rows: int | None = None) -> "pl.DataFrame":
+    """A Parquet file, or its first `rows`, with the cells as they were saved."""
     import polars as pl
 
-    _check_size(path)
     try:
-        frame = pl.read_parquet(path, glob=False)
+        return pl.read_parquet(path, glob=False, n_rows=rows)
     except (pl.exceptions.PolarsError, OSError) as error:
         raise DataError(f"{path} cannot be read as Parquet: {error}") from None
+
+
+def _read_parquet(path: Path) -> Table:
+    _check_size(path)
+    frame = read_frame(path)
     rows = [list(map(_cell, row)) for row in frame.iter_rows()]
     return Table(
         path, [name.strip() for name in frame.columns], rows, list(range(1, len(rows) + 1))

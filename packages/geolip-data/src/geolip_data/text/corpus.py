@@ -12,7 +12,8 @@ from torch import Tensor
 from geolip_data.core.dataset import Dataset, Split
 from geolip_data.core.errors import DataError
 from geolip_data.core.text_files import files_by_split
-from geolip_data.tables.table import read_text
+from geolip_data.tables.table import read_frame, read_table, read_text
+from geolip_data.text.columns import choose_text
 
 IGNORED = -100  # a target past the end of the text; cross-entropy's own default
 
@@ -28,11 +29,12 @@ def load_corpus(
 ) -> Dataset:
     """Splits of `tokens` and of `targets`, the next character at each position.
 
+    The source is plain text, or Parquet, whose texts are joined by line breaks.
     Missing splits are unbroken stretches: validation is the end of the text, and test comes before.
     The vocabulary is the training split's characters, after id 0, which stands for any other.
     """
-    found, notes = files_by_split(source, (".txt", ".md", ".text"))
-    texts = {name: "\n".join(map(read_text, files)) for name, files in found.items()}
+    found, notes = files_by_split(source, (".txt", ".md", ".text"), (".parquet",))
+    texts = {name: "\n".join(map(_read, files)) for name, files in found.items()}
     total = len(texts.get("train", ""))
     for name, fraction in (("val", val_fraction), ("test", test_fraction)):
         if name not in texts and (size := round(fraction * total)):
@@ -57,6 +59,17 @@ def load_corpus(
     if limit:
         notes.append(f"data.limit keeps the first {limit:,} rows of each split.")
     return Dataset(splits.get("train"), splits.get("val"), splits.get("test"), info, tuple(notes))
+
+
+def _read(path: Path) -> str:
+    if path.suffix.lower() != ".parquet":
+        return read_text(path)
+    table = read_table(path)
+    column = 0 if len(table.names) == 1 else choose_text(table, None)
+    cells = read_frame(path).to_series(column).drop_nulls()  # a table's cells lose their indents
+    if not all(isinstance(cell, str) for cell in cells):
+        raise DataError(f"{path}: column {cells.name!r} holds {cells.dtype}, not text.")
+    return "\n".join(cells)
 
 
 def encode_characters(text: str, vocabulary: Sequence[str]) -> Tensor:

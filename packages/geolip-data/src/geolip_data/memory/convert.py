@@ -1,0 +1,245 @@
+"""What `data=` takes, as the content of the files that the loaders read."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from geolip_data.core.errors import DataError, listing
+from geolip_data.core.layout import SPLITS
+from geolip_data.images.decode import decode, native_shape, to_uint8
+from geolip_data.images.folders import is_image
+from geolip_data.memory.columns import (
+    Columns,
+    cells_of,
+    columns_of,
+    find_column,
+    first_cell,
+    image_column,
+    is_frame,
+    is_image_like,
+)
+from geolip_data.protein.assays import MUTANT_COLUMNS
+from geolip_data.sequences.arrays import to_numpy
+from geolip_data.text.columns import LABEL_NAMES, TEXT_NAMES
+
+# The columns of a Parquet file, or the arrays of an .npz. An array in a column is an image.
+Content = Columns | dict[str, np.ndarray]
+NESTED = (np.ndarray, list, tuple)
+
+
+def as_files(data: Any) -> dict[str, Content]:
+    """The content of each file, by its relative path."""
+    if not isinstance(data, Mapping):
+        return _split_files("data", data)
+    names = [SPLITS.get(str(key).lower()) for key in data]
+    if not names or None in names or len(set(names)) < len(names):
+        raise DataError(f"A dict needs one key a split, but has {listing(data) or 'none'}.")
+    files: dict[str, Content] = {}
+    for split, (key, part) in zip(map(str, names), data.items(), strict=True):
+        try:
+            # In a folder, since the protein loader takes a file's name for that of its assay.
+            files |= {f"{split}/{name}": each for name, each in _split_files(split, part).items()}
+        except DataError as error:
+            raise DataError(f"In {key!r}: {error}") from error
+    if len({Path(name).suffix for name in files}) > 1:
+        raise DataError("Some splits are arrays of one shape, and others are not. Make them alike.")
+    return files
+
+
+def _split_files(stem: str, data: Any) -> dict[str, Content]:
+    if isinstance(data, list) and data and all(map(is_frame, data)):
+        digits = len(str(len(data)))
+        return {
+            f"assay-{number:0{digits}}.parquet": _table(columns_of(frame))
+            for number, frame in enumerate(data, 1)
+        }
+    if is_frame(data):
+        content = _frame(columns_of(data), None)
+    elif isinstance(data, tuple) and len(data) == 2:
+        inputs, labels = data[0], _labels(data[1])
+        content = _frame(columns_of(inputs), labels) if is_frame(inputs) else _pair(inputs, labels)
+    else:
+        texts = cells_of(data)
+        if texts and not isinstance(first_cell(texts), str):
+            raise DataError(f"Got rows of {type(first_cell(texts)).__name__} without labels.")
+        content = _table({"text": texts})
+    return {
+        f"{stem}.npz"
+        if isinstance(content.get("features"), np.ndarray)
+        else f"{stem}.parquet": content
+    }
+
+
+def _frame(columns: Columns, labels: list[Any] | None) -> Content:
+    """A frame with text stays a table. One of images or sequences is its inputs and its labels."""
+    image, features = image_column(columns), find_column(columns, ["features"])
+    has_text = find_column(columns, TEXT_NAMES) is not None
+    if features and isinstance(first_cell(columns[features]), NESTED) and not (has_text or image):
+        rows = columns.pop(features)
+        if lengths := find_column(columns, ["lengths", "length"]):
+            rows = [_unpadded(*pair) for pair in zip(rows, columns.pop(lengths), strict=True)]
+        return _pair(rows, labels or _label_column(columns))
+    if image and not has_text and not _is_mere_text(first_cell(columns[image])):
+        rows = [Path(cell) if isinstance(cell, str) else cell for cell in columns.pop(image)]
+        return _pair(rows, labels or _label_column(columns))
+    if labels is not None:
+        if columns and all(isinstance(first_cell(c), int | float) for c in columns.values()):
+            return _pair(list(zip(*columns.values(), strict=True)), labels)
+        name = "score" if find_column(columns, MUTANT_COLUMNS) and not has_text else "label"
+        if find_column(columns, [name]):
+            raise DataError(f"X has a column {name!r} already. Drop it, or give the frame alone.")
+        _check_lengths(len(next(iter(columns.values()), [])), len(labels))
+        columns[name] = labels
+    if image and is_image_like(first_cell(columns[image])):
+        images = _images(columns.pop(image))
+        return {"image": images} | _table(columns)
+    return _table(columns)
+
+
+def _is_mere_text(cell: Any) -> bool:
+    """A caption or a URL, which is never fetched, and not the path of an image."""
+    return isinstance(cell, str) and ("://" in cell or not is_image(cell))
+
+
+def _unpadded(row: Any, length: Any) -> Any:
+    if not (isinstance(row, NESTED) and isinstance(length, int) and 0 < length <= len(row)):
+        raise DataError(f"The length {length} does not fit its row of features.")
+    return row[:length]
+
+
+def _label_column(others: Columns) -> list[Any]:
+    name = find_column(others, ["fine_label", *LABEL_NAMES])
+    if name is None and len(others) != 1:
+        raise DataError(f"Name one column 'label'. Beside the inputs: {listing(others) or 'none'}.")
+    return _labels(others[name or next(iter(others))])
+
+
+def _labels(values: Any) -> list[Any]:
+    if is_frame(values) and len(values.columns) == 1:
+        *_, values = columns_of(values).values()
+    cells = cells_of(values)
+    cells = cells_of([c[0] if isinstance(c, NESTED) and len(c) == 1 else c for c in cells])
+    if any(isinstance(cell, NESTED) for cell in cells):
+        raise DataError("A row takes one label. For one-hot labels, give y.argmax(1).")
+    if not cells:
+        raise DataError("There are no rows.")
+    if str(getattr(values, "dtype", "")) == "category":  # floats would be read as a regression
+        cells = [str(c).removesuffix(".0") if isinstance(c, float) else c for c in cells]
+    return _scalars("y", cells)
+
+
+def _check_lengths(inputs: int, labels: int) -> None:
+    if inputs != labels:
+        raise DataError(f"X has {inputs:,} rows, but y has {labels:,}.")
+
+
+def _pair(inputs: Any, labels: list[Any]) -> Content:
+    if isinstance(inputs, Tensor):
+        inputs = to_numpy(inputs)
+    if isinstance(inputs, np.ndarray) and inputs.ndim and inputs.dtype.kind in "biuf":
+        _check_lengths(len(inputs), len(labels))
+        return _arrays({"features": inputs}, labels)
+    if isinstance(inputs, np.ndarray) and inputs.shape[1:] == (1,):  # a column of strings
+        inputs = inputs[:, 0]
+    rows = cells_of(inputs)
+    _check_lengths(len(rows), len(labels))
+    first = first_cell(rows)
+    if is_image_like(first) or isinstance(first, Path):
+        return {"image": _images(rows), "label": labels}
+    if isinstance(first, str):
+        return _table({"text": rows, "label": labels})
+    return _stacked([_numbers(row, item) for row, item in enumerate(rows)], labels)
+
+
+def _numbers(row: int, item: Any) -> np.ndarray:
+    try:
+        array = np.asarray(cells_of(item) if isinstance(item, list | tuple) else item)
+        if array.dtype == object:  # pandas holds nested lists as arrays of arrays
+            array = np.array(array.tolist())
+    except ValueError:
+        raise DataError(f"Row {row} of X holds lists of different lengths.") from None
+    if array.dtype.kind not in "biuf" or not array.size:
+        raise DataError(f"Row {row} of X is no text, image or array of numbers: {item!r:.60}.")
+    return array
+
+
+def _stacked(rows: list[np.ndarray], labels: list[Any]) -> Content:
+    shapes = {row.shape for row in rows}
+    if len(shapes) == 1:
+        return _arrays({"features": np.stack(rows)}, labels)
+    dtype = np.result_type(*{row.dtype for row in rows})
+    if all(len(shape) == 2 and shape[1] == rows[0].shape[1] for shape in shapes):
+        lengths = np.array([len(row) for row in rows], dtype=np.int64)
+        features = np.zeros((len(rows), lengths.max(), rows[0].shape[1]), dtype=dtype)
+        for target, row in zip(features, rows, strict=True):
+            target[: len(row)] = row
+        return _arrays({"features": features, "lengths": lengths}, labels)
+    if not all(row.ndim == 3 or (row.ndim == 2 and dtype == np.uint8) for row in rows):
+        raise DataError(
+            f"The rows of X have the shapes {listing(sorted(shapes), most=3)}. Sequences are "
+            "(L, D) with one D, and grey images of different widths must be uint8."
+        )
+    try:
+        pixels = to_uint8(np.concatenate([row.ravel() for row in rows]))  # one scale for all
+    except ValueError as error:
+        raise DataError(f"X cannot be read as images: {error}.") from error
+    parts = np.split(pixels, np.cumsum([row.size for row in rows[:-1]]))
+    images = [part.reshape(row.shape) for part, row in zip(parts, rows, strict=True)]
+    return {"image": _images(images), "label": labels}
+
+
+def _arrays(arrays: dict[str, np.ndarray], labels: list[Any]) -> Content:
+    features = arrays["features"]
+    if features.ndim not in (3, 4) or not features.size:
+        raise DataError(
+            f"X has the shape {features.shape}, but sequences are (N, L, D), and images "
+            "(N, H, W), (N, H, W, C) or (N, C, H, W). Of a 2-D array, X[:, None] makes each row "
+            "one position, and X[..., None] makes each number one."
+        )
+    if None in labels:
+        raise DataError(f"Row {labels.index(None)} has no label.")
+    if features.dtype.kind == "f":
+        with np.errstate(over="ignore"):  # the loaders name the row
+            features = features.astype(np.float32, copy=False)
+    return arrays | {"features": features, "labels": np.array(labels)}
+
+
+def _images(cells: list[Any]) -> list[Any]:
+    """Files' bytes, or uint8 (C, H, W) for images that have no file."""
+    images: list[Any] = []
+    for row, cell in enumerate(cells):
+        name = f"The image of row {row}"
+        if isinstance(cell, str | Path):
+            try:
+                images.append(Path(cell).read_bytes())
+            except (OSError, ValueError) as error:
+                raise DataError(f"{name} cannot be read: {error}.") from error
+        elif isinstance(cell, bytes | bytearray):
+            images.append(bytes(cell))
+        else:
+            images.append(None if cell is None else decode(name, cell, native_shape(name, cell))[0])
+    return images
+
+
+def _table(columns: Columns) -> Columns:
+    if not any(columns.values()):
+        raise DataError("There are no rows.")
+    return {name: _scalars(f"Column {name!r}", cells) for name, cells in columns.items()}
+
+
+def _scalars(what: str, cells: list[Any]) -> list[Any]:
+    """Cells of one type, which is bool, int, float or else str, and None where one is missing."""
+    kinds = {type(cell) for cell in cells if cell is not None}
+    for kind in kinds:
+        if kind.__repr__ is object.__repr__ and kind.__str__ is object.__str__:
+            raise DataError(f"{what} holds objects of type {kind.__name__}, which are not read.")
+    if kinds == {bool} or (kinds == {int} and all(abs(cell or 0) < 2**63 for cell in cells)):
+        return cells
+    convert = float if kinds in ({float}, {int, float}) else str
+    return [
+        None if c is None else convert(c.tolist() if isinstance(c, np.ndarray) else c)
+        for c in cells
+    ]

@@ -1,0 +1,74 @@
+"""The rows of a frame or an array, as inputs for prediction."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from geolip_data.core.errors import DataError, listing
+from geolip_data.images.decode import to_uint8
+from geolip_data.memory.columns import (
+    Columns,
+    cells_of,
+    columns_of,
+    find_column,
+    image_column,
+    is_frame,
+)
+from geolip_data.sequences.arrays import to_numpy
+from geolip_data.tables.table import Table
+from geolip_data.text.columns import choose_text
+
+
+def rows_of(inputs: Any, columns: Sequence[str], text_column: str | None = None) -> list[Any]:
+    """An input for each row of a frame, Series or array: a value, or a tuple of several `columns`.
+
+    A missing value is None. `text_column` is the column that a text model was trained on.
+    """
+    if not is_frame(inputs):
+        return _array_rows(to_numpy(inputs) if isinstance(inputs, Tensor) else inputs, columns)
+    table = columns_of(inputs)
+    if len(columns) == 1:
+        chosen = [_choose(table, columns[0], text_column)]
+    else:
+        chosen = [find_column(table, [name]) for name in columns]
+    cells = [table[name] for name in chosen if name is not None]
+    if len(cells) < len(columns):
+        raise DataError(
+            f"The model reads {listing(columns)}, but the frame's columns are "
+            f"{listing(table, most=20)}. Rename or select the right ones."
+        )
+    return cells[0] if len(cells) == 1 else list(zip(*cells, strict=True))
+
+
+def _array_rows(inputs: Any, columns: Sequence[str]) -> list[Any]:
+    if isinstance(inputs, np.ndarray):
+        if inputs.dtype.kind in "OUT" and inputs.shape[1:] == (len(columns),):  # a table of strings
+            cells = [cells_of(column) for column in inputs.T]
+            return cells[0] if len(cells) == 1 else list(zip(*cells, strict=True))
+        if "image" in columns and inputs.ndim > 2 and inputs.dtype.kind in "iu":
+            # One scale for all, as in training. If it is unclear, decoding says so.
+            with suppress(ValueError):
+                inputs = to_uint8(inputs)
+    return cells_of(inputs)
+
+
+def _choose(table: Columns, wanted: str, text_column: str | None) -> str | None:
+    if len(table) == 1:
+        return next(iter(table))
+    if named := find_column(table, [text_column, wanted] if text_column else [wanted]):
+        return named
+    if wanted == "image":
+        return image_column(table)
+    if wanted == "text":
+        texts = [
+            [c.strip() if isinstance(c, str) else "" for c in cells] for cells in table.values()
+        ]
+        rows = [list(row) for row in zip(*texts, strict=True)]
+        with suppress(DataError):
+            names = [name.strip() for name in table]
+            return list(table)[choose_text(Table(Path(), names, rows, []), None)]
+    return None
