@@ -30,11 +30,9 @@ class Selection:
     def _fractions(self) -> dict[str, float]:
         return {"test": self.test_fraction, "val": self.val_fraction}
 
-    def choose(self, found: Source, training: bool) -> tuple[dict[str, Rows], list[str]]:
+    def choose(self, found: Source) -> tuple[dict[str, Rows], list[str]]:
         """The rows of each split, and the notes so far."""
         chosen, notes = _cut(found.splits, self._fractions, self.seed), list(found.notes)
-        if training and "val" not in chosen:
-            raise DataError("data.val_fraction must be above 0, since the source has no val split.")
         limit = self.limit
         if limit is not None and (largest := max(map(len, chosen.values()))) > limit:
             notes.append(f"data.limit keeps {limit:,} rows a split; the largest had {largest:,}.")

@@ -49,7 +49,8 @@ def load_images(
     """Read a built-in name, class folders, Parquet or arrays as uint8 `image` and int64 `label`.
 
     Splits that the source lacks are cut from its training rows, stratified and seeded by
-    `split_seed`. `limit` caps the rows of each split. `image_size` resizes to a square.
+    `split_seed`; a fraction of 0 leaves that split None. `limit` caps the rows of each split.
+    `image_size` resizes to a square.
 
     With `stream`, the decoded images are kept in a file and read batch by batch. The default is to
     do so if they would crowd memory. Those files, and downloads, are kept in `cache`.
@@ -65,7 +66,7 @@ def load_images(
         require_train(source, found.splits)
     classes = found.classes if like is None else like["classes"]
     check_classes(found, classes, "the training data" if like is None else "the model")
-    chosen, notes = selection.choose(found, training=like is None)
+    chosen, notes = selection.choose(found)
 
     shape = like["shape"] if like else _choose_shape(chosen["train"], image_size)
     count, folder = sum(map(len, chosen.values())), Path(cache, "decoded").absolute()

@@ -1,6 +1,7 @@
 """Assays under a path, split by protein and encoded."""
 
 import hashlib
+import json
 import random
 from collections import defaultdict
 from dataclasses import replace
@@ -41,7 +42,7 @@ def load_proteins(
     the number of that `assay`. `limit` caps each assay's variants; `reading` goes to `read_assay`.
 
     With `like`, the `info` of a trained model, other data than it trained on is all `test`, and so
-    is any that `val_fraction=0` leaves uncut.
+    is any that two fractions of 0 leave uncut, unless the model trained on exactly that.
     """
     root = Path(source).expanduser()
     notes: list[str] = []
@@ -49,7 +50,8 @@ def load_proteins(
     for split, files in _find(root, notes).items():
         read = [_sample(read_assay(file, **reading), limit, split_seed) for file in files]
         assays[split] = _rankable(read, notes)
-    if like is not None and not (val_fraction and _holds_training_data(assays, like)):
+    uncut = None if val_fraction or test_fraction else _digest(assays)
+    if like is not None and not _holds_training_data(assays, like, uncut):
         assays = _as_new_data(assays, like, notes)
     else:
         assays = _cut(assays, root, val_fraction, test_fraction, split_seed)
@@ -68,6 +70,8 @@ def load_proteins(
         "width": splits["train"].tensors["hidden"].shape[-1],
         "trained_on": sorted({_protein(assay) for assay in assays["train"]}),
     }
+    if like is None and uncut:
+        info["uncut"] = uncut
     counts = [_count(name, assays[name]) for name in NAMES if name in assays]
     summary = f"A row is up to {VARIANTS:,} variants of one assay. {'; '.join(counts)}."
     train, val, test = map(splits.get, NAMES)
@@ -132,7 +136,14 @@ def _protein(assay: Assay) -> str:
     return hashlib.sha256(assay.sequence.encode()).hexdigest()[:16]
 
 
-def _holds_training_data(assays: Assays, like: dict[str, Any]) -> bool:
+def _digest(assays: Assays) -> str:
+    content = [(s, a.sequence, a.variants, a.scores) for s in sorted(assays) for a in assays[s]]
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
+
+
+def _holds_training_data(assays: Assays, like: dict[str, Any], uncut: str | None) -> bool:
+    if uncut:  # the proteins alone cannot tell it from new assays of the same proteins
+        return uncut == like.get("uncut")
     pool = {_protein(assay) for assay in assays.get("train", assays.get(UNSPLIT, []))}
     trained_on = set(like["trained_on"])
     return pool > trained_on or (pool == trained_on and "val" in assays)

@@ -67,7 +67,7 @@ def load_sequences(
     found = Source(given, classes, tuple(notes))
     if not regression:
         check_classes(found, classes, "the model" if like else "the training data")
-    chosen, notes = selection.choose(found, training=like is None)
+    chosen, notes = selection.choose(found)
 
     splits, numbers = {}, {name: number for number, name in enumerate(classes)}
     for split, rows in chosen.items():
@@ -105,7 +105,7 @@ def _feature_statistics(train: Split) -> dict[str, Any]:
 
 
 def _target_statistics(splits: dict[str, Split]) -> dict[str, float]:
-    for name in ("train", "val"):
+    for name in (name for name in ("train", "val") if name in splits):
         if len((targets := splits[name].tensors["target"]).unique()) < 2:
             raise DataError(
                 f"Regression needs two different labels in the {name} split, but every one of its "

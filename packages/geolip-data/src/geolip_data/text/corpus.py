@@ -11,6 +11,7 @@ from torch import Tensor
 
 from geolip_data.core.dataset import Dataset, Split
 from geolip_data.core.errors import DataError
+from geolip_data.core.selection import require_train
 from geolip_data.core.text_files import files_by_split
 from geolip_data.tables.table import read_frame, read_table, read_text
 from geolip_data.text.columns import choose_text
@@ -34,13 +35,15 @@ def load_corpus(
     The vocabulary is the training split's characters, after id 0, which stands for any other.
     """
     found, notes = files_by_split(source, (".txt", ".md", ".text"), (".parquet",))
+    if like is None:
+        require_train(str(source), found)
     texts = {name: "\n".join(map(_read, files)) for name, files in found.items()}
     total = len(texts.get("train", ""))
     for name, fraction in (("val", val_fraction), ("test", test_fraction)):
         if name not in texts and (size := round(fraction * total)):
             texts["train"], texts[name] = texts["train"][:-size], texts["train"][-size:]
-    if min(map(len, texts.values())) < 2 or not (like or {"train", "val"} <= texts.keys()):
-        raise DataError(f"{source} has too little text to give a train and a val split.")
+    if min(map(len, texts.values())) < 2 or (not like and val_fraction and "val" not in texts):
+        raise DataError(f"{source} has too little text for its splits.")
 
     info = like or {"vocabulary": ["", *sorted(set(texts["train"]))], "max_length": context}
     splits = {}

@@ -12,6 +12,7 @@ import torch
 
 from geolip_data.core.dataset import Dataset, Split
 from geolip_data.core.errors import DataError, listing
+from geolip_data.core.selection import require_train
 from geolip_data.core.stratify import hold_out, subset
 from geolip_data.core.text_files import files_by_split
 from geolip_data.tables.table import SUFFIXES, read_table
@@ -48,8 +49,10 @@ def load_text(
     """
     options = TextSettings(**settings)
     splits, notes = read_examples(source, options)
-    if like is None and not (splits.get("train") and splits.get("val")):
-        raise DataError(f"{source} has too few training rows to give a train and a val split.")
+    if like is None:
+        require_train(str(source), splits)
+        if options.val_fraction and "val" not in splits:
+            raise DataError(f"{source} has too few training rows to give a val split.")
     info = like or {
         "classes": sorted({label for _, label in splits["train"]}),
         "vocabulary": fit_vocabulary((text for text, _ in splits["train"]), options.vocab_size),

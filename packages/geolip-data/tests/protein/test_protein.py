@@ -1,12 +1,14 @@
 import math
 import random
 
+import polars as pl
 import pytest
 import torch
 from scipy.stats import spearmanr
 
 from geolip_data import DataError
 from geolip_data.core.ranks import spearman
+from geolip_data.memory import save_data
 from geolip_data.protein.assays import read_assay
 from geolip_data.protein.encoder import Encoder
 from geolip_data.protein.loading import load_proteins
@@ -187,6 +189,42 @@ def test_splits_are_by_protein_and_other_data_is_a_test_split(encoder, tmp_path)
     assert (other.train, other.val, len(other.test)) == (None, None, 1)
     with pytest.raises(DataError, match="no longer holds the encoder"):
         load_proteins(folder, like=data.info | {"encoder_digest": "other"})
+
+
+def frame(tail, scores=(1.0, 2.0)):
+    mutated = [f"MAIFVKTLTG{tail}", f"MQIFVRTLTG{tail}"]
+    return pl.DataFrame({"mutant": ["Q2A", "K6R"], "mutated_sequence": mutated, "score": scores})
+
+
+def tails(data):
+    splits = data.train, data.val, data.test
+    return [split and split.tensors["wild"][:, 0, 10].tolist() for split in splits]
+
+
+def test_frames_are_assays_and_a_dict_places_them(encoder, tmp_path):
+    def load(data, **options):
+        return load_proteins(tmp_path / save_data(data, tmp_path), cache=tmp_path, **options)
+
+    assert sorted(tails(load([frame(tail) for tail in "ACD"]))) == [[0], [1], [2]]
+    pair = frame("E").drop("score"), [1.0, 2.0]
+    data = load({"train": [frame("A"), frame("C")], "val": frame("D"), "test": pair})
+    assert tails(data) == [[0, 1], [2], [3]]
+    for new in (frame("F"), {"test": frame("F")}):
+        new = load(new, like=data.info, val_fraction=0, test_fraction=0)
+        assert tails(new) == [None, None, [4]]
+
+
+@pytest.mark.parametrize("test_fraction", [0, 0.3])
+def test_training_without_val_gives_the_same_splits_again(encoder, tmp_path, test_fraction):
+    options = {"cache": tmp_path, "val_fraction": 0, "test_fraction": test_fraction}
+    source = tmp_path / save_data([frame(tail) for tail in "ACD"], tmp_path)
+    data = load_proteins(source, **options)
+    assert (len(data.train), data.val) == (2 if test_fraction else 3, None)
+    assert load_proteins(source, like=data.info, **options).fingerprint() == data.fingerprint()
+
+    source = tmp_path / save_data([frame(tail, (5.0, 3.0)) for tail in "ACD"], tmp_path)
+    new = load_proteins(source, like=data.info, **options | {"test_fraction": 0})
+    assert new.train is None and new.test is not None
 
 
 def test_too_few_proteins_and_shared_proteins_are_refused(tmp_path):

@@ -74,7 +74,7 @@ def test_statistics_come_from_the_training_split(load):
 
 @pytest.mark.parametrize(
     ("key", "value"),
-    [("val_fraction", 0), ("val_fraction", 0.95), ("test_fraction", -1), ("limit", 0)],
+    [("val_fraction", -1), ("val_fraction", 0.95), ("test_fraction", -1), ("limit", 0)],
 )
 def test_a_bad_setting_is_named(load, key, value):
     with pytest.raises(DataError, match=f"data.{key}"):
