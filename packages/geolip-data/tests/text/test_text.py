@@ -120,7 +120,7 @@ def test_ready_splits_match_labels_by_name_and_share_no_text(save, tmp_path):
     save(delimited(rows=[ROWS[1], ("zebra zebra", "SPAM")]), "Test.csv")
     save(delimited(), "more.csv")
     data = load_text(tmp_path)
-    assert "Skipped more.csv" in data.describe()
+    assert "no split is named: 'more.csv'" in data.describe()
     assert data.test.tensors["label"].tolist() == [1, 1] and len(data.train) + len(data.val) == 39
     assert "zebra" not in data.info["vocabulary"]
     save(delimited(rows=[("a b", "eggs")]), "Test.csv")

@@ -4,8 +4,8 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import NoReturn
 
 from geolip_data.core.errors import DataError, listing
 
@@ -19,27 +19,32 @@ SPLITS = {
     "test": "test",
     "testing": "test",
 }
-IMAGE_SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
-MAX_ENTRIES = 100_000
+UNSPLIT = ""
 HIDDEN = (".", "__MACOSX")
 MAX_FILES = 5_000_000
 SHARD = re.compile(r"(.*?)(\d+)-of-(\d+)")
 
+Found = tuple[dict[str, list[Path]], list[str]]  # the files of each split, and notes
 
-def list_files(root: Path) -> list[str]:
-    """The paths under `root` that are not hidden, relative to it, in the same order everywhere."""
+
+def list_files(root: Path, *, shallow: bool = False) -> list[str]:
+    """The paths under `root` that are not hidden, relative to it, in the same order everywhere.
+
+    A `shallow` walk enters only the root's own split folders, and lists any other like a file.
+    """
     files: list[str] = []
 
     def visit(prefix: str, above: tuple[Path, ...]) -> None:
         if (real := (root / prefix).resolve()) in above:  # a link back up
             return
-        with os.scandir(root / prefix) as entries:
-            visible = {e.name: e.is_dir() for e in entries if not e.name.startswith(HIDDEN)}
-        for name in sorted(visible, key=lambda name: (unicodedata.normalize("NFC", name), name)):
-            if visible[name]:
-                visit(f"{prefix}{name}/", (*above, real))
+        with os.scandir(root / prefix) as scan:
+            entries = [entry for entry in scan if not entry.name.startswith(HIDDEN)]
+        for entry in sorted(entries, key=lambda e: (unicodedata.normalize("NFC", e.name), e.name)):
+            may_enter = not shallow or (not prefix and entry.name.lower() in SPLITS)
+            if may_enter and entry.is_dir():
+                visit(f"{prefix}{entry.name}/", (*above, real))
             else:
-                files.append(prefix + name)
+                files.append(prefix + entry.name)
         if len(files) > MAX_FILES:
             raise DataError(f"{root} holds over {MAX_FILES:,} files. Name the data's own folder.")
 
@@ -50,89 +55,88 @@ def list_files(root: Path) -> list[str]:
     return files
 
 
-def find_splits(source: Path) -> tuple[dict[str, list[Path]], list[Path]]:
-    """The Parquet files of each split, and those that belong to none."""
-    return group_splits(source, _walk(source) if source.is_dir() else [source])
+def existing(source: str | Path) -> Path:
+    path = Path(os.path.expanduser(source))  # noqa: PTH111 (pathlib raises on an unknown user)
+    if not os.path.exists(path):  # noqa: PTH110 (pathlib raises on a very long name)
+        raise DataError(
+            f"data.source should be the path of your data, and {source} does not exist."
+        )
+    return path
 
 
-def group_splits(source: Path, files: list[Path]) -> tuple[dict[str, list[Path]], list[Path]]:
-    """The `files` of each split, and those that belong to none.
+def place(name: str, *, by_name: bool = True) -> tuple[str, str]:
+    """The split of a relative path, or UNSPLIT, and a key that the shards of its set share.
 
-    A folder that is named for a split decides for all that it holds. Otherwise a word in the
-    file's name does. If nothing names a split, every file is training data.
+    The outermost folder that is named for a split decides, and is the key, as in `data/train/`.
+    Otherwise, with `by_name`, a word in the file's name does.
     """
-    root = source if source.is_dir() else source.parent
-    groups: dict[str | None, dict[Path, list[Path]]] = defaultdict(lambda: defaultdict(list))
-    for file in files:
-        split, series = _place(file, root)
-        groups[split][series].append(file)
-    if set(groups) == {None}:
-        groups = {SPLITS.get(root.absolute().name.lower(), "train"): groups[None]}
-    splits, others = {}, []
-    for split, found in groups.items():
-        members = [file for series_files in found.values() for file in series_files]
-        if split is None:
-            others = members
-        elif len(found) > 1:
+    *folders, file = name.split("/")
+    for depth, folder in enumerate(folders, 1):
+        if folder.lower() in SPLITS:
+            return SPLITS[folder.lower()], "/".join(folders[:depth]) + "/"
+    parent, stem = name.removesuffix(file), Path(file).stem
+    named = {SPLITS[word] for word in re.findall(r"[^\W\d_]+", stem.lower()) if word in SPLITS}
+    if not (by_name and named):
+        return UNSPLIT, parent
+    if len(named) > 1:
+        raise DataError(f"{name} is named for {listing(sorted(named))}. Rename it for one split.")
+    shard = SHARD.match(stem)
+    return named.pop(), parent + (shard[1] if shard else re.sub(r"\d+", "#", stem))
+
+
+def default_split(root: Path) -> str:
+    """The split of a folder in which nothing names one."""
+    return SPLITS.get(root.absolute().name.lower(), "train")
+
+
+def group_splits(root: Path, names: Iterable[str], *, by_name: bool = True) -> Found:
+    """The files of each split, in order. Unless all are UNSPLIT, those that are get only a note."""
+    splits = defaultdict(list)
+    for name in names:
+        splits[place(name, by_name=by_name)[0]].append(root / name)
+    if UNSPLIT not in splits or len(splits) == 1:
+        return dict(splits), []
+    others = listing(file.relative_to(root) for file in splits.pop(UNSPLIT))
+    return dict(splits), [f"Not read, as no split is named: {others}."]
+
+
+def find_texts(source: str | Path, *kinds: Collection[str]) -> Found:
+    """A file, or a folder's files of the first kind of suffixes that it has, near its top."""
+    path = existing(source)
+    root, names = path.parent, [path.name]
+    if path.is_dir():
+        root, listed = path, sorted(map(Path, list_files(path, shallow=True)))
+        for kind in kinds:
+            if names := [str(p) for p in listed if p.suffix.lower() in kind and p.name[0] != "~"]:
+                break
+    splits, notes = group_splits(root, names)
+    if splits.keys() <= {UNSPLIT} and len(names) != 1:
+        raise DataError(
+            f"data.source: {path} should hold one file, or files or folders named train, val and "
+            f"test. It holds {listing(names) or 'none'}."
+        )
+    return {split or "train": files for split, files in splits.items()}, notes
+
+
+def find_shards(source: Path, names: list[str]) -> Found:
+    """A file, or the `names` in a folder, where each split must be one set with all its shards."""
+    root, names = (source, names) if source.is_dir() else (source.parent, [source.name])
+    splits, notes = group_splits(root, names)
+    check_one_set(root, [(split, key) for split, key in map(place, names) if split in splits])
+    if source.is_dir():
+        for files in splits.values():
+            _check_shards(files)
+    return {split or default_split(root): files for split, files in splits.items()}, notes
+
+
+def check_one_set(root: Path, places: Collection[tuple[str, str]]) -> None:
+    for split in sorted({split for split, _ in places}):
+        if len(keys := {Path(key) for other, key in places if other == split}) > 1:
+            split = split or default_split(root)
             raise DataError(
-                f"{source} holds more than one {split} set: "
-                f"{listing(series_files[0].relative_to(root) for series_files in found.values())}. "
+                f"{root} holds more than one {split} set: {listing(sorted(keys))}. "
                 f"Point data.source at one, or put those that belong together in a folder {split}/."
             )
-        else:
-            if source.is_dir():
-                _check_shards(members)
-            splits[split] = members
-    return splits, others
-
-
-def _place(file: Path, root: Path) -> tuple[str | None, Path]:
-    """A file's split, and a key that it shares with the other shards of the same set."""
-    if folder := _split_folder(file, root):
-        return SPLITS[folder.name.lower()], folder
-    named = {SPLITS[word] for word in re.findall(r"[^\W\d_]+", file.stem.lower()) if word in SPLITS}
-    if len(named) > 1:
-        raise DataError(f"{file} is named for {listing(sorted(named))}. Rename it for one split.")
-    if not named:
-        return None, file.parent
-    shard = SHARD.match(file.stem)
-    return named.pop(), file.parent / (shard[1] if shard else re.sub(r"\d+", "#", file.stem))
-
-
-def _split_folder(file: Path, root: Path) -> Path | None:
-    folders = reversed(file.relative_to(root).parents)
-    return next((root / folder for folder in folders if folder.name.lower() in SPLITS), None)
-
-
-def _walk(root: Path) -> list[Path]:
-    files, images, seen = [], [], 0
-    for folder, folders, names in os.walk(root, onerror=_unreadable, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
-        seen += len(folders) + len(names)
-        for path in (Path(folder, name) for name in names if not name.startswith(".")):
-            if path.suffix.lower() == ".parquet":
-                files.append(path)
-            elif path.suffix.lower() in IMAGE_SUFFIXES:
-                images.append(path)
-        if seen > MAX_ENTRIES:
-            break
-    # Pictures beside the data are harmless, but a split made of them must not be passed over.
-    if image := next((p for p in images if not files or _split_folder(p, root)), None):
-        raise DataError(
-            f"{root} holds image files, such as {image.relative_to(root)}. A source is either "
-            "class folders of images or Parquet files, and cannot mix them."
-        )
-    if seen > MAX_ENTRIES:
-        raise DataError(
-            f"{root} holds over {MAX_ENTRIES:,} files. Point data.source at the data's own folder."
-        )
-    if not files:
-        raise DataError(f"data.source: {root} holds no .parquet files.")
-    return sorted(files, key=Path.as_posix)
-
-
-def _unreadable(error: OSError) -> NoReturn:
-    raise DataError(f"data.source: cannot list {error.filename} ({error.strerror}).") from error
 
 
 def _check_shards(files: list[Path]) -> None:

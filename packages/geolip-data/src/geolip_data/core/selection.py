@@ -10,6 +10,8 @@ from geolip_data.core.stratify import hold_out, subset
 
 @dataclass(frozen=True)
 class Selection:
+    """The settings by which missing splits are cut, and rows are capped."""
+
     val_fraction: float
     test_fraction: float
     seed: int

@@ -30,6 +30,8 @@ class Rows:
 
 @dataclass(frozen=True)
 class Source:
+    """The splits that a source came with, and its classes."""
+
     splits: dict[str, Rows]  # by "train", "val" and "test"
     classes: list[str]
     notes: tuple[str, ...] = ()

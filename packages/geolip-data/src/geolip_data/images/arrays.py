@@ -12,7 +12,7 @@ from geolip_data.sequences.files import as_classes, as_rows, find_arrays, labels
 
 
 def read_image_arrays(source: Path) -> Source:
-    paths, notes = find_arrays(str(source))
+    paths, notes = find_arrays(source)
     splits = {}
     for split, members in paths.items():
         named, labels = [], []

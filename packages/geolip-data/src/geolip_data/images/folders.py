@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from geolip_data.core.errors import DataError, listing
-from geolip_data.core.layout import IMAGE_SUFFIXES, SPLITS, list_files
+from geolip_data.core.layout import SPLITS, check_one_set, default_split, list_files, place
 from geolip_data.core.source import Rows, Source, in_order, tidy
 
-SUFFIXES = (*sorted(IMAGE_SUFFIXES), ".jfif", ".pbm", ".pgm", ".ppm")
+COMMON_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
+SUFFIXES = (*COMMON_SUFFIXES, ".jfif", ".pbm", ".pgm", ".ppm")
 
 
 def is_image(name: str) -> bool:
@@ -28,7 +29,7 @@ def read_folders(root: Path, files: list[str]) -> Source:
     """`files` are those that `list_files` found under `root`."""
     images = [name for name in files if is_image(name)]
     if not images:
-        found = f" It holds {listing(files, most=3)}." * bool(files)
+        found = f" It holds {listing(files, most=3)}." if files else ""
         raise DataError(f"data.source: {root} holds no images and no .parquet files.{found}")
     folders = _split_folders(root, images)
     members: dict[str, list[tuple[str, str]]] = defaultdict(list)
@@ -60,29 +61,26 @@ def read_folders(root: Path, files: list[str]) -> Source:
 
 def _split_folders(root: Path, images: list[str]) -> dict[str, str]:
     """The split of each folder that holds class folders, by the start of its files' paths."""
-    folders = {tuple(name.split("/")[:-1]) for name in images} - {()}
-    tops = {parts[0] for parts in folders}
-    # Only a folder of folders is a split: `train` can be a class, beside `car` and `bus`.
-    named = {p[0] + "/" for p in folders if len(p) > 1 and p[0].lower() in SPLITS}
-    if not named and (nested := [p for p in folders if len(p) > 1 and p[1].lower() in SPLITS]):
-        if len(tops) > 1:
+    folders = {name[: name.rindex("/") + 1] for name in images if "/" in name}
+    tops = {folder.partition("/")[0] for folder in folders}
+    places = {folder: place(folder) for folder in folders}
+    for depth in (1, 2):  # at the top, or else in an archive's own top folder
+        inside = {f: (s, key) for f, (s, key) in places.items() if s and key.count("/") == depth}
+        if depth == 2 and inside and len(tops) > 1:
             raise DataError(
-                f"data.source: {root} has splits inside its folders, as in "
-                f"{'/'.join(min(nested))}. Splits go above classes, as in train/cat."
+                f"data.source: {root} has splits inside its folders, as in {min(inside)}. Splits "
+                "go above classes, as in train/cat."
             )
-        named = {f"{p[0]}/{p[1]}/" for p in nested if len(p) > 2}  # an archive's own top folder
-    if not named:
-        if len(tops) > 1 and all(top.lower() in SPLITS for top in tops):
-            raise DataError(
-                f"data.source: {listing(sorted(tops))} in {root} hold no class folders. Put each "
-                "image in a folder named for its class, as in train/cat."
-            )
-        return {"": SPLITS.get(root.absolute().name.lower(), "train")}
-    splits = {prefix: SPLITS[Path(prefix).name.lower()] for prefix in sorted(named)}
-    for split in splits.values():
-        if len(same := [prefix for prefix in splits if splits[prefix] == split]) > 1:
-            raise DataError(f"{root} holds more than one {split} set: {listing(same)}.")
-    return splits
+        # Only a folder of folders is a split: `train` can be a class, beside `car` and `bus`.
+        if named := {(split, key) for folder, (split, key) in inside.items() if key != folder}:
+            check_one_set(root, named)
+            return {key: split for split, key in named}
+    if len(tops) > 1 and all(top.lower() in SPLITS for top in tops):
+        raise DataError(
+            f"data.source: {listing(sorted(tops))} in {root} hold no class folders. Put each "
+            "image in a folder named for its class, as in train/cat."
+        )
+    return {"": default_split(root)}
 
 
 def _rows(root: Path, prefix: str, members: list[tuple[str, str]]) -> Rows:

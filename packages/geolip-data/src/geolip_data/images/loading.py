@@ -135,7 +135,7 @@ class _Decoder:
         if self.resized:
             yield f"Resized {self.resized:,} images to {self.shape[1]}x{self.shape[2]}."
         if count := len(self.broken):
-            some = f", the first {NAMED_BROKEN} being" * (count > NAMED_BROKEN)
+            some = f", the first {NAMED_BROKEN} being" if count > NAMED_BROKEN else ""
             yield f"Skipped {count:,} as unreadable{some}: {' '.join(self.broken[:NAMED_BROKEN])}"
 
 
@@ -154,22 +154,21 @@ def _open(source: str, cache: Path) -> Source:
 
 
 def _read_path(path: Path) -> Source:
-    if path.is_dir():
-        files = list_files(path)
-        tables = (name for name in files if name.lower().endswith(".parquet"))
-        # Hugging Face's image folders may describe their files in a metadata.parquet.
-        if all(Path(name).stem == "metadata" for name in tables):
-            has_arrays = any(name.lower().endswith(ARRAY_SUFFIXES) for name in files)
-            if has_arrays and not any("/" in name and is_image(name) for name in files):
-                return read_image_arrays(path)
-            return read_folders(path, files)
-    elif path.suffix.lower() in ARRAY_SUFFIXES:
+    files = list_files(path) if path.is_dir() else []
+    tables = (name for name in files if name.lower().endswith(".parquet"))
+    # Hugging Face's image folders may describe their files in a metadata.parquet.
+    if path.is_dir() and all(Path(name).stem == "metadata" for name in tables):
+        has_arrays = any(name.lower().endswith(ARRAY_SUFFIXES) for name in files)
+        if has_arrays and not any("/" in name and is_image(name) for name in files):
+            return read_image_arrays(path)
+        return read_folders(path, files)
+    if path.is_file() and path.suffix.lower() in ARRAY_SUFFIXES:
         return read_image_arrays(path)
-    elif is_image(path.name):
+    if path.is_file() and is_image(path.name):
         raise DataError(f"data.source: {path} is one image. Give a folder of class folders.")
     from geolip_data.images.parquet import read_parquet
 
-    return read_parquet(path)
+    return read_parquet(path, files)
 
 
 def _choose_shape(train: Rows, side: int | None) -> list[int]:

@@ -10,42 +10,50 @@ import polars as pl
 import pyarrow as pa  # type: ignore[import-untyped]
 import pyarrow.parquet as pq  # type: ignore[import-untyped]
 
-from geolip_data.core.errors import DataError, listing
-from geolip_data.core.layout import find_splits
+from geolip_data.core.errors import DataError, first_of, listing
+from geolip_data.core.layout import find_shards, place
 from geolip_data.core.source import Rows, Source, in_order, tidy
 from geolip_data.images.decode import IMAGE_COLUMNS
+from geolip_data.images.folders import COMMON_SUFFIXES
 
 LABEL_COLUMNS = ("label", "labels", "fine_label")
 MAX_ROWS = 20_000_000
 CHUNK_ROWS = 32
 
 
-def read_parquet(source: Path) -> Source:
-    paths, others = find_splits(source)
-    notes = [f"Not read, as no split is named: {listing(p.name for p in others)}."] * bool(others)
+def read_parquet(source: Path, files: list[str]) -> Source:
+    """`files` are those that `list_files` found under `source`, if it is a folder."""
+    # Pictures beside the data are harmless, but a split made of them must not be passed over.
+    for name in files:
+        if name.lower().endswith(COMMON_SUFFIXES) and place(name, by_name=False)[0]:
+            raise DataError(
+                f"{source} holds image files, such as {name}. A source is either class folders "
+                "of images or Parquet files, and cannot mix them."
+            )
+    paths, notes = find_shards(source, sorted(n for n in files if n.lower().endswith(".parquet")))
     splits, classes = {}, []
     for split, members in paths.items():
-        files = [_File(path) for path in members]
-        origin = str(members[0]) + f" and {len(members) - 1} more" * (len(members) > 1)
-        count = sum(file.count for file in files)
+        shards = [_File(path) for path in members]
+        origin = first_of(members)
+        count = sum(file.count for file in shards)
         if not 0 < count <= MAX_ROWS:
             raise DataError(f"{origin}: {count:,} rows, but a split takes 1 to {MAX_ROWS:,}.")
-        labels = [file.labels() for file in files]
+        labels = [file.labels() for file in shards]
         if all(column.is_null().all() for column in labels):
             if split == "train" or len(paths) == 1:
                 raise DataError(f"{origin}: no row has a label (all are empty or -1).")
             notes.append(f"Not used, as they have no labels: the {count:,} rows of {origin}.")
             continue
-        for file, column in zip(files, labels, strict=True):
+        for file, column in zip(shards, labels, strict=True):
             if column.has_nulls():
                 raise DataError(
                     f"{file.path}, row {column.is_null().arg_max()}: the label is empty or -1, "
                     f"which means unlabelled ({column.null_count():,} such rows). Label or remove "
                     "them. If -1 is a class, give it another name."
                 )
-        splits[split] = _rows(origin, files, pl.concat(labels))
+        splits[split] = _rows(origin, shards, pl.concat(labels))
         if split == "train":
-            declared = [name for file in files for name in file.classes]
+            declared = [name for file in shards for name in file.classes]
             classes = list(dict.fromkeys(declared + in_order(splits[split].labels)))
     return Source(splits, classes, tuple(notes))
 
@@ -60,6 +68,8 @@ def _rows(origin: str, files: list["_File"], labels: pl.Series) -> Rows:
 
 
 class _File:
+    """One Parquet file, with its image and label columns."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         with self._reading():

@@ -27,6 +27,8 @@ OTHER_CHANGE = "not a substitution like A24G"
 
 @dataclass(frozen=True)
 class Assay:
+    """The scored variants of one wild type."""
+
     name: str
     sequence: str
     variants: list[Variant]

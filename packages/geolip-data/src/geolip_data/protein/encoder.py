@@ -24,6 +24,8 @@ FILES = ["config.json", "vocab.txt", "*.safetensors", "*.safetensors.index.json"
 
 @dataclass(frozen=True)
 class Encoding:
+    """What the encoder makes of one sequence."""
+
     hidden: Tensor
     """(L, D): the last hidden states, with nothing masked, in float16."""
     unmasked: Tensor
@@ -33,7 +35,7 @@ class Encoding:
 
 
 class Encoder:
-    """The weights are loaded only when something is missing from the cache."""
+    """A frozen ESM-2, whose weights are loaded only when something is missing from the cache."""
 
     def __init__(
         self, name: str, *, masked: bool = True, cache: Path | None = None, device: str = "cpu"

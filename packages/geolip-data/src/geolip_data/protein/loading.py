@@ -3,7 +3,6 @@
 import hashlib
 import json
 import random
-from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ import torch
 
 from geolip_data.core.dataset import Dataset, Split
 from geolip_data.core.errors import DataError, listing
-from geolip_data.core.layout import SPLITS
+from geolip_data.core.layout import UNSPLIT, Found, existing, group_splits, list_files
 from geolip_data.core.ranks import standard_ranks
 from geolip_data.protein.assays import TABLE_SUFFIXES, Assay, read_assay
 from geolip_data.protein.encoder import Encoder
@@ -21,7 +20,6 @@ from geolip_data.protein.variants import FASTA_SUFFIXES
 
 Assays = dict[str, list[Assay]]
 NAMES = ("train", "val", "test")
-UNSPLIT = ""
 
 
 def load_proteins(
@@ -44,10 +42,9 @@ def load_proteins(
     With `like`, the `info` of a trained model, other data than it trained on is all `test`, and so
     is any that two fractions of 0 leave uncut, unless the model trained on exactly that.
     """
-    root = Path(source).expanduser()
-    notes: list[str] = []
+    found, notes = _find(root := existing(source))
     assays: Assays = {}
-    for split, files in _find(root, notes).items():
+    for split, files in found.items():
         read = [_sample(read_assay(file, **reading), limit, split_seed) for file in files]
         assays[split] = _rankable(read, notes)
     uncut = None if val_fraction or test_fraction else _digest(assays)
@@ -78,35 +75,22 @@ def load_proteins(
     return Dataset(train, val, test, info, (summary, *notes))
 
 
-def _find(root: Path, notes: list[str]) -> dict[str, list[Path]]:
+def _find(root: Path) -> Found:
+    """Only folders name splits, since a file's name is that of its assay."""
     if root.is_file():
-        return {UNSPLIT: [root]}
-    if not root.is_dir():
-        raise DataError(f"data.source should be a folder of assays, but {root} does not exist.")
-    found: dict[str, list[Path]] = defaultdict(list)
-    ignored = []
-    ready = [path for path in _entries(root) if path.is_dir() and path.name.lower() in SPLITS]
-    for folder in ready or [root]:
-        split = SPLITS[folder.name.lower()] if ready else UNSPLIT
-        for path in _entries(folder):
-            if path.is_file() and path.suffix.lower() in TABLE_SUFFIXES:
-                found[split].append(path)
-            elif path.suffix.lower() not in FASTA_SUFFIXES:
-                ignored.append(path)
-    if ready:
-        ignored += [path for path in _entries(root) if path not in ready]
-    if not found:
+        return {UNSPLIT: [root]}, []
+    names = sorted(list_files(root, shallow=True), key=Path)
+    tables = [n for n in names if n.lower().endswith(TABLE_SUFFIXES) and (root / n).is_file()]
+    if any("/" in name for name in names):  # there are split folders, and only they count
+        tables = [name for name in tables if "/" in name]
+    if not tables:
         raise DataError(f"data.source: {root} holds no assays ({', '.join(TABLE_SUFFIXES)}).")
-    if ignored:
-        notes.append(f"Not read as assays: {listing(p.relative_to(root) for p in ignored)}.")
-    return found
-
-
-def _entries(folder: Path) -> list[Path]:
-    try:
-        return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
-    except OSError as error:
-        raise DataError(f"data.source: cannot list {folder} ({error.strerror}).") from error
+    found, notes = group_splits(root, tables, by_name=False)
+    if others := [
+        n for n in names if n not in tables and Path(n).suffix.lower() not in FASTA_SUFFIXES
+    ]:
+        notes.append(f"Not read as assays: {listing(others)}.")
+    return found, notes
 
 
 def _sample(assay: Assay, limit: int | None, seed: int) -> Assay:
@@ -211,5 +195,5 @@ def _pack(assays: list[Assay], encoder: Encoder) -> Split:
 def _count(split: str, assays: list[Assay]) -> str:
     variants = sum(len(assay.variants) for assay in assays)
     names = listing((assay.name for assay in assays), 3)
-    plural = "s" * (len(assays) != 1)
+    plural = "" if len(assays) == 1 else "s"
     return f"{split}: {variants:,} variants in {len(assays):,} assay{plural} ({names})"

@@ -124,7 +124,7 @@ def unpad(path: Path, arrays: dict[str, np.ndarray]) -> list[np.ndarray]:
     """A view (L, D) of the real positions of each row."""
     features = arrays["features"]
     if features.ndim != 3 or not features.size:
-        hint = " For one vector a row, save features[:, None]." * (features.ndim == 2)
+        hint = " For one vector a row, save features[:, None]." if features.ndim == 2 else ""
         raise DataError(f"{path}: features has the shape {features.shape}, not (N, L, D).{hint}")
     count, longest, _ = features.shape
     lengths = arrays.get("lengths", np.full(count, longest))

@@ -1,30 +1,21 @@
 """The array files of a source, and their labelled rows, for sequences and images alike."""
 
-import os
 from pathlib import Path
 
 import numpy as np
 
-from geolip_data.core.errors import DataError, listing
-from geolip_data.core.layout import group_splits, list_files
+from geolip_data.core.errors import DataError, first_of
+from geolip_data.core.layout import Found, existing, find_shards, list_files
 from geolip_data.core.source import Rows, tidy
 from geolip_data.sequences.arrays import SUFFIXES
 
 
-def find_arrays(source: str) -> tuple[dict[str, list[Path]], list[str]]:
-    path = os.path.expanduser(source)  # noqa: PTH111 (pathlib raises on an unknown user)
-    if not os.path.exists(path):  # noqa: PTH110 (pathlib takes "" for the working folder)
-        raise DataError(
-            f"data.source: {source!r} does not exist. The sequences task needs an .npz or "
-            ".safetensors file, or a folder of them, as in data.source=arrays.npz."
-        )
-    root = Path(path)
-    found = [root / name for name in list_files(root)] if root.is_dir() else [root]
-    if not (files := [file for file in found if file.suffix.lower() in SUFFIXES]):
-        raise DataError(f"data.source: found no .npz or .safetensors file at {root}.")
-    paths, others = group_splits(root, files)
-    notes = [f"Not read, as no split is named: {listing(p.name for p in others)}."] * bool(others)
-    return paths, notes
+def find_arrays(source: str | Path) -> Found:
+    path = existing(source)
+    names = list_files(path) if path.is_dir() else [path.name]
+    if not (names := [name for name in names if name.lower().endswith(SUFFIXES)]):
+        raise DataError(f"data.source: found no .npz or .safetensors file at {path}.")
+    return find_shards(path, names)
 
 
 def labels_of(path: Path, arrays: dict[str, np.ndarray]) -> np.ndarray:
@@ -62,5 +53,5 @@ def _refuse(path: Path, labels: np.ndarray, wrong: np.ndarray, reason: str) -> N
 
 
 def as_rows(paths: list[Path], named: list[tuple[str, np.ndarray]], strata: np.ndarray) -> Rows:
-    origin = str(paths[0]) + f" and {len(paths) - 1} more" * (len(paths) > 1)
+    origin = first_of(paths)
     return Rows(origin, np.arange(len(named)), strata, lambda rows: (named[row] for row in rows))

@@ -1,6 +1,5 @@
 """Labelled sequences of feature vectors, for classification or regression."""
 
-import os
 from typing import Any
 
 import numpy as np
@@ -38,7 +37,7 @@ def load_sequences(
     `classes`, or its `target_mean` and `target_std`. The other arguments are as for `load_images`.
     """
     selection = Selection(val_fraction, test_fraction, split_seed, limit)
-    paths, notes = find_arrays(os.fspath(source))
+    paths, notes = find_arrays(source)
     if like is None:
         require_train(source, paths)
     files, size = {}, 0

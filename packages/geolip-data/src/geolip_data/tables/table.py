@@ -21,6 +21,8 @@ _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "nd"}
 
 @dataclass(frozen=True)
 class Table:
+    """A file's rows as text, with the line on which each starts."""
+
     path: Path
     names: list[str]
     """Numbers from 1, if the file has no header."""

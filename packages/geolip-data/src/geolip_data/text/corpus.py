@@ -11,8 +11,8 @@ from torch import Tensor
 
 from geolip_data.core.dataset import Dataset, Split
 from geolip_data.core.errors import DataError
+from geolip_data.core.layout import find_texts
 from geolip_data.core.selection import require_train
-from geolip_data.core.text_files import files_by_split
 from geolip_data.tables.table import read_frame, read_table, read_text
 from geolip_data.text.columns import choose_text
 
@@ -34,7 +34,7 @@ def load_corpus(
     Missing splits are unbroken stretches: validation is the end of the text, and test comes before.
     The vocabulary is the training split's characters, after id 0, which stands for any other.
     """
-    found, notes = files_by_split(source, (".txt", ".md", ".text"), (".parquet",))
+    found, notes = find_texts(source, (".txt", ".md", ".text"), (".parquet",))
     if like is None:
         require_train(str(source), found)
     texts = {name: "\n".join(map(_read, files)) for name, files in found.items()}

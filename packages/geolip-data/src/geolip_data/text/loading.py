@@ -12,9 +12,9 @@ import torch
 
 from geolip_data.core.dataset import Dataset, Split
 from geolip_data.core.errors import DataError, listing
+from geolip_data.core.layout import find_texts
 from geolip_data.core.selection import require_train
 from geolip_data.core.stratify import hold_out, subset
-from geolip_data.core.text_files import files_by_split
 from geolip_data.tables.table import SUFFIXES, read_table
 from geolip_data.text.columns import LABEL_NAMES, TEXT_NAMES, choose_columns
 from geolip_data.text.tokenizer import encode, fit_vocabulary
@@ -27,6 +27,8 @@ Example = tuple[str, str]  # a text and its label
 
 @dataclass(frozen=True, kw_only=True)
 class TextSettings:
+    """How `load_text` reads, splits and tokenizes."""
+
     text_column: str | None = None
     label_column: str | None = None
     separator: str | None = None
@@ -86,7 +88,7 @@ def read_examples(
     source: str | Path, options: TextSettings
 ) -> tuple[dict[str, list[Example]], list[str]]:
     """The splits as text, and notes on the reading."""
-    found, notes = files_by_split(source, SUFFIXES)
+    found, notes = find_texts(source, SUFFIXES)
     splits = {
         name: [row for file in files for row in _read_file(file, options, notes)]
         for name, files in found.items()
