@@ -64,9 +64,7 @@ class Replay:
             "model.n_layers": DEPTH,
             "train.lr": learning_rate(WIDTH),
         }
-        profile = Profile.measure(table.config.task, table.data)
-        assert profile
-        self.profile = profile
+        self.profile = Profile.measure(make_task(table.config, table.data.info), table.data)
 
     def random_search(self, seed: int) -> Iterator[Run]:
         for row in random.Random(seed).sample(self.rows, len(self.rows)):

@@ -21,7 +21,7 @@ from geolip_data import Dataset
 from geolip_experiments.config import Settings, load_config, override
 from geolip_experiments.errors import TrainingError
 from geolip_experiments.home import Home
-from geolip_experiments.tasks import load_data
+from geolip_experiments.tasks import load_data, make_task
 from geolip_experiments.training.loop import Trainer
 from geolip_tuning.autotune.sizes import sized
 
@@ -81,7 +81,8 @@ class Table:
 
     def _train(self, settings: dict[str, Any]) -> Row:
         torch.set_num_threads(1)
-        size = sized(settings["model.d_model"], settings["model.n_layers"], self.data.info)
+        task = make_task(self.config, self.data.info)
+        size = sized(settings["model.d_model"], settings["model.n_layers"], task)
         start, curve = time.process_time(), []
         trainer = Trainer(override(self.config, size | settings), self.data)
         try:

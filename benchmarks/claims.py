@@ -57,6 +57,7 @@ def after_training(seed: int) -> Iterator[tuple[str, float]]:
         "quickstart", [*FASHION, "model.n_layers=4", f"seed={seed}", *sys.argv[1:]]
     )
     trainer = Trainer(config, load_data(config, Home().datasets))
+    assert trainer.val_split
     for stage in ("untrained", "trained"):
         with torch.no_grad(), watch(trainer.network.eval()) as layers:
             trainer.network(trainer.val_split.sample(512))

@@ -8,10 +8,10 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
+from textwrap import dedent
 from typing import Any, Literal, get_args, get_origin
 
-from geolip_experiments.config import Config, flatten
-from geolip_experiments.config.keys import KEYS
+from geolip_experiments.config import build, flatten, keys_of
 
 PAGE = Path(__file__).with_name("configuration.md")
 START, END = "<!-- docs/reference.py writes this table -->", "<!-- end of the table -->"
@@ -34,18 +34,20 @@ def rewrite(page: str) -> str:
 
 
 def table() -> str:
-    defaults, meanings = flatten(Config(), sweep=True), dict(_docstrings(Config()))
+    config = build({})
+    defaults, meanings = flatten(config, sweep=True), dict(_docstrings(config))
     rows = [
-        f"| `{key}` | {_takes(hint)} | `{_yaml(defaults[key])}` | {meanings[key]} |"
-        for key, hint in KEYS.items()
+        f"| `{key}` | {_takes(field.annotation)} | `{_yaml(defaults[key])}` | {meanings[key]} |"
+        for key, field in keys_of(type(config)).fields.items()
     ]
     return "\n".join(["| Key | Takes | Default | Meaning |", "|---|---|---|---|", *rows])
 
 
 def _docstrings(section: Any, prefix: str = "") -> Iterator[tuple[str, str]]:
     """Read from the source, since a dataclass does not keep those of its attributes."""
-    [definition] = ast.parse(inspect.getsource(type(section))).body
-    for statement, following in pairwise([*definition.body, None]):
+    written = [c for c in type(section).__mro__ if c.__module__.startswith("geolip") and c.__doc__]
+    body = [s for c in written for s in ast.parse(dedent(inspect.getsource(c))).body[0].body]
+    for statement, following in pairwise([*body, None]):
         if isinstance(statement, ast.AnnAssign):
             name = statement.target.id
             value = getattr(section, name)

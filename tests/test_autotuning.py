@@ -63,7 +63,9 @@ def test_a_stopped_autotune_resumes_its_plan_and_leaves_a_better_champion(
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr("geolip_tuning.results.display.Display.finished", interrupt)
         lab.autotune("digits", few, budget="60s")
-    monkeypatch.setattr("geolip_tuning.autotune.plan.make_plan", lambda *_: pytest.fail("planned"))
+    monkeypatch.setattr(
+        "geolip_tuning.autotune.request.make_plan", lambda *_: pytest.fail("planned")
+    )
     monkeypatch.setattr(
         "geolip_tuning.search.queue.TrialQueue._seconds_to_confirm", lambda self: 60
     )

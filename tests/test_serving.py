@@ -18,7 +18,7 @@ import geolip_lab as lab
 from geolip_data import DataError
 from geolip_data.protein.encoder import Encoder
 from geolip_data.protein.variants import every_substitution
-from geolip_experiments.config import Config
+from geolip_experiments.config import load_config
 
 pytestmark = pytest.mark.slow
 
@@ -109,7 +109,7 @@ def test_sequences(serve, tmp_path):
 
 def test_protein(serve, tmp_path, geolip):
     try:
-        Encoder(Config().data.encoder).encode("MQ", [])
+        Encoder(load_config("protein").data.encoder).encode("MQ", [])
     except DataError as error:
         pytest.skip(f"the encoder cannot be loaded: {error}")
     (source := tmp_path / "assays").mkdir()

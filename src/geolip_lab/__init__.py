@@ -4,13 +4,31 @@ A function returns what its command prints with `--json`, or a polars frame. Tor
 are imported when a function first needs them.
 """
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from geolip_experiments.config import Options
 from geolip_experiments.errors import TrainingError, UserError
-from geolip_lab._autotuning import autotune
-from geolip_lab._models import align, evaluate, predict, promote
+from geolip_lab._models import Model, align, evaluate, load, predict, promote
 from geolip_lab._results import compare, doctor, report, runs, tables, ui
-from geolip_lab._training import presets, sweep, train
+from geolip_lab._training import autotune, presets, sweep, train
+
+if TYPE_CHECKING:
+    from geolip_experiments.tasks import Chart, Finding, Task
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module("geolip_experiments.tasks"), name)
+
 
 __all__ = [
+    "Chart",
+    "Finding",
+    "Model",
+    "Options",
+    "Task",
     "TrainingError",
     "UserError",
     "align",
@@ -18,6 +36,7 @@ __all__ = [
     "compare",
     "doctor",
     "evaluate",
+    "load",
     "predict",
     "presets",
     "promote",

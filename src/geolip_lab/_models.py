@@ -1,23 +1,74 @@
 """Promoting trained models, and using them."""
 
-import os
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-from geolip_experiments.config import differences, load_config, override
-from geolip_experiments.config.files import Overrides
+from geolip_experiments.config import Config, Overrides, override
+from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
 from geolip_experiments.files import write_atomically
+from geolip_lab._notebook import shown
+from geolip_lab.types import Alignment, Evaluation, ModelVersion, Prediction, Predictions
 
 if TYPE_CHECKING:
+    import numpy as np
+    from torch import nn
+
     from geolip_experiments.trained import TrainedModel
 
-READING = tuple(
-    f"data.{key}"
-    for key in ("text_column", "label_column", "separator", "header", "fasta", "offset")
-)
+
+class Model:
+    """A trained model in memory, as `load` returns it."""
+
+    def __init__(self, reference: str, trained: "TrainedModel") -> None:
+        self._reference, self._trained = reference, trained
+
+    def __repr__(self) -> str:
+        return f"<{self.config.task} model {self._reference}>"
+
+    @property
+    def network(self) -> "nn.Module":
+        """The torch module, in eval mode. Its `backbone` is the transformer."""
+        return self._trained.network
+
+    @property
+    def config(self) -> Config:
+        """Its settings, as in `model.config.model.n_anchors`."""
+        return self._trained.config
+
+    def predict(self, inputs: Any, top_k: int | None = None) -> list[Prediction]:
+        """A prediction for each of `inputs`: a list of raw inputs or files, a frame or an array.
+
+        With `top_k`, each also has `top`, the likeliest labels with their probabilities.
+        """
+        trained = (
+            self._trained if top_k is None else self._trained.changed({"predict.top_k": top_k})
+        )
+        named = trained.read_inputs(inputs)
+        names = [index if name is None else name for index, (name, _) in enumerate(named)]
+        answers = zip(names, trained.predict([raw for _, raw in named]), strict=True)
+        return [cast(Prediction, {"input": name, **answer}) for name, answer in answers]
+
+    def embed(self, inputs: Any) -> "np.ndarray":
+        """A float32 row for each of `inputs`: the vector from which the model's head predicts."""
+        return self._trained.embed([raw for _, raw in self._trained.read_inputs(inputs)]).numpy()
+
+
+def load(model: str, overrides: Overrides = ()) -> Model:
+    """A model by its run's id or name, its sweep's name, or `models:/NAME@ALIAS`.
+
+    `overrides` may change the `predict.*` keys, and how a table is read.
+    """
+    from geolip_experiments.tracking.models import load_model
+    from geolip_experiments.tracking.store import open_store
+    from geolip_tuning.results.sweep_results import find_run
+
+    if not isinstance(model, str):
+        raise UserError('Name a model as text, such as result["run_id"] or "models:/NAME@ALIAS".')
+    with open_store() as store:
+        found = model if model.startswith("models:") else find_run(store, model).info.run_id
+        return Model(model, load_model(store, found).changed(overrides))
 
 
 def promote(
@@ -27,12 +78,11 @@ def promote(
     alias: str = "champion",
     trial: int | None = None,
     force: bool = False,
-) -> dict[str, Any]:
+) -> ModelVersion:
     """Register a run, or a sweep's winner, as a version of `model`, and give it `alias`.
 
     `trial` picks another trial of the sweep. Only `force` takes the alias from a version that
-    scores better, or was scored on other data. Returns `name`, `version`, `alias`, `run_id` and
-    `metrics`.
+    scores better, or was scored on other data.
     """
     from geolip_experiments.tracking import registry
     from geolip_experiments.tracking.store import open_store
@@ -40,30 +90,32 @@ def promote(
 
     registry.check_names(model, alias)
     with open_store() as store:
-        return registry.promote(store, find_run(store, source, trial), model, alias, force)
+        run = find_run(store, source, trial)
+        return shown(registry.promote(store, run, model, alias, force), store.links(run))
 
 
 def evaluate(
-    model: str, data: str | Path | None = None, overrides: Overrides = (), *, split: str = "test"
-) -> dict[str, Any]:
+    model: str | Model, data: Any = None, overrides: Overrides = (), *, split: str = "test"
+) -> Evaluation:
     """The `metrics` of a run or registered model on one split of `data`, by default its own.
 
-    `overrides` may change how a table is read, such as its `data.separator`.
+    `data` is as for `train`. `overrides` may change how a table is read, as `data.separator` does.
     """
     split = {"validation": "val"}.get(split, split)
     if split not in ("train", "val", "test"):
         raise UserError(f"The split is train, val or test, not {split!r}.")
 
-    from geolip_experiments.console import say
     from geolip_experiments.home import Home
-    from geolip_experiments.tasks import load_data
+    from geolip_experiments.tasks import load_data, store_data
+    from geolip_experiments.trained import rows_fingerprint
 
-    trained = _load(model, overrides)
-    other = {"data.source": str(data), "data.limit": None} if data else {}
+    trained = _loaded(model, overrides)._trained
+    source = None if data is None else store_data(data)
+    other = {"data.source": source, "data.limit": None} if source else {}
     config = override(trained.config, other)
     dataset = load_data(config, Home().datasets, trained.info)
-    same = dataset.val is not None and dataset.val.fingerprint() == trained.val_fingerprint
-    if data and split == "test" and not same:  # new data: cutting it would waste most of it
+    same = rows_fingerprint(dataset) == trained.val_fingerprint
+    if source and split == "test" and not same:  # new data: cutting it would waste most of it
         uncut = config.data.model_copy(update={"val_fraction": 0, "test_fraction": 0})
         dataset = load_data(
             config.model_copy(update={"data": uncut}), Home().datasets, trained.info
@@ -71,43 +123,39 @@ def evaluate(
         if dataset.test is None:
             dataset = replace(dataset, train=None, test=dataset.train)
     say(f"{config.data.source}: {dataset.describe()}")
-    own = not data or Path(data).expanduser().resolve() == Path(trained.config.data.source)
+    own = not source or trained.config.data.source in (
+        source,
+        str(Path(source).expanduser().resolve()),
+    )
     if own and not same:
         say("The data has changed since training, so these may be rows it trained on.", "yellow")
     if (rows := getattr(dataset, split)) is None:
         raise UserError(f"{config.data.source} has no {split} split.")
-    return {"metrics": trained.score(rows, split), "rows": len(rows)}
+    return shown({"metrics": trained.score(rows, split), "rows": len(rows)})
 
 
 def predict(
-    model: str,
-    inputs: Sequence[Any],
-    overrides: Overrides = (),
-    *,
-    output: str | Path | None = None,
-) -> dict[str, Any]:
-    """`predictions` for raw `inputs`, in order. A file may stand for many of them.
+    model: str | Model, inputs: Any, overrides: Overrides = (), *, output: str | Path | None = None
+) -> Predictions:
+    """`predictions` for `inputs`, in order: raw inputs, files, a frame or an array.
 
-    `overrides` may change the `predict.*` keys, and how a table is read. With `output`, a
-    protein's substitutions are also drawn there, and the path is returned as `heat_map`.
+    `overrides` are as for `load`. A task that draws its predictions, as a protein's substitutions
+    are drawn, does so in `output`, a file or a folder, and the path is returned as `heat_map`.
     """
-    if isinstance(inputs, str | bytes | os.PathLike):
-        inputs = [inputs]
-    trained = _load(model, overrides)
-    named = trained.read_inputs(inputs)
-    names = [index if name is None else name for index, (name, _) in enumerate(named)]
-    answers = zip(names, trained.predict([raw for _, raw in named]), strict=True)
-    predictions = [{"input": name, **answer} for name, answer in answers]
-    if output and trained.config.task == "protein":
-        from geolip_dashboards.report.substitutions import substitutions_page
+    loaded = _loaded(model, overrides)
+    result: dict[str, Any] = {"predictions": loaded.predict(inputs)}
+    task = loaded._trained.task
+    if output and (charts := list(task.prediction_charts(result["predictions"]))):
+        from geolip_dashboards.report import predictions_page
 
-        if page := substitutions_page(model, predictions):
-            write_atomically(path := Path(output).expanduser().resolve(), page.encode())
-            return {"predictions": predictions, "heat_map": str(path)}
-    return {"predictions": predictions}
+        path = Path(output).expanduser().resolve()
+        path = path / task.predictions_page if path.is_dir() else path
+        write_atomically(path, predictions_page(loaded._reference, charts).encode())
+        result["heat_map"] = str(path)
+    return shown(result)
 
 
-def align(a: str, b: str) -> dict[str, Any]:
+def align(a: str | Model, b: str | Model) -> Alignment:
     """Procrustes analysis of two models, on the validation split of the first.
 
     Each of the `layers` has the variance `explained` on held-out examples, and the same for
@@ -116,20 +164,10 @@ def align(a: str, b: str) -> dict[str, Any]:
     from geolip_experiments.analysis.alignment import align_models
     from geolip_experiments.home import Home
 
-    return align_models(_load(a), _load(b), Home().datasets)
+    return shown(align_models(_loaded(a)._trained, _loaded(b)._trained, Home().datasets))
 
 
-def _load(model: str, overrides: Overrides = ()) -> "TrainedModel":
-    from geolip_experiments.tracking.models import load_model
-    from geolip_experiments.tracking.store import open_store
-
-    with open_store() as store:
-        trained = load_model(store, model)
-    config = load_config(trained.config, overrides)
-    for key in differences(trained.config, config):
-        if not key.startswith("predict.") and key not in READING:
-            raise UserError(
-                f"A trained model's {key} cannot change. Only predict.* keys can, and "
-                f"{', '.join(READING)}."
-            )
-    return replace(trained, config=config)
+def _loaded(model: str | Model, overrides: Overrides = ()) -> Model:
+    if isinstance(model, Model):
+        return Model(model._reference, model._trained.changed(overrides))
+    return load(model, overrides)

@@ -3,10 +3,12 @@
 import re
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from geolip_experiments.errors import UserError
 from geolip_experiments.files import write_atomically
+from geolip_lab._notebook import shown
+from geolip_lab.types import Comparison, Diagnosis, ReportFile
 
 if TYPE_CHECKING:
     import polars as pl
@@ -24,7 +26,7 @@ def runs(sweep: str | None = None) -> "pl.DataFrame":
         return frames.leaderboard(SweepResults.read(store, store.find(sweep)))
 
 
-def compare(*runs: str) -> dict[str, Any]:
+def compare(*runs: str) -> Comparison:
     """The `settings` in which runs differ, and their `metrics`, each as a list in `run_ids` order.
 
     A sweep stands for its winner.
@@ -35,10 +37,11 @@ def compare(*runs: str) -> dict[str, Any]:
     if len(runs) < 2:
         raise UserError("Name at least two runs to compare.")
     with open_store() as store:
-        return comparison(store, [find_run(store, run) for run in runs])
+        found = [find_run(store, run) for run in runs]
+        return shown(comparison(store, found), store.links(*found))
 
 
-def doctor(run: str) -> dict[str, Any]:
+def doctor(run: str) -> Diagnosis:
     """A run's `findings`, each with its `rule`, `evidence` and `advice`: overrides to try."""
     from geolip_dashboards.queries.histories import findings_of, read_history
     from geolip_experiments.tracking.store import open_store
@@ -47,10 +50,11 @@ def doctor(run: str) -> dict[str, Any]:
     with open_store() as store:
         found = find_run(store, run)
         findings = findings_of(store, found, read_history(store, found))
-    return {"run_id": found.info.run_id, "findings": [asdict(finding) for finding in findings]}
+    result = {"run_id": found.info.run_id, "findings": [asdict(finding) for finding in findings]}
+    return shown(result, store.links(found))
 
 
-def report(source: str, output: str | Path | None = None) -> dict[str, Any]:
+def report(source: str, output: str | Path | None = None) -> ReportFile:
     """Write a sweep or a run as one HTML page, and return its `path`."""
     from geolip_dashboards.report import page_of
     from geolip_experiments.tracking.store import open_store
@@ -60,7 +64,7 @@ def report(source: str, output: str | Path | None = None) -> dict[str, Any]:
         name = re.sub(r"\W+", "-", run.info.run_name).strip("-")[:80]
         path = Path(output or f"report-{name}-{run.info.run_id[:8]}.html").expanduser().resolve()
         write_atomically(path, page_of(store, run).encode())
-    return {"path": str(path)}
+    return shown({"path": str(path)})
 
 
 def tables(source: str) -> "dict[str, pl.DataFrame]":

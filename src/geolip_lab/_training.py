@@ -1,67 +1,157 @@
 """Launching runs and sweeps."""
 
+import os
 import re
+from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, overload
 
-from geolip_experiments.config import Config, load_config, preset_names, preset_text
-from geolip_experiments.config.files import Overrides
+from geolip_experiments.config import Config, Overrides, load_config, preset_names, preset_text
+from geolip_experiments.console import say
 from geolip_experiments.errors import TrainingError, UserError
+from geolip_lab._models import promote
+from geolip_lab._notebook import shown
+from geolip_lab.types import AutotunePreview, AutotuneResult, SweepPreview, SweepResult, TrainResult
 
 if TYPE_CHECKING:
     from geolip_experiments.preparation import Setup
 
+Source = str | Path | Mapping[str, Any] | Config
+
 
 def train(
-    config: str | Path | None = None, overrides: Overrides = (), *, resume: str | None = None
-) -> dict[str, Any]:
+    config: Source | None = None,
+    overrides: Overrides = (),
+    *,
+    data: Any = None,
+    resume: str | None = None,
+) -> TrainResult:
     """Train one tracked run, and return its `run_id` and the `metrics` of its best epoch.
 
-    `config` is a preset, a YAML file, or a run or registered model whose stored config to use.
-    `overrides` is a dict of dotted keys, or a list of `KEY=VALUE`. With `resume`, a run's id, that
-    run continues from its checkpoint, and `config` may be left out.
+    `config` is a preset, a YAML file, a dict, or a run or registered model whose stored config to
+    use. `overrides` is a dict of dotted keys, or a list of `KEY=VALUE`. `data` is a path, a frame,
+    `(X, y)`, or a dict of these by split; the store keeps a copy of all but a path. With `resume`,
+    a run's id, that run continues from its checkpoint, and `config` may be left out.
     """
     if config is None and resume is None:
         raise UserError(
             "Name a preset or a YAML file to train. `geolip presets` lists the presets."
         )
-    resolved = load_config(_source(config or str(resume), stored=not config), overrides)
+    source = _source(str(resume), stored=True) if config is None else _source(config)
+    resolved = _with_data(load_config(source, overrides), data)
 
     from geolip_experiments import run
+    from geolip_experiments.tasks import keep_task
     from geolip_experiments.tracking.store import open_store
 
     with open_store(create=not resume) as store:
-        return run.train(store, resolved, store.find(resume) if resume else None)
+        earlier = store.find(resume) if resume else None
+        if not (earlier and earlier.data.params.get("task") == resolved.task):
+            try:
+                resolved = keep_task(resolved)
+            except UserError as error:
+                say(f"{error} It will train, but cannot be promoted or loaded later.", "yellow")
+        result = run.train(store, resolved, earlier)
+        return shown(result, store.links(store.client.get_run(result["run_id"])))
 
 
+@overload
 def sweep(
-    config: str | Path,
+    config: Source, overrides: Overrides = (), *, dry_run: Literal[False] = False, **options: Any
+) -> SweepResult: ...
+@overload
+def sweep(
+    config: Source, overrides: Overrides = (), *, dry_run: bool, **options: Any
+) -> SweepResult | SweepPreview: ...
+def sweep(  # type: ignore[misc]
+    config: Source,
     overrides: Overrides = (),
     *,
+    data: Any = None,
     name: str | None = None,
     trials: int | None = None,
     address: str | None = None,
     dry_run: bool = False,
-) -> dict[str, Any]:
+) -> SweepResult | SweepPreview:
     """Run a sweep, and return its `run_id`, its `trials` and the `best` of them.
 
-    The same name resumes a sweep, and more `trials` extend it. `address` joins a Ray cluster.
-    `dry_run` returns the `space` and some `samples` of it, and trains nothing.
+    `config`, `overrides` and `data` are as for `train`. The same name resumes a sweep, and more
+    `trials` extend it. `address` joins a Ray cluster. `dry_run` returns the `space` and some
+    `samples` of it, and trains nothing.
     """
-    flags = {"name": name, "sweep.trials": trials}
-    resolved = load_config(_source(config, winner=False), overrides)
-    resolved = load_config(resolved, {k: v for k, v in flags.items() if v is not None})
+    flags = {key: v for key, v in (("name", name), ("sweep.trials", trials)) if v is not None}
+    resolved = load_config(_source(config, winner=False), overrides, flags)
     if resolved.name is None:
-        raise UserError("A sweep needs a name. Give it one with --name.")
+        raise UserError("A sweep needs a name. Give it one with --name, or name= in Python.")
 
     from geolip_experiments.preparation import Setup
+    from geolip_experiments.tasks import keep_task
     from geolip_tuning.sweep import preview
 
-    setup = Setup.load(resolved)
-    return preview(setup) if dry_run else launch(setup, address)
+    setup = Setup.load(keep_task(_with_data(resolved, data)))
+    return shown(preview(setup)) if dry_run else _launch(setup, address)
 
 
-def launch(setup: "Setup", address: str | None) -> dict[str, Any]:
+@overload
+def autotune(
+    data: Any, overrides: Overrides = (), *, dry_run: Literal[False] = False, **options: Any
+) -> AutotuneResult: ...
+@overload
+def autotune(
+    data: Any, overrides: Overrides = (), *, dry_run: bool, **options: Any
+) -> AutotuneResult | AutotunePreview: ...
+def autotune(  # type: ignore[misc]
+    data: Any,
+    overrides: Overrides = (),
+    *,
+    budget: str = "30m",
+    task: str | type | None = None,
+    name: str | None = None,
+    model: str | None = None,
+    address: str | None = None,
+    dry_run: bool = False,
+) -> AutotuneResult | AutotunePreview:
+    """Tune a model for `data` within `budget`, and register it as `model`, or by the data's name.
+
+    `data` is as for `train`. `task` is a built-in name, `MODULE:CLASS` or the class itself; the
+    default is the task that fits the data. The same call resumes. `dry_run` returns the plan, and
+    trains nothing.
+    """
+    from geolip_tuning.autotune.budget import Budget
+
+    clock = Budget(budget)  # before the slow imports, which count
+
+    from geolip_dashboards.report import copy_attached
+    from geolip_experiments.tasks import store_data
+    from geolip_experiments.tracking.registry import AliasHeld, check_names
+    from geolip_experiments.tracking.store import open_store
+    from geolip_tuning.autotune.request import Request, data_name
+
+    check_names(model or "model", "champion")
+    request = Request.load(store_data(data), task, overrides, clock)
+    name, model = name or request.setup.config.name, model or data_name(request.setup.config)
+    if dry_run:
+        return shown(request.preview(address, name))
+    with request.planned(address, name) as setup:
+        result = _launch(setup, address)
+    with open_store() as store:
+        report = copy_attached(store, result["run_id"])
+    try:
+        version = promote(result["run_id"], model)
+    except AliasHeld as error:
+        say(f"{error.problem} So it becomes the challenger.", "yellow")
+        version = promote(result["run_id"], model, alias="challenger", force=True)
+    rest = {"profile": asdict(request.profile), "sweep": result, "report": str(report)}
+    return shown({**version, **rest}, result.links)
+
+
+def presets(name: str | None = None) -> dict[str, str]:
+    """The YAML of every preset, or of the one named."""
+    return {each: preset_text(each) for each in ([name] if name else preset_names())}
+
+
+def _launch(setup: "Setup", address: str | None) -> Any:
     """Run a sweep on data that is loaded, and attach its report."""
     from geolip_dashboards.report import attach
     from geolip_experiments.tracking.store import open_store
@@ -78,21 +168,25 @@ def launch(setup: "Setup", address: str | None) -> dict[str, Any]:
         results = SweepResults.read(store, store.find(run_id))
         results.check_any_complete()
         attach(store, results.run)
-        return results.summary()
+        return shown(results.summary(), store.links(results.run, *results.members.values()))
 
 
-def presets(name: str | None = None) -> dict[str, str]:
-    """The YAML of every preset, or of the one named."""
-    return {each: preset_text(each) for each in ([name] if name else preset_names())}
+def _with_data(config: Config, data: Any) -> Config:
+    from geolip_experiments.tasks import store_data
+
+    return config if data is None else load_config(config, {"data.source": store_data(data)})
 
 
-def _source(
-    config: str | Path, *, stored: bool = False, winner: bool = True
-) -> str | Path | Config:
+def _source(config: Source, *, stored: bool = False, winner: bool = True) -> Source:
     """A stored config if `config` names a run or model. A sweep stands for its `winner`."""
-    reference = str(config)
+    if not isinstance(config, str | os.PathLike | Mapping | Config):
+        raise UserError(
+            f"A config is a preset, a file, a dict or a run, not a {type(config).__name__}."
+        )
+    if not isinstance(config, str):
+        return config
     if not stored and (
-        Path(config).exists() or not re.fullmatch("models:.*|[0-9a-f]{6,32}", reference)
+        Path(config).exists() or not re.fullmatch("models:.*|[0-9a-f]{6,32}", config)
     ):
         return config
 
@@ -101,6 +195,8 @@ def _source(
     from geolip_tuning.results.sweep_results import find_run
 
     with open_store() as store:
-        if reference.startswith("models:"):
-            return load_model(store, reference).config
-        return store.config_of(find_run(store, reference) if winner else store.find(reference))
+        if config.startswith("models:"):
+            return load_model(store, config).config
+        return store.config_of(
+            find_run(store, config) if winner and not stored else store.find(config)
+        )

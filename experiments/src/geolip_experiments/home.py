@@ -29,12 +29,15 @@ _PATH_COLUMNS = [
 
 
 class Home:
+    """The store's paths and locks."""
+
     def __init__(self) -> None:
         self.path = Path(os.environ.get("GEOLIP_HOME") or "geolip-runs").expanduser().resolve()
         self.database = self.path / "mlflow.db"
         self.artifacts = self.path / "artifacts"
         self.checkpoints = self.path / "checkpoints"
         self.datasets = self.path / "datasets"
+        self.tasks = self.path / "tasks"
 
     def prepare(self) -> str:
         """Create the folder, or follow it if it was moved. Returns the store's id."""

@@ -1,22 +1,24 @@
 """What a tracked run and a sweep both do before they train."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from geolip_data import BUILT_IN, Dataset
-from geolip_experiments.config import Config, build, flatten
+from geolip_experiments.config import Config, Role, build, flatten, keys_of
 from geolip_experiments.console import say
 from geolip_experiments.home import Home
 from geolip_experiments.tasks import Task, load_data, make_task
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.models import load_model, permanent_reference
 from geolip_experiments.tracking.store import open_store
-from geolip_experiments.trained import TrainedModel
+from geolip_experiments.trained import TrainedModel, rows_fingerprint
 
 
 @dataclass(frozen=True)
 class Setup:
+    """A config with its data, its task and any weights to start from."""
+
     config: Config
     """With nothing that depends on the working directory, or on who holds an alias."""
     data: Dataset
@@ -24,6 +26,8 @@ class Setup:
     pretrained: TrainedModel | None
     tags: dict[str, str]
     """For every run that trains on this data."""
+    options_read: dict[str, Any] = field(default_factory=dict)
+    """The task's options that loading read. With other values, the data may differ."""
 
     @classmethod
     def load(cls, config: Config) -> Self:
@@ -34,22 +38,48 @@ class Setup:
                 pretrained = load_model(store, reference)
             config = build(flatten(config, sweep=True), {"train.init_from": reference})
             pretrained.check_initialises(config)
-        data = load_data(config, Home().datasets)
+        setup = cls.of(config, pretrained)
+        say(f"{config.task if ':' in config.task else config.data.source}: {setup.data.describe()}")
+        return setup
+
+    @classmethod
+    def of(cls, config: Config, pretrained: TrainedModel | None) -> Self:
+        """Quietly, for a config whose paths and `pretrained` model have been resolved."""
+        data, options_read = _load_noting_options(config)
         task = make_task(config, data.info)
-        say(f"{config.task if ':' in config.task else config.data.source}: {data.describe()}")
-        assert data.val
         facts = {
             tags.METRIC: task.metric,
             tags.GOAL: "max" if task.maximize else "min",
             tags.DATA: data.fingerprint(),
-            tags.VAL_DATA: data.val.fingerprint(),
+            tags.VAL_DATA: rows_fingerprint(data),
         }
-        return cls(config, data, task, pretrained, facts)
+        return cls(config, data, task, pretrained, facts, options_read)
+
+    def serves(self, config: Config) -> bool:
+        """Whether a trial with this `config` would load the same data."""
+        return all(getattr(config.options, k) == value for k, value in self.options_read.items())
+
+
+def _load_noting_options(config: Config) -> tuple[Dataset, dict[str, Any]]:
+    names: set[str] = set()
+
+    class Noting(type(config.options)):  # type: ignore[misc]
+        """The same options, which note each attribute that is read."""
+
+        def __getattribute__(self, name: str) -> Any:
+            names.add(name)
+            return super().__getattribute__(name)
+
+    options = dict(config.options)
+    noting = config.model_copy(update={"options": Noting.model_construct(**options)})
+    names.clear()
+    data = load_data(noting, Home().datasets)
+    return data, {k: value for k, value in options.items() if {k, "__dict__"} & names}
 
 
 def _pinned(config: Config) -> Config:
     flat = flatten(config, sweep=True)
-    for key in ("data.source", "data.encoder", "data.fasta"):
+    for key in keys_of(type(config)).having(Role.PATH):
         if flat[key] not in (None, *BUILT_IN) and (path := Path(flat[key]).expanduser()).exists():
             flat[key] = str(path.resolve())
     return build(flat)

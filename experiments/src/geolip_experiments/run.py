@@ -44,6 +44,8 @@ def train(store: Store, config: Config, resume: Run | None = None) -> dict[str, 
 
 
 class _TrackedRun:
+    """A trainer, and the checkpoint and MLflow run that follow it."""
+
     def __init__(self, store: Store, setup: Setup, key: str, resume: Run | None) -> None:
         self.store, self.setup, config = store, setup, setup.config
         self.folder = store.home.checkpoints / key
@@ -142,7 +144,7 @@ def _resumed_config(store: Store, setup: Setup, run: Run) -> Config:
         )
     if run.data.tags.get(tags.REASON, "").startswith("Diverged"):
         raise UserError(f"This run diverged. Start afresh: geolip train {run_id} train.lr=LOWER")
-    stored = store.config_of(run)
+    stored = override(store.config_of(run), {})
     config = override(setup.config, {"name": stored.name, "experiment": stored.experiment})
     changed = differences(stored, config)
     if fixed := [key for key in changed if key not in _MAY_CHANGE]:

@@ -1,16 +1,27 @@
 """A trained model: weights, with all that is needed to use them on raw input."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from geolip_data import Split
+from geolip_data import Dataset, Split
+from geolip_data.memory import is_table_or_array, rows_of
 from geolip_experiments import archive
-from geolip_experiments.config import Config, build, differences, flatten
+from geolip_experiments.config import (
+    Config,
+    Overrides,
+    Role,
+    build,
+    differences,
+    flatten,
+    keys_of,
+    load_config,
+)
 from geolip_experiments.errors import UserError
 from geolip_experiments.tasks import Task, as_user_error, make_task
 from geolip_experiments.training.device import pick_device
@@ -18,6 +29,8 @@ from geolip_experiments.training.device import pick_device
 
 @dataclass
 class TrainedModel:
+    """Weights, with the config and preprocessing that they were trained under."""
+
     config: Config
     info: dict[str, Any]
     """Preprocessing and label names."""
@@ -25,7 +38,7 @@ class TrainedModel:
     scores: dict[str, float]
     """The validation metrics of these weights."""
     val_fingerprint: str
-    """Identifies the rows behind `scores`."""
+    """The `rows_fingerprint` of its data."""
 
     def to_bytes(self) -> bytes:
         header = {
@@ -62,14 +75,44 @@ class TrainedModel:
         scores = self.task.score(self.network, batches)
         return {f"{prefix}/{name}": value for name, value in scores.items()}
 
-    def read_inputs(self, arguments: Sequence[Any]) -> list[tuple[str | None, Any]]:
+    def read_inputs(self, inputs: Any) -> list[tuple[str | None, Any]]:
+        """Named raw inputs, from a frame, an array, or one or more arguments such as files."""
         with as_user_error():
+            if is_table_or_array(inputs):
+                rows = rows_of(inputs, list(self.task.columns), self.config.data.text_column)
+                return [(row if isinstance(row, str) else None, row) for row in rows]
+            arguments = [inputs] if isinstance(inputs, str | bytes | os.PathLike) else inputs
+            if not isinstance(arguments, Iterable):
+                raise UserError("Give a list of inputs, a frame or an array. Put one in a list.")
             return [each for argument in arguments for each in self.task.read_inputs(argument)]
 
     @torch.no_grad()
     def predict(self, inputs: Sequence[Any]) -> list[dict[str, Any]]:
+        if self.config.predict.top_k and "classes" not in self.info:
+            raise UserError("predict.top_k is for classifiers, and this model has no classes.")
         with as_user_error():
             return self.task.predict(self.network, inputs) if len(inputs) else []
+
+    @torch.no_grad()
+    def embed(self, inputs: Sequence[Any]) -> Tensor:
+        if not len(inputs):  # no rows, of the right width
+            return self.embed([self.task.example()])[:0]
+        with as_user_error():
+            return self.task.embeddings(self.network, inputs).float().cpu()
+
+    def changed(self, *overrides: Overrides) -> Self:
+        """The same network, with other `predict.*` keys, or another way to read tables."""
+        config = load_config(self.config, *overrides)
+        reading = keys_of(type(config)).having(Role.READS)
+        for key in differences(self.config, config):
+            if not key.startswith("predict.") and key not in reading:
+                raise UserError(
+                    f"A trained model's {key} cannot change. Only predict.* keys can, and "
+                    f"{', '.join(reading)}."
+                )
+        other = replace(self, config=config)
+        other.network = self.network
+        return other
 
     def check_initialises(self, config: Config) -> None:
         """Refuse to start `config` from these weights unless it has the same architecture."""
@@ -96,7 +139,15 @@ class TrainedModel:
                 rows = dict(zip(self.info["vocabulary"], tensor, strict=True))
                 for row, token in zip(weights[name], task.info["vocabulary"], strict=True):
                     row.copy_(rows.get(token, row))
-            elif tensor.shape == weights[name].shape and (
-                same_outputs or not name.startswith("head.")
+            elif (
+                name in weights
+                and tensor.shape == weights[name].shape
+                and (same_outputs or not name.startswith("head."))
             ):
                 weights[name].copy_(tensor)
+
+
+def rows_fingerprint(data: Dataset) -> str:
+    """Identifies the validation rows or, where there are none, the training rows."""
+    split = data.val or data.train
+    return split.fingerprint() if split else ""

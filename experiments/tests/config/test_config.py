@@ -75,6 +75,7 @@ def test_scientific_notation_is_a_float_everywhere(from_text):
         ("sweep: {start: [{model.n_comp: 99}]}", "sweep.start"),
         (b"name: caf\xe9", "not UTF-8"),
         ("tags: " + "[" * 50 + "]" * 50, "levels of nesting"),
+        ("tags: " + "[" * 100_000 + "]" * 100_000, "over 16 levels of nesting"),
         ("tags: &a {x: *a}", "levels of nesting"),
         ("#" * (2 << 20), "too large"),
     ],

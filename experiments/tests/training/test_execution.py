@@ -13,9 +13,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from geolip_data import Dataset, Split
-from geolip_experiments.training import loop, replay
 from geolip_experiments.config import load_config
 from geolip_experiments.tasks import load_data
+from geolip_experiments.training import loop, replay
 from geolip_experiments.training.device import autocast
 from geolip_experiments.training.execution import CompiledParts, Execution, choose, release_device
 from geolip_experiments.training.loop import Trainer

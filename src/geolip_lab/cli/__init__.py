@@ -11,6 +11,7 @@ import typer
 from typer import Argument, Option
 
 import geolip_lab as lab
+from geolip_experiments.config import TASK_FORMS
 from geolip_experiments.console import say
 from geolip_lab.cli import printing
 
@@ -68,9 +69,7 @@ def autotune(
     data: Annotated[str, Argument(help="A file, a folder, or a built-in name such as digits.")],
     overrides: Overrides = None,
     budget: Annotated[str, Option(help="All the time to take, such as 10m or 2h.")] = "30m",
-    task: Annotated[
-        str | None, Option(help="images, text, language, sequences or protein.")
-    ] = None,
+    task: Annotated[str | None, Option(help=f"{TASK_FORMS}.")] = None,
     name: Annotated[str | None, Option(help="Of the sweep. The same name resumes it.")] = None,
     model: Annotated[str | None, Option(help="In the registry. Default: the data's name.")] = None,
     address: Address = None,
@@ -179,9 +178,7 @@ def evaluate(
 def predict(
     model: Model,
     inputs: Annotated[list[str], Argument(help="Files or texts, and any predict.KEY=VALUE.")],
-    output: Annotated[
-        str, Option(metavar="FILE", help="For a protein's heat map.")
-    ] = "substitutions.html",
+    output: Annotated[str, Option(metavar="PATH", help="For the task's charts, if any.")] = ".",
     json: Json = False,
 ) -> None:
     """Run a model on raw input."""
@@ -222,9 +219,9 @@ def _show(call: Callable[[], Any], for_people: Callable[[Any], None], json: bool
         with redirect_stdout(sys.stderr):  # Ray prints its own notices, as when a node is lost
             result = call()
     except lab.TrainingError as error:
-        printing.json(error.result) if json else printing.failed(error.result)
+        (printing.json if json else printing.failed)(error.result)
         raise
-    printing.json(result) if json else for_people(result)
+    (printing.json if json else for_people)(result)
 
 
 def main() -> None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Console
 from rich.table import Table
 
+from geolip_lab._notebook import cell
 from geolip_tuning.results.tables import label, plain_table, summary_rows, trial_table
 
 if TYPE_CHECKING:
@@ -76,39 +77,33 @@ def leaderboard(reference: str, limit: int | None = None, *, promoted: bool = Fa
     with open_store() as store:
         sweep = SweepResults.read(store, store.find(reference))
         link, local = store.link(sweep.run), not store.is_server
-    leaderboard = sweep.leaderboard
+    board = sweep.leaderboard
     notable = [
-        *leaderboard.trials[:limit],
-        *leaderboard.front,
-        leaderboard.winner,
-        leaderboard.default,
+        *board.trials[:limit],
+        *board.front,
+        board.winner,
+        board.default,
     ]
     if effects := sweep.summary()["effects"]:
         _effects(effects, sweep.metric)
     else:
-        _table(
-            trial_table(
-                leaderboard,
-                [t for t in leaderboard.trials if t in notable],
-                sweep.metric,
-                _stdout().width,
-            )
-        )
+        shown = [trial for trial in board.trials if trial in notable]
+        _table(trial_table(board, shown, sweep.metric, _stdout().width))
     _line(f"\n{sweep.name}: {sweep.counts()}.")
-    for reason, count in Counter(t.reason for t in leaderboard.trials if t.reason).most_common(3):
+    for reason, count in Counter(t.reason for t in board.trials if t.reason).most_common(3):
         _line(f"{count} failed. {reason}")
     command = sweep.promote_command()
-    if len(rivals := summary_rows(leaderboard, sweep.metric)) > 1:
+    if len(summaries := summary_rows(board, sweep.metric)) > 1:
         _line("")
-        _table(plain_table(rivals[0], (row.values() for row in rivals)))
+        _table(plain_table(summaries[0], (row.values() for row in summaries)))
         _line("")
-    if not effects and (verdict := leaderboard.verdict()):
+    if not effects and (verdict := board.verdict()):
         _line(verdict)
-    if leaderboard.front:
+    if board.front:
         _line(f"* marks the Pareto front. Promote one: {command} --trial NUMBER")
-    elif leaderboard.winner:
+    elif board.winner:
         advice = "" if promoted else f" Promote it: {command}"
-        _line(f"The best is trial {leaderboard.winner.number}.{advice}")
+        _line(f"The best is trial {board.winner.number}.{advice}")
     _line(f"Charts{', while `geolip ui` runs' if local else ''}: {link}")
 
 
@@ -123,7 +118,7 @@ def _effects(effects: list[Result], metric: str) -> None:
             label(row["change"]),
             row["seeds"],
             pair(row["mean"], row["std"]),
-            pair(row["effect"], row["effect_std"], "+") + " *" * bool(row["beyond_noise"]),
+            pair(row["effect"], row["effect_std"], "+") + (" *" if row["beyond_noise"] else ""),
             row["time_ratio"] and f"{row['time_ratio']:.2f}x",
             f"{row['n_parameters']:,}",
         ]
@@ -150,7 +145,8 @@ def alignment(result: Result) -> None:
 def findings(result: Result) -> None:
     for finding in result["findings"]:
         _line(f"{finding['rule']}: {finding['evidence']}")
-        _line(f"  Try: geolip train {result['run_id'][:8]} {finding['advice']}")
+        if finding["advice"]:
+            _line(f"  Try: geolip train {result['run_id'][:8]} {finding['advice']}")
     if not result["findings"]:
         _line("No findings.")
 
@@ -169,9 +165,10 @@ def overview(frame: "pl.DataFrame") -> None:
         }
         for row in frame.to_dicts()
     ]
-    _table(plain_table(frame.columns, (row.values() for row in rows))) if rows else _line(
-        "No runs."
-    )
+    if rows:
+        _table(plain_table(frame.columns, (row.values() for row in rows)))
+    else:
+        _line("No runs.")
 
 
 def comparison(result: Result) -> None:
@@ -192,9 +189,9 @@ def predictions(result: Result) -> None:
     elif isinstance(rows[0].get("value"), str):
         _line("\n\n".join(row["input"] + row["value"] for row in rows))
     else:
-        _table(plain_table(rows[0], (row.values() for row in rows)))
+        _table(plain_table(rows[0], (map(cell, row.values()) for row in rows)))
     if "heat_map" in result:
-        _line(f"Heat map: {result['heat_map']}")
+        _line(f"Charts: {result['heat_map']}")
 
 
 def presets(texts: dict[str, str]) -> None:

@@ -25,6 +25,8 @@ MIN_SILENCE = 1800  # seconds, and ten epochs, after which a worker is taken to 
 
 @dataclass
 class _Live:
+    """A running trial, as far as the driver has heard."""
+
     history: list[EpochMetrics]
     saved: int
     """How many of those epochs are in the checkpoint."""
@@ -33,6 +35,8 @@ class _Live:
 
 
 class Driver:
+    """Takes trials from the queue, and their results to the study and the recorder."""
+
     def __init__(self, recorder: TrialRecorder, queue: TrialQueue, display: Display) -> None:
         self.recorder, self.queue, self.display = recorder, queue, display
         self.study, self.space = recorder.study, recorder.space
@@ -92,7 +96,8 @@ class Driver:
 
     def on_worker_lost(self, number: int, cause: str, preempted: bool = False) -> None:
         """The trial's worker died under it. The loss of a node is not held against the trial."""
-        self._losses[number] += not preempted
+        if not preempted:
+            self._losses[number] += 1
         if self._losses[number] < MAX_LOSSES:
             say(f"Trial {number} lost its worker, and will resume. {cause}", "yellow")
             self.put_back(number)

@@ -1,7 +1,6 @@
 """One launch of a sweep: new, resumed or extended."""
 
 from contextlib import ExitStack
-from dataclasses import replace
 from typing import Any
 
 import optuna
@@ -32,7 +31,7 @@ def preview(setup: Setup, count: int = 5) -> dict[str, Any]:
     while len(samples) < count and (settings := proposer.propose()) is not None:
         samples.append(settings)
     if not samples:
-        raise UserError(f"Nothing in sweep.space is valid: {proposer.why_invalid}")
+        raise UserError(f"Nothing in sweep.space is valid: {proposer.last_refusal}")
     return {
         "space": {key: str(span) for key, span in space.ranges.items()},
         "samples": [{"params": each, "n_parameters": space.parameters(each)} for each in samples],
@@ -43,7 +42,7 @@ def run_sweep(store: Store, setup: Setup, address: str | None) -> str:
     """Run the sweep to the end of its budget, and return the id of its run."""
     config = setup.config
     preview(setup, count=1)  # refuse a hopeless space before it claims the name
-    space = Space(replace(setup, data=replace(setup.data, test=None)))
+    space = Space(setup)
     with ExitStack() as stack:
         cluster = stack.enter_context(connect(config, address))
         study = StudyStore(stack.enter_context(open_database(store.home, str(config.name))), space)

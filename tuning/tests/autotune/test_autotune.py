@@ -1,5 +1,9 @@
+from types import MappingProxyType
+
+import numpy as np
 import polars as pl
 import pytest
+from safetensors.numpy import save_file
 
 from geolip_experiments.config import load_config
 from geolip_experiments.errors import UserError
@@ -7,7 +11,7 @@ from geolip_experiments.preparation import Setup
 from geolip_experiments.tracking import tags
 from geolip_tuning.autotune.budget import Budget
 from geolip_tuning.autotune.recognition import recognise
-from geolip_tuning.autotune.request import base_config, data_name, digest
+from geolip_tuning.autotune.request import Request, base_config, data_name
 from geolip_tuning.autotune.schedule import FEWEST_TRIALS, TRIALS, Cost, Schedule
 from geolip_tuning.autotune.search import WarmStart, search_space, starts
 from geolip_tuning.autotune.sizes import SIZES
@@ -20,6 +24,10 @@ def write(folder, files):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         if isinstance(content, dict):
             pl.DataFrame(content).write_parquet(folder / name)
+        elif name.endswith(".npz"):
+            np.savez(folder / name, features=content)
+        elif name.endswith(".safetensors"):
+            save_file({"features": content}, folder / name)
         else:
             (folder / name).write_text(content, encoding="utf-8")
     return str(folder if len(files) != 1 else folder / next(iter(files)))
@@ -34,7 +42,15 @@ def write(folder, files):
         ({"a.tsv": "variant\tscore\tmutated_sequence\nQ2A\t1\tMAI"}, "protein"),
         ({"a.parquet": {"text": ["hello"], "label": [0]}}, "text"),
         ({"A.CSV": "text;label\nthe mutant A24G ninja;film"}, "text"),
-        ({"train.npz": "", "test.safetensors": "", ".hidden.csv": ""}, "sequences"),
+        (
+            {
+                "train.npz": np.zeros((2, 3, 4)),
+                "test.safetensors": np.zeros((2, 3, 4)),
+                ".hidden.csv": "",
+            },
+            "sequences",
+        ),
+        ({"a.npz": np.zeros((2, 8, 8, 3))}, "images"),
         ({"train/a.csv": "", "train/a.fasta": ""}, "protein"),
         ({"a.csv": '\ufeffMy scan\n\n"Mutant";DMS_score\r\nA24G:T30S;1'}, "protein"),
     ],
@@ -47,10 +63,10 @@ def test_a_task_is_recognised(tmp_path, files, task):
     ("files", "message"),
     [
         ({"book.txt": "Once"}, "--task language"),
-        ({"a.npz": "", "b.csv": ""}, "both sequences and text"),
+        ({"a.npz": np.zeros((2, 3, 4)), "b.csv": ""}, "(?s)--task sequences.*--task text"),
         ({"a.xlsx": ""}, "Give --task"),
         ({}, "Give --task"),
-        ({"a.parquet": "not Parquet"}, "Cannot read .*a.parquet"),
+        ({"a.parquet": "not Parquet"}, "a.parquet"),
     ],
 )
 def test_doubt_is_put_to_the_user(tmp_path, files, message):
@@ -75,7 +91,7 @@ def test_a_wrong_request_is_named(arguments, message):
 def test_a_request_resumes_on_another_device_but_not_under_another_cap():
     def name(*overrides):
         setup = Setup(base_config("digits", None, overrides), None, None, None, {tags.DATA: "a"})
-        return digest(setup, Budget("5m"))
+        return Request(setup, None, Budget("5m"))._new_name()
 
     assert name() == name("train.device=cpu", "tags.owner=me", "sweep.cpus_per_trial=2")
     assert len({name(), name("sweep.max_parameters=99000"), name("data.shift=1")}) == 3
@@ -95,7 +111,7 @@ class SteadyTimer:
     """An epoch costs in proportion to the model's size, and double with the card's geometry."""
 
     class sample:
-        info = ()
+        info = MappingProxyType({})
 
     def epoch_seconds(self, config):
         model = config.model

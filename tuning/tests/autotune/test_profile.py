@@ -6,12 +6,18 @@ import pytest
 import torch
 
 from geolip_data import Dataset, Split, load_images
+from geolip_experiments.config import load_config
+from geolip_experiments.tasks import make_task
 from geolip_tuning.autotune.profile import (
     Profile,
     cluster_structure,
     effective_rank,
     intrinsic_dimension,
 )
+
+
+def measure(data):
+    return Profile.measure(make_task(load_config("images"), data.info), data)
 
 
 def embedded(points, dimension=64):
@@ -65,12 +71,12 @@ def test_planted_clusters_are_found_and_noise_has_none():
 
 def test_a_profile_reads_training_data_alone_and_survives_as_tags(tmp_path):
     data = load_images("digits", cache=Path(), limit=300)
-    profile = Profile.measure("images", data)
+    profile = measure(data)
     assert (profile.rows, profile.classes, profile.length) == (300, 10, 64)
     assert profile.balance > 0.99
-    assert profile == Profile.measure("images", replace(data, val=None, test=None))
+    assert profile == measure(replace(data, val=None, test=None))
     streamed = load_images("digits", cache=tmp_path, limit=300, stream=True)
-    assert profile == Profile.measure("images", streamed) == Profile.from_tags(profile.as_tags())
+    assert profile == measure(streamed) == Profile.from_tags(profile.as_tags())
     assert profile.distance(replace(profile, rows=300 * 32, task="text")) == pytest.approx(2)
 
 
@@ -78,6 +84,6 @@ def test_a_profile_reads_training_data_alone_and_survives_as_tags(tmp_path):
 def test_identical_examples_have_a_profile(rows):
     images = {"image": torch.zeros(rows, 1, 4, 4, dtype=torch.uint8)}
     split = Split(images | {"label": torch.zeros(rows, dtype=torch.long)})
-    profile = Profile.measure("images", Dataset(split, None, None, {"classes": ["a", "b"]}))
+    profile = measure(Dataset(split, None, None, {"classes": ["a", "b"]}))
     assert (profile.intrinsic_dimension, profile.effective_rank, profile.balance) == (0, 0, 0)
     assert profile.distance(profile) == 0

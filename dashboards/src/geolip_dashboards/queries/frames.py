@@ -37,10 +37,8 @@ def overview(store: Store) -> pl.DataFrame:
         own, value, trials = run.data.tags, score_of(run), None
         if own[tags.KIND] == "sweep":
             leaderboard = SweepResults.of(run, members[run.info.run_id]).leaderboard
-            value, trials = (
-                leaderboard.winner.value if leaderboard.winner else None,
-                len(leaderboard.trials),
-            )
+            value = leaderboard.winner.value if leaderboard.winner else None
+            trials = len(leaderboard.trials)
         if own[tags.KIND] in ("run", "sweep"):
             rows.append(
                 {

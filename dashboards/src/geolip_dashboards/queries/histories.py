@@ -4,7 +4,8 @@ from collections import defaultdict
 
 from mlflow.entities import Run
 
-from geolip_experiments.analysis.doctor import Finding, diagnose
+from geolip_experiments.analysis.doctor import diagnose
+from geolip_experiments.tasks import Finding
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.record import EPOCH
 from geolip_experiments.tracking.store import Store

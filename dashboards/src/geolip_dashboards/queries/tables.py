@@ -9,9 +9,12 @@ from mlflow.entities import Run
 
 from geolip_dashboards.queries.frames import leaderboard
 from geolip_dashboards.queries.histories import findings_of, read_history
+from geolip_experiments.analysis.inspection import inspect_model, task_charts
 from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
+from geolip_experiments.tasks import Chart, load_data
 from geolip_experiments.tracking import tags
+from geolip_experiments.tracking.models import load_model
 from geolip_experiments.tracking.store import Store
 from geolip_tuning.results.sweep_results import SweepResults
 from geolip_tuning.results.tables import label
@@ -42,8 +45,8 @@ def sweep_tables(store: Store, sweep: SweepResults) -> Tables:
     return tables
 
 
-def run_tables(store: Store, run: Run) -> Tables:
-    """`curves`, `geometry` and `findings`, and what the weights show if they were kept."""
+def run_tables(store: Store, run: Run) -> tuple[Tables, list[Chart]]:
+    """`curves`, `geometry` and `findings`; if weights were kept, more, and the task's charts."""
     history = read_history(store, run)
     curves, geometry = [], []
     for report in history:
@@ -54,29 +57,29 @@ def run_tables(store: Store, run: Run) -> Tables:
             else:
                 curves.append((key, report.epoch, value))
     findings = [tuple(asdict(finding).values()) for finding in findings_of(store, run, history)]
+    tables, charts = _from_weights(store, run)
     return {
         "curves": _frame(curves, metric=str, epoch=int, value=float),
         "geometry": _frame(sorted(geometry), statistic=str, layer=int, epoch=int, value=float),
         "findings": _frame(findings, rule=str, evidence=str, advice=str),
-        **_from_weights(store, run),
-    }
+        **tables,
+    }, charts
 
 
-def _from_weights(store: Store, run: Run) -> Tables:
+def _from_weights(store: Store, run: Run) -> tuple[Tables, list[Chart]]:
     if tags.WEIGHTS not in run.data.tags:
-        return {}
-    from geolip_experiments.analysis.inspection import inspect_model
-    from geolip_experiments.tasks import load_data
-    from geolip_experiments.tracking.models import load_model
-
-    model = load_model(store, run.info.run_id)
+        return {}, []
     try:
+        model = load_model(store, run.info.run_id)
         val = load_data(model.config, store.home.datasets, model.info).val
     except UserError as error:
-        say(f"Leaving out the charts that need the data. {error}", "yellow")
-        return {}
-    tables = inspect_model(model, val) if val else {}
-    return {name: pl.DataFrame(columns) for name, columns in tables.items()}
+        say(f"Leaving out the charts that need the task and its data. {error}", "yellow")
+        return {}, []
+    if val is None:
+        return {}, []
+    charts = task_charts(model, val)
+    tables = [inspect_model(model, val), *(chart.tables for chart in charts)]
+    return {name: pl.DataFrame(each[name]) for each in tables for name in each}, charts
 
 
 def _frame(rows: list, **schema: type) -> pl.DataFrame:

@@ -11,6 +11,7 @@ from plotly.offline import get_plotlyjs
 
 from geolip_dashboards.report.figures import Figure, styled
 from geolip_experiments.errors import redact
+from geolip_experiments.tasks import Chart
 from geolip_tuning.results.tables import show
 
 
@@ -25,8 +26,9 @@ def page(title: str, subtitle: str, sections: Iterable[str]) -> str:
 
 
 def section(title: str, hint: str, *pieces: str, wide: bool = True) -> str:
-    head = f"<h2>{_text(title)}</h2>" + f'<p class="hint">{_text(hint)}</p>' * bool(hint)
-    return f'<section class="{"wide" * wide}">{head}{"".join(pieces)}</section>'
+    note = f'<p class="hint">{_text(hint)}</p>' if hint else ""
+    kind = "wide" if wide else ""
+    return f'<section class="{kind}"><h2>{_text(title)}</h2>{note}{"".join(pieces)}</section>'
 
 
 def chart(title: str, hint: str, figure: Figure | None, wide: bool = False) -> str:
@@ -35,6 +37,11 @@ def chart(title: str, hint: str, figure: Figure | None, wide: bool = False) -> s
         return ""
     encoded = escape(to_json_plotly(styled(figure)), quote=False).replace("'", "&#39;")
     return section(title, hint, f"<div class='chart' data-figure='{encoded}'></div>", wide=wide)
+
+
+def task_chart(own: Chart) -> str:
+    figure = own.figure if isinstance(own.figure, Mapping) else own.figure.to_dict()
+    return chart(own.title, own.hint, {"layout": {}, **figure}, wide=True)
 
 
 def paragraph(text: str) -> str:

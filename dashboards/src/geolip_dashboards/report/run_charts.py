@@ -1,8 +1,7 @@
 """Charts of a run's tables. Each is None if the run lacks what it shows."""
 
-import numpy as np
 import polars as pl
-from plotly.colors import hex_to_rgb, qualitative
+from plotly.colors import qualitative
 
 from geolip_dashboards.report.figures import (
     BLUE,
@@ -102,34 +101,6 @@ def confusion(table: pl.DataFrame) -> Figure:
     category = {"type": "category", "showgrid": False, "dtick": 1}
     across, down = axis("predicted", **category), axis("true", autorange="reversed", **category)
     return figure([cells], across, down, height=440)
-
-
-def patches(table: pl.DataFrame, patch: int) -> Figure:
-    """One mosaic: the pictures in a row, and below them each layer's anchors laid over them."""
-    pictures = np.array(table["pixels"].to_list(), dtype=float)[..., :3]
-    count, height, width, _ = pictures.shape
-    pictures = np.broadcast_to(pictures, (count, height, width, 3))
-    nearest = np.array(table["nearest"].to_list()).repeat(patch, -1).repeat(patch, -2)
-    for layer in nearest.swapaxes(0, 1):  # the busiest anchors get the most distinct colours
-        layer[:] = (-np.bincount(layer.flatten())).argsort().argsort()[layer]
-    palette = np.array([hex_to_rgb(colour) for colour in _COLOURS])
-    tinted = palette[nearest[..., :height, :width] % len(palette)] * 0.7 + pictures[:, None] * 0.3
-    tiles = np.concatenate([pictures[:, None], tinted], 1)
-
-    stride, gap = -(-max(height, width) // 64), 1 + min(max(height, width), 64) // 16
-    padding = [(0, 0), (0, 0), (0, gap), (0, gap), (0, 0)]
-    tiles = np.pad(tiles[:, :, ::stride, ::stride], padding, constant_values=255).astype(int)
-    _, rows, tall, wide, _ = tiles.shape
-    mosaic = tiles.transpose(1, 2, 0, 3, 4).reshape(rows * tall, count * wide, 3)
-
-    def ticks(title: str, labels: list[str], size: int) -> dict[str, object]:
-        middles = [size * index + (size - gap - 1) / 2 for index in range(len(labels))]
-        return axis(title, tickvals=middles, ticktext=labels, showgrid=False)
-
-    across = ticks("class", [plain(name) for name in table["label"]], wide)
-    down = ticks("layer", ["image", *map(str, range(rows - 1))], tall)
-    image = {"type": "image", "z": mosaic.tolist(), "hoverinfo": "skip"}
-    return figure([image], across, down, height=80 + 115 * rows)
 
 
 def _heat_map(rows: pl.DataFrame, across: str, up: str, value: str, title: str) -> Figure:

@@ -7,9 +7,19 @@ from mlflow.entities import Run
 
 from geolip_dashboards.queries.tables import Tables
 from geolip_dashboards.report import run_charts as charts
-from geolip_dashboards.report.html import chart, code, headline, page, paragraph, section, table
+from geolip_dashboards.report.html import (
+    chart,
+    code,
+    headline,
+    page,
+    paragraph,
+    section,
+    table,
+    task_chart,
+)
 from geolip_experiments.config import Config, dump
 from geolip_experiments.console import duration
+from geolip_experiments.tasks import Chart
 from geolip_experiments.tracking import tags
 
 # A title, how to read it, and its statistics.
@@ -35,7 +45,7 @@ _HEAT_MAPS = [
 ]
 
 
-def run_page(run: Run, config: Config, tables: Tables) -> str:
+def run_page(run: Run, config: Config, tables: Tables, own_charts: list[Chart]) -> str:
     own, architecture = run.data.tags, config.model.architecture
     state = own[tags.STATE].lower().replace("fail", "failed")
     subtitle = (
@@ -47,6 +57,7 @@ def run_page(run: Run, config: Config, tables: Tables) -> str:
         _findings(run, tables),
         *_curves(own[tags.METRIC], tables),
         *_from_weights(config, tables),
+        *map(task_chart, own_charts),
         *_heat_maps(tables),
         section(
             "Config", "", f"<details><summary>All settings</summary>{code(dump(config))}</details>"
@@ -58,9 +69,8 @@ def run_page(run: Run, config: Config, tables: Tables) -> str:
 def _result(run: Run) -> Iterator[str]:
     metrics, name = run.data.metrics, run.data.tags[tags.METRIC]
     if "best/epoch" in metrics:
-        figures = {f"val/{name}": f"{metrics[f'best/{name}']:.4f}"}
-        if f"test/{name}" in metrics:
-            figures[f"test/{name}"] = f"{metrics[f'test/{name}']:.4f}"
+        scores = {f"val/{name}": f"best/{name}", f"test/{name}": f"test/{name}"}
+        figures = {title: f"{metrics[key]:.4f}" for title, key in scores.items() if key in metrics}
         figures["best epoch"] = f"{metrics['best/epoch']:.0f} of {metrics['train/epoch']:.0f}"
         figures["parameters"] = f"{int(run.data.params['parameters']):,}"
         yield headline(figures | {"training": duration(metrics["time/total_seconds"])})
@@ -106,12 +116,8 @@ def _from_weights(config: Config, tables: Tables) -> Iterator[str]:
     if "anchor_use" in tables:
         hint = "How often each anchor is the nearest. The palest are unused."
         yield chart("Anchor use", hint, charts.anchor_use(tables["anchor_use"]), wide=True)
-    if "patches" in tables:
-        hint = "Patches of one colour share their nearest anchor. Each layer has its own anchors."
-        figure = charts.patches(tables["patches"], config.stem.patch)
-        yield chart("Nearest anchor by patch", hint, figure, wide=True)
     if not {"confusion", "anchor_use"} & tables.keys() and config.model.architecture != "plain":
-        note = "These charts need the run's weights and data, which are not at hand."
+        note = "These charts need the run's weights and validation data, which are not at hand."
         yield section("Predictions", "", paragraph(note))
 
 

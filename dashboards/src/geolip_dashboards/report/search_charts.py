@@ -20,6 +20,8 @@ optuna.logging.set_verbosity(optuna.logging.ERROR)
 
 
 class SearchCharts:
+    """The history, the importances and the parallel coordinates of a sweep."""
+
     def __init__(self, sweep: SweepResults, config: Config) -> None:
         """A pruned trial enters with its best score, so that poor settings are seen to be poor."""
         self.metric, self.maximize = sweep.metric, sweep.leaderboard.maximize

@@ -35,6 +35,8 @@ _LOG = {"type": "log", "tickvals": [2**power for power in range(16)]}
 
 
 class SweepCharts:
+    """The charts that we draw ourselves. Each is None if the sweep lacks what it shows."""
+
     def __init__(self, sweep: SweepResults, config: Config, tables: Tables) -> None:
         self.leaderboard, self.metric = sweep.leaderboard, sweep.metric
         self.space, self.tables = config.sweep.space, tables

@@ -52,8 +52,8 @@ def _answer(sweep: SweepResults) -> Iterator[str]:
     yield code(label(best.settings))
     if verdict := leaderboard.verdict():
         yield paragraph(verdict)
-        if len(rivals := summary_rows(leaderboard, sweep.metric)) > 1:
-            yield table(rivals)
+        if len(summaries := summary_rows(leaderboard, sweep.metric)) > 1:
+            yield table(summaries)
     else:
         yield paragraph(
             "Seed noise has not been measured, and the best of many trials is partly lucky. "
@@ -64,7 +64,7 @@ def _answer(sweep: SweepResults) -> Iterator[str]:
     yield paragraph(
         "To promote it, or another on the Pareto front:" if several else "To promote it:"
     )
-    yield code(sweep.promote_command() + f" --trial {best.number}" * several)
+    yield code(sweep.promote_command() + (f" --trial {best.number}" if several else ""))
 
 
 def _evidence(sweep: SweepResults, config: Config, tables: Tables) -> Iterator[str]:

@@ -4,12 +4,15 @@ Losses are judged as shares of the untrained model's, so that the rules hold acr
 `python -m benchmarks.doctor` prints where healthy and faulty runs fall against each threshold.
 """
 
+import math
 import re
 import statistics
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from geolip_experiments.config import Config
+from geolip_experiments.config import Config, override
+from geolip_experiments.errors import UserError
+from geolip_experiments.tasks import Finding, task_class
 from geolip_experiments.training.history import EpochMetrics
 
 BLOWN_UP = 1.1  # an epoch's training loss
@@ -25,14 +28,6 @@ SHUT, SATURATED = 0.02, 0.98
 History = Sequence[EpochMetrics]
 
 
-@dataclass(frozen=True)
-class Finding:
-    rule: str
-    evidence: str
-    advice: str
-    """Overrides to try, as `KEY=VALUE …`."""
-
-
 def diagnose(config: Config, history: History, state: str, reason: str = "") -> list[Finding]:
     """The findings for a run in `state`, causes before their symptoms."""
     if divergence := _divergence(config, history, reason):
@@ -40,20 +35,10 @@ def diagnose(config: Config, history: History, state: str, reason: str = "") -> 
     if not history:
         return []
     findings = [*_overfitting(config, history), *_geometry(config, history[-1])]
-    last = history[-1].metrics
-    loss = min(last["train/loss"], last["val/loss"])  # the first is a mean over the whole epoch
-    share = loss / max(last["train/initial_loss"], 1e-9)
-    overfits = overfitting_onset(history) is not None
-    # These start from a low loss, and an unfinished run has not had its chance.
-    head_start = config.train.init_from or config.task == "protein"
-    if state == "COMPLETE" and share > UNFIT and not (overfits or head_start):
-        evidence = (
-            f"After {len(history)} epochs the loss is {loss:.3g}, still "
-            f"{share:.0%} of the untrained model's."
-        )
-        faster = f" train.lr={max(1e-3, 3 * config.train.lr):.2g}" * (config.train.lr < 1e-3)
-        advice = f"train.epochs={3 * config.train.epochs}{faster}"
-        findings.insert(0, Finding("underfitting", evidence, advice))
+    # Fine-tuning starts from a low loss, and an unfinished run has not had its chance.
+    if state == "COMPLETE" and not (config.train.init_from or overfitting_onset(history)):
+        findings = [*_underfitting(config, history), *findings]
+    findings = _with_task_rules(config, history, findings)
     if not config.train.init_from:
         return findings
     # Another architecture cannot start from the same weights.
@@ -102,6 +87,8 @@ def by_layer(report: EpochMetrics, statistic: str) -> dict[int, float]:
 def overfitting_onset(history: History) -> int | None:
     """The first of the epochs, two or more, that have overfitted without a break until now."""
     onset, lowest = None, history[0].metrics
+    if "val/loss" not in lowest:
+        return None
     for report in history:
         now = report.metrics
         lowest = min(lowest, now, key=lambda metrics: metrics["val/loss"])
@@ -123,6 +110,32 @@ def dead_layers(config: Config, report: EpochMetrics) -> dict[int, float]:
 
 def merged_layers(report: EpochMetrics) -> dict[int, float]:
     return _where(report, "collapsed_anchors", lambda count: count > 0)
+
+
+def _with_task_rules(config: Config, history: History, findings: list[Finding]) -> list[Finding]:
+    try:
+        task, config = task_class(config.task), override(config, {})
+    except UserError:  # a task that is not installed here
+        return findings
+    try:
+        return task.doctor_findings(config, history, findings)
+    except Exception as error:  # a slip in a user's rule must not cost the run its record
+        evidence = f"{task.__name__}.doctor_findings raised {error!r}."
+        return [*findings, Finding("broken_rule", evidence, "")]
+
+
+def _underfitting(config: Config, history: History) -> Iterator[Finding]:
+    last = history[-1].metrics
+    loss = min(last["train/loss"], last.get("val/loss", math.inf))  # the first is an epoch's mean
+    if (share := loss / max(last["train/initial_loss"], 1e-9)) > UNFIT:
+        evidence = (
+            f"After {len(history)} epochs the loss is {loss:.3g}, still "
+            f"{share:.0%} of the untrained model's."
+        )
+        advice = f"train.epochs={3 * config.train.epochs}"
+        if config.train.lr < 1e-3:
+            advice += f" train.lr={max(1e-3, 3 * config.train.lr):.2g}"
+        yield Finding("underfitting", evidence, advice)
 
 
 def _divergence(config: Config, history: History, reason: str) -> Finding | None:
@@ -163,9 +176,8 @@ def _overfitting(config: Config, history: History) -> Iterator[Finding]:
         )
     advice = f"model.dropout={min(0.9, config.model.dropout + 0.1):.2g}"
     advice += f" train.weight_decay={max(0.1, 3 * config.train.weight_decay):.2g}"
-    advice += " data.limit=null" * (config.data.limit is not None)
-    advice += " data.shift=1" * (config.task == "images" and not config.data.shift)
-    advice += " data.drop_tokens=0.2" * (config.task == "text" and not config.data.drop_tokens)
+    if config.data.limit is not None:
+        advice += " data.limit=null"
     yield Finding("overfitting", evidence, advice)
 
 

@@ -5,21 +5,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from geolip_data import Batch, Split
+from geolip_data import Split
+from geolip_experiments.tasks import Chart
 from geolip_experiments.trained import TrainedModel
 from geolip_experiments.training.device import pick_device
 from geolip_model.analysis import LayerCall, watch
 from geolip_model.geometry import unit
 
 MAX_POINTS = 1000
-PICTURES = 8
 
 Columns = dict[str, list[Any]]
 
 
 @torch.no_grad()
 def inspect_model(model: TrainedModel, val: Split) -> dict[str, Columns]:
-    """Those of `confusion`, `anchor_use`, `constellation` and `patches` that suit the model."""
+    """Those of `confusion`, `anchor_use` and `constellation` that suit the model."""
     size, tables = model.config.train.batch_size, {}
     val = val.to(pick_device())
     if classes := model.info.get("classes"):
@@ -47,9 +47,13 @@ def inspect_model(model: TrainedModel, val: Split) -> dict[str, Columns]:
     labels = [classes[i] for i in sample.tensors["label"].tolist()] if classes else None
     anchors = unit(layers[-1].layer.observer.anchors)
     tables["constellation"] = _constellation(torch.cat(points), anchors, labels)
-    if model.config.task == "images" and model.config.model.architecture == "geometric":
-        tables["patches"] = _patches(model, _one_of_each_class(sample))
     return tables
+
+
+@torch.no_grad()
+def task_charts(model: TrainedModel, val: Split) -> list[Chart]:
+    sample = Split(val.sample(MAX_POINTS)).to(pick_device())
+    return list(model.task.report_charts(model.network, sample))
 
 
 def _real(seen: LayerCall) -> Tensor:
@@ -70,25 +74,4 @@ def _constellation(points: Tensor, anchors: Tensor, labels: list[str] | None) ->
         "label": (labels or ["example"] * len(points)) + [str(i) for i in range(len(anchors))],
         "x": x,
         "y": y,
-    }
-
-
-def _one_of_each_class(sample: Split) -> Batch:
-    first = {label: row for row, label in enumerate(sample.tensors["label"].tolist())}
-    rows = [first[label] for label in sorted(first)[:PICTURES]]
-    return {key: tensor[rows] for key, tensor in sample.tensors.items()}
-
-
-def _patches(model: TrainedModel, batch: Batch) -> Columns:
-    """For each picture and layer, the grid of its patches' nearest anchors."""
-    with watch(model.network) as layers:
-        model.network(batch)
-    rows = -(-batch["image"].shape[-2] // model.config.stem.patch)
-    grids = torch.stack(
-        [seen.state["nearest"][:, 1:] for seen in layers], 1
-    )  # less the class token
-    return {
-        "label": [model.info["classes"][label] for label in batch["label"].tolist()],
-        "pixels": batch["image"].permute(0, 2, 3, 1).tolist(),
-        "nearest": grids.unflatten(-1, (rows, -1)).tolist(),
     }

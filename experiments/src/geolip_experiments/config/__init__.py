@@ -1,22 +1,24 @@
 """One typed tree of settings. Files, overrides and sweep samples all enter through `build`."""
 
-from geolip_experiments.config.building import build, differences, flatten, override
-from geolip_experiments.config.files import dump, load_config, preset_names, preset_text
+from geolip_experiments.config.building import build, differences, flatten, override, read
+from geolip_experiments.config.files import (
+    Overrides,
+    dump,
+    load_config,
+    overridden,
+    preset_names,
+    preset_text,
+)
+from geolip_experiments.config.keys import keys_of
 from geolip_experiments.config.schema import Config
-from geolip_experiments.config.search import Range, Scalar, Settings, SweepConfig
-
-__all__ = [
-    "Config",
-    "Range",
-    "Scalar",
-    "Settings",
-    "SweepConfig",
-    "build",
-    "differences",
-    "dump",
-    "flatten",
-    "load_config",
-    "override",
-    "preset_names",
-    "preset_text",
-]
+from geolip_experiments.config.search import (
+    DURATION,
+    Range,
+    Scalar,
+    Settings,
+    SweepConfig,
+    seconds_in,
+)
+from geolip_experiments.config.section import Options, Role
+from geolip_experiments.config.syntax import to_yaml
+from geolip_experiments.config.task_names import BUILT_IN_TASKS, TASK_FORMS

@@ -1,61 +1,48 @@
 """From layers of raw settings to a checked `Config`, and back to dotted keys."""
 
 import json
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from geolip_experiments.config.keys import KEYS, MAPS, SECTIONS, accepts, bounded_type, check_key
+from geolip_experiments.config.keys import MAPS, SECTIONS, TASK_SECTIONS, Keys, keys_of
 from geolip_experiments.config.schema import FORMAT, Config
 from geolip_experiments.config.search import Range
-from geolip_experiments.errors import UserError
+from geolip_experiments.config.section import Role
+from geolip_experiments.config.task_names import BUILT_IN_TASKS, TASK_FORMS
+from geolip_experiments.errors import UserError, did_you_mean
 from geolip_experiments.files import check_format
 
 # All trials of a sweep share one data set and one score, or their results could not be compared.
-_SEARCHABLE = (
-    "seed",
-    "model.",
-    "stem.",
-    "loss.",
-    "train.",
-    "data.shift",
-    "data.flip",
-    "data.cutout",
-    "data.drop_tokens",
-)
+_SEARCHABLE = ("seed", "model.", "stem.", "loss.", "train.", "options.")
 _FIXED = ("train.metric", "train.device", "train.init_from")
 
 # Said in the place of a regular expression.
 _FORMS = {
     "sweep.time": "a duration such as 90s, 1h30m or 7d",
-    "task": "images, text, language, sequences, protein or MODULE:CLASS",
+    "task": TASK_FORMS,
     "train.device": "auto, cpu, cuda, cuda:N or mps",
     "train.metric": "a validation metric such as val/loss",
 }
 
 
 def build(*layers: Mapping[str, Any]) -> Config:
-    """Merge layers, later over earlier. Keys may be nested or dotted."""
-    flat: dict[str, Any] = {}
-    for layer in layers:
-        if isinstance(layer.get("format"), int):
-            check_format("The config", layer["format"], FORMAT)
-        for key, value in dotted(layer):
-            _assign(flat, key, value)
+    """Merge layers, later over earlier, and check them. Keys may be nested or dotted."""
+    name = read(*layers).task  # most mistakes are found here, before the task imports torch
+    from geolip_experiments.tasks import check_config, schema_of, task_class
 
-    tree: dict[str, Any] = {}
-    for key, value in flat.items():
-        section, _, name = key.rpartition(".")
-        (tree.setdefault(section, {}) if section else tree)[name] = _spelled_out(key, value)
-    try:
-        # Strict, so that `true` is no number. As JSON, so that mappings may fill dataclasses.
-        config = Config.model_validate_json(json.dumps(tree, default=_plain), strict=True)
-    except ValidationError as error:
-        problems = dict(_explain(problem) for problem in error.errors())
-        raise UserError("\n".join(problems.values())) from None
+    task = task_class(name)
+    config = _validate(keys_of(schema_of(task)), layers)
+    check_config(task, config)
     _check_search(config)
     return config
+
+
+def read(*layers: Mapping[str, Any]) -> Config:
+    """As `build`, but the task is not imported, so its own keys are taken as they are."""
+    return _validate(keys_of(Config), layers)
 
 
 def override(config: Config, settings: Mapping[str, Any]) -> Config:
@@ -91,11 +78,31 @@ def dotted(layer: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         elif isinstance(value, Mapping):
             yield from ((f"{key}.{name}", inner) for name, inner in value.items())
         elif value is not None:
-            example = next(known for known in KEYS if known.startswith(f"{key}."))
-            raise UserError(f"{key} is a section, not a setting. Set its keys, such as {example}.")
+            raise UserError(f"{key} is a section, not a setting. Set its keys, as {key}.KEY=VALUE.")
 
 
-def _assign(flat: dict[str, Any], key: str, value: Any) -> None:
+def _validate(keys: Keys, layers: Sequence[Mapping[str, Any]]) -> Config:
+    flat: dict[str, Any] = {}
+    for layer in layers:
+        if isinstance(layer.get("format"), int):
+            check_format("The config", layer["format"], FORMAT)
+        for key, value in dotted(layer):
+            _assign(keys, flat, key, value)
+
+    tree: dict[str, Any] = {section.rstrip("."): {} for section in TASK_SECTIONS}
+    for key, value in flat.items():
+        section, dot, name = key.partition(".")
+        owner = tree.setdefault(section, {}) if dot else tree
+        owner[name or key] = _as_json(key, _spelled_out(key, value))
+    try:
+        # Strict, so that `true` is no number. As JSON, so that mappings may fill dataclasses.
+        return keys.schema.model_validate_json(json.dumps(tree), strict=True)
+    except ValidationError as error:
+        problems = dict(_explain(keys, problem) for problem in error.errors())
+        raise UserError("\n".join(problems.values())) from None
+
+
+def _assign(keys: Keys, flat: dict[str, Any], key: str, value: Any) -> None:
     for name in MAPS:
         if key.startswith(f"{name}."):
             entries = _spelled_out(name, flat.get(name))
@@ -104,7 +111,12 @@ def _assign(flat: dict[str, Any], key: str, value: Any) -> None:
             entries = {**entries, key.removeprefix(f"{name}."): value}
             flat[name] = {entry: kept for entry, kept in entries.items() if kept is not None}
             return
-    check_key(key)
+    keys.check(key)
+    if key == "data.source" and not isinstance(value, str | os.PathLike | int | float | None):
+        raise UserError(
+            f"data.source is a name or a path, and not a {type(value).__name__}. From Python, pass "
+            "frames and arrays as data=, as in lab.train(CONFIG, data=(X, y))."
+        )
     if key == "tags" and isinstance(value, Mapping):
         value = {**(flat.get(key) or {}), **value}
     flat[key] = value
@@ -134,31 +146,44 @@ def _listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def _plain(value: Any) -> Any:
-    """NumPy scalars and paths, as a notebook passes them."""
-    return value.item() if hasattr(value, "item") else str(value)
+def _as_json(key: str, value: Any) -> Any:
+    """A notebook also passes NumPy values, paths and a task's class."""
+
+    def plain(item: Any) -> Any:
+        if isinstance(item, type):
+            return f"{item.__module__}:{item.__name__}"
+        return item.tolist() if hasattr(item, "tolist") else str(item)
+
+    try:
+        return json.loads(json.dumps(value, default=plain))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise UserError(f"{key} cannot be a setting: {error}.") from None
 
 
-def _explain(problem: Any) -> tuple[str, str]:
+def _explain(keys: Keys, problem: Any) -> tuple[str, str]:
     """The key that pydantic objects to, and a sentence about it."""
     path = [str(part) for part in problem["loc"] if part not in ("bool", "int", "float", "str")]
     key, message = ".".join(path), problem["msg"].removeprefix("Value error, ")
     if key in _FORMS:
-        return key, f"{key} is {_FORMS[key]}, not {problem['input']!r}"
+        hint = did_you_mean(str(problem["input"]), BUILT_IN_TASKS) if key == "task" else ""
+        return key, f"{key} is {_FORMS[key]}, not {problem['input']!r}.{hint}"
     if not key:
         return key, message
     if problem["type"] == "value_error":
-        named = f"{key}.{message.split()[0]}" in KEYS
+        named = f"{key}.{message.split()[0]}" in keys.fields
         return key, f"{key}{'.' if named else ': '}{message}"
+    if problem["type"] == "missing":
+        return key, f"{key} has no default, so it must be set."
     if problem["type"] == "extra_forbidden":
         return key, f"Unknown key {key}. A range takes {', '.join(Range.model_fields)}."
     return key, f"{key}: {message[0].lower()}{message[1:]}, not {problem['input']!r}"
 
 
 def _check_search(config: Config) -> None:
+    keys = keys_of(type(config))
     for start in config.sweep.start:
         for key in start:
-            _check_searchable(key, "sweep.start")
+            _check_searchable(keys, key, "sweep.start")
         try:
             override(config, start)
         except UserError as error:
@@ -166,40 +191,41 @@ def _check_search(config: Config) -> None:
 
     for change in config.sweep.ablate:
         for key, value in change.items():
-            _check_searchable(key, "sweep.ablate")
-            _check_values(key, [value], f"sweep.ablate {key}")
+            _check_searchable(keys, key, "sweep.ablate")
+            _check_values(keys, key, [value], f"sweep.ablate {key}")
 
     earlier = set()
     for key, span in config.sweep.space.items():
-        _check_searchable(key, "sweep.space")
-        if span.choices is None and not (accepts(key, int) or accepts(key, float)):
+        _check_searchable(keys, key, "sweep.space")
+        if span.choices is None and not (keys.accepts(key, int) or keys.accepts(key, float)):
             raise UserError(f"sweep.space.{key} is not a number: give a list of choices.")
-        continuous = span.choices is None and span.step is None and accepts(key, float)
+        continuous = span.choices is None and span.step is None and keys.accepts(key, float)
         if config.sweep.sampler == "grid" and (continuous or span.log):
             raise UserError(f"sweep.space.{key}: a grid needs choices, or a range in even steps.")
         bounds = [bound for bound in (span.low, span.high, span.step) if bound is not None]
-        _check_values(key, span.choices or bounds, f"sweep.space.{key}")
+        _check_values(keys, key, span.choices or bounds, f"sweep.space.{key}")
         for other, values in span.when.items():
-            check_key(other, f" in sweep.space.{key}.when")
-            _check_values(other, values, f"sweep.space.{key}.when")
+            keys.check(other, f" in sweep.space.{key}.when")
+            _check_values(keys, other, values, f"sweep.space.{key}.when")
             if other in config.sweep.space and other not in earlier:
                 raise UserError(f"sweep.space.{key} depends on {other}: list {other} before it.")
         earlier.add(key)
 
 
-def _check_searchable(key: str, where: str) -> None:
-    check_key(key, f" in {where}")
-    if key in _FIXED or not key.startswith(_SEARCHABLE):
+def _check_searchable(keys: Keys, key: str, where: str) -> None:
+    keys.check(key, f" in {where}")
+    if key in _FIXED or not (key.startswith(_SEARCHABLE) or key in keys.having(Role.AUGMENTS)):
         raise UserError(
             f"{where}: {key} cannot vary within a sweep, whose trials share their data, score "
             "and resources. Run one sweep for each value."
         )
 
 
-def _check_values(key: str, values: list[Any], where: str) -> None:
+def _check_values(keys: Keys, key: str, values: list[Any], where: str) -> None:
+    adapter = TypeAdapter[Any](keys.fields[key].rebuild_annotation())
     for value in values:
         try:
-            TypeAdapter(bounded_type(key)).validate_python(value, strict=True)
+            adapter.validate_json(json.dumps(value), strict=True)
         except ValidationError as error:
             reason = error.errors()[0]["msg"]
             raise UserError(f"{where}: {reason[0].lower()}{reason[1:]}, not {value!r}") from None

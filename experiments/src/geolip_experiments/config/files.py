@@ -1,12 +1,12 @@
 """Presets, YAML files and `key=value` overrides, as layers for `build`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from geolip_experiments.config.building import build, dotted
-from geolip_experiments.config.keys import KEYS, accepts
+from geolip_experiments.config.building import build, dotted, read
+from geolip_experiments.config.keys import Keys, keys_of
 from geolip_experiments.config.schema import Config
 from geolip_experiments.config.syntax import MAX_BYTES, parse, to_yaml
 from geolip_experiments.errors import UserError, did_you_mean
@@ -29,19 +29,29 @@ def preset_text(name: str) -> str:
     return (_PRESETS / f"{name}.yaml").read_text(encoding="utf-8")
 
 
-def load_config(source: str | Path | Config, overrides: Overrides = ()) -> Config:
-    """A preset, a YAML file or a stored config, with overrides applied."""
+def load_config(source: str | Path | Mapping[str, Any] | Config, *overrides: Overrides) -> Config:
+    """A preset, a YAML file, a dict or a stored config, with each set of overrides applied."""
     if isinstance(source, Config):
         layers = [source.model_dump(mode="json")]
+    elif isinstance(source, Mapping):
+        layers = _extended(dict(source), "The config", Path(), ())
     else:
         layers = [{"name": Path(source).stem or None}, *_layers(str(source), Path(), ())]
-    # A value given by hand is meant to hold, so the file's range for that key is dropped.
-    pins = {f"sweep.space.{key}": None for key in overridden(overrides) if key in KEYS}
-    return build(*layers, pins, *_given(overrides))
+
+    def overrides_as(keys: Keys) -> Iterator[Mapping[str, Any]]:
+        for each in overrides:
+            # A value given by hand is meant to hold, so the file's range for that key is dropped.
+            yield {f"sweep.space.{key}": None for key in overridden(each)}
+            yield from _given(each, keys)
+
+    name = read(*layers, *overrides_as(keys_of(Config))).task
+    from geolip_experiments.tasks import schema_of, task_class
+
+    return build(*layers, *overrides_as(keys_of(schema_of(task_class(name)))))
 
 
 def overridden(overrides: Overrides) -> list[str]:
-    return [key for layer in _given(overrides) for key, _ in dotted(layer)]
+    return [key for layer in _given(overrides, keys_of(Config)) for key, _ in dotted(layer)]
 
 
 def dump(config: Config, *, sweep: bool = False) -> str:
@@ -68,22 +78,34 @@ def _layers(source: str, folder: Path, chain: tuple[Path, ...]) -> list[dict[str
     layer = parse(text, source)
     if not isinstance(layer, dict):
         raise UserError(f"{source} should hold settings, such as `extends: quickstart`.")
+    return _extended(layer, source, path.parent, chain)
+
+
+def _extended(
+    layer: dict[str, Any], source: str, folder: Path, chain: tuple[Path, ...]
+) -> list[dict[str, Any]]:
     parent = layer.pop("extends", None)
     if parent is None:
         return [layer]
-    if not isinstance(parent, str):
+    if not isinstance(parent, str | Path):
         raise UserError(f"{source}: extends takes the name of one preset or file.")
-    return [*_layers(parent, path.parent, chain), layer]
+    return [*_layers(str(parent), folder, chain), layer]
 
 
-def _given(overrides: Overrides) -> Sequence[Mapping[str, Any]]:
-    return [overrides] if isinstance(overrides, Mapping) else list(map(_parse_override, overrides))
+def _given(overrides: Overrides, keys: Keys) -> Sequence[Mapping[str, Any]]:
+    if isinstance(overrides, Mapping):
+        return [overrides]
+    if not isinstance(overrides, Iterable) or not all(isinstance(t, str) for t in overrides):
+        raise UserError("Overrides are a dict, or a list of KEY=VALUE. Pass data as data=.")
+    return [_parse_override(text, keys) for text in overrides]
 
 
-def _parse_override(text: str) -> dict[str, Any]:
+def _parse_override(text: str, keys: Keys) -> dict[str, Any]:
     key, equals, value = (part.strip() for part in text.partition("="))
     if not equals or not value:
         raise UserError(f"An override is written KEY=VALUE, such as train.lr=1e-3, not {text!r}.")
-    if value != "null" and (accepts(key, str) or key.startswith("tags.")):
+    if value != "null" and (
+        keys.accepts(key, str) or keys.undecided(key) or key.startswith("tags.")
+    ):
         return {key: value}  # text stays text, even `2024` or `[draft]`
     return {key: parse(value, key)}

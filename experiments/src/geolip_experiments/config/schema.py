@@ -1,62 +1,41 @@
 """The settings of a run. The reference in the docs is generated from these docstrings."""
 
-from typing import Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from geolip_experiments.config.search import Scalar, SweepConfig
-from geolip_experiments.config.section import Section
+from geolip_experiments.config.section import Role, Section, TaskSection
+from geolip_experiments.config.task_names import BUILT_IN_TASKS, DEFAULT_TASK
 from geolip_model.config import ModelConfig, StemConfig
 
 FORMAT = 1
 
 
-class DataConfig(Section):
-    source: str = Field("digits", min_length=1)
+class DataConfig(TaskSection):
+    """Where the data is and how it is split. Each task adds how its own kind is read."""
+
+    source: Annotated[str, Role.PATH] = Field("digits", min_length=1)
     """A built-in name, or a path relative to the working directory."""
-    val_fraction: float = Field(0.1, gt=0, lt=1)
-    """Share cut from `train` when the source has no validation split."""
+    val_fraction: float = Field(0.1, ge=0, lt=1)
+    """Share cut from `train` when the source has no validation split. With 0, a run keeps its last
+    epoch."""
     test_fraction: float = Field(0.1, ge=0, lt=1)
     """Share cut from `train` when the source has no test split."""
     split_seed: int = Field(0, ge=0, lt=2**32)
     """Seeds the splits. It is not `seed`, so that all runs are scored on the same rows."""
     limit: int | None = Field(None, ge=1)
-    """Keep at most this many rows of each split, or variants of each protein assay."""
-    shift: int = Field(0, ge=0)
-    """Shift training images at random by up to this many pixels."""
-    flip: bool = False
-    """Mirror half of the training images."""
-    cutout: int = Field(0, ge=0)
-    """Hide a square of this side, in pixels, at a random place in each training image."""
-    drop_tokens: float = Field(0, ge=0, lt=1)
-    """Hide this share of a training text's tokens from a classifier."""
-    image_size: int | None = Field(None, ge=1, le=4096)
-    """Resize images to this square. The default is their usual size."""
-    stream: bool | None = None
-    """Read images from disk batch by batch. The default is to do so if they would crowd memory."""
-    text_column: str | None = None
-    """The column of text, by name or by number from 1. The default is the only one that fits."""
-    label_column: str | None = None
-    """The column of labels, or of a protein assay's scores, likewise."""
-    separator: str | None = None
-    """Between a table's columns, such as `;` or `tab`. The default is the only one that fits."""
-    header: int | None = Field(None, ge=0)
-    """The line of a table that names its columns, or 0 for none. The default is to look for it."""
-    max_length: int = Field(128, ge=2)
-    """Tokens kept of each text, and a language model's context."""
-    vocab_size: int = Field(20_000, ge=8)
-    """The most tokens that a text classifier's tokenizer may have."""
-    encoder: str = "facebook/esm2_t6_8M_UR50D"
-    """The frozen ESM-2 of the protein task: a name on huggingface.co, or a folder."""
-    marginals: Literal["masked", "unmasked"] = "masked"
-    """Score each site with it masked, or all sites from one pass, which is far quicker."""
-    fasta: str | None = None
-    """The wild type, for a protein assay that has no FASTA of the same name beside it."""
-    offset: int = 0
-    """An assay's number for the first residue of the wild type, less one."""
+    """Keep at most this many rows of each split, or variants of each assay."""
+
+    @property
+    def splitting(self) -> dict[str, Any]:
+        """The arguments that the loaders of `geolip_data` share."""
+        return self.model_dump(include={"val_fraction", "test_fraction", "split_seed", "limit"})
 
 
 class LossConfig(Section):
+    """The losses on the geometry, which are added to the task's own."""
+
     spread: float = Field(0, ge=0)
     """Weight of the loss that pushes anchors apart."""
     bridge: float = Field(0, ge=0)
@@ -70,6 +49,8 @@ class LossConfig(Section):
 
 
 class TrainConfig(Section):
+    """The optimiser, its schedule and the device."""
+
     epochs: int = Field(10, ge=1)
     """Passes over the training split."""
     batch_size: int = Field(64, ge=1)
@@ -106,16 +87,16 @@ class TrainConfig(Section):
     """Fine-tune from this model's weights: a run id or `models:/NAME@ALIAS`."""
 
 
-class PredictConfig(Section):
-    length: int = Field(200, ge=1, le=100_000)
-    """Characters that a language model writes after each prompt."""
-    temperature: float = Field(0.8, ge=0)
-    """Of its sampling; 0 always takes the likeliest character."""
-    seed: int = Field(0, ge=0, lt=2**32)
-    """Seeds its sampling."""
+class PredictConfig(TaskSection):
+    """How a trained model answers. These may change after training."""
+
+    top_k: int | None = Field(None, ge=1)
+    """Give a classifier's likeliest labels too, this many, each with its probability."""
 
 
 class Config(Section):
+    """All settings of a run. `build` gives a subclass that also has the task's own."""
+
     format: int = Field(FORMAT, ge=1)
     """The version of the config format."""
     name: str | None = Field(None, min_length=1, max_length=200)
@@ -124,11 +105,12 @@ class Config(Section):
     """The MLflow experiment that holds the runs."""
     tags: dict[str, Scalar] = Field({})
     """MLflow tags, such as `tags.owner=vision-team`."""
-    task: str = Field("images", pattern=r"^(images|text|language|sequences|protein|[\w.]+:\w+)$")
-    """`images`, `text`, `language`, `sequences`, `protein`, or your own as `MODULE:CLASS`."""
+    task: str = Field(DEFAULT_TASK, pattern=rf"^({'|'.join(BUILT_IN_TASKS)}|[\w.]+:\w+)$")
+    """A built-in task's name, or your own as `MODULE:CLASS`."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Seeds the weights, batch order, augmentation, dropout and a sweep's sampler."""
     data: DataConfig = DataConfig()
+    options: TaskSection = TaskSection()
     stem: StemConfig = StemConfig()
     model: ModelConfig = ModelConfig()
     loss: LossConfig = LossConfig()
@@ -140,21 +122,16 @@ class Config(Section):
     def _check(self) -> Self:
         if self.model.vocab_size is not None:
             raise ValueError("model.vocab_size does not apply: each task embeds its own tokens")
-        if self.model.architecture == "conv" and self.task != "images":
-            raise ValueError("model.architecture can be conv only for images")
-        model, conv = self.model, self.model.architecture == "conv"
-        noisy = model.dropout and model.n_layers > 1 and not conv  # before the last embedding
-        augmented = {
-            "images": self.data.shift or self.data.flip or self.data.cutout,
-            "text": self.data.drop_tokens,
-        }.get(self.task)
-        if self.loss.contrastive and not (noisy or augmented):
-            raise ValueError(
-                "loss.contrastive needs two different views: set an augmentation, or use "
-                "model.dropout in a transformer of two layers or more"
-            )
+        conv = self.model.architecture == "conv"
         if self.loss.cv and conv and self.train.batch_size < 10:
             raise ValueError("loss.cv needs 10 points, so conv needs a train.batch_size of 10")
         if self.loss.cv and self.model.manifold_dim < 4:
             raise ValueError("loss.cv needs pentachora, so model.manifold_dim must be at least 4")
         return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For Ray. The subclass is made at run time, and a worker may not have the task yet."""
+        from geolip_experiments.config.building import flatten
+        from geolip_experiments.tasks import captured_source, receive_config
+
+        return receive_config, (flatten(self, sweep=True), captured_source(self.task))

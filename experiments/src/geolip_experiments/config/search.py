@@ -58,6 +58,8 @@ class Range(Section):
 
 
 class SweepConfig(Section):
+    """What a sweep searches, for how long, and on which resources."""
+
     space: dict[str, Range] = Field({})
     """A range for each searched key."""
     start: list[Settings] = Field([])

@@ -22,6 +22,8 @@ _SCALARS = {
 
 
 class _Loader(yaml.SafeLoader):
+    """Refuses a key that is set twice or left blank."""
+
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
@@ -61,7 +63,9 @@ def parse(text: str | bytes, where: str) -> Any:
         raise UserError(f"{where}{line}: {error.problem}") from None
     except yaml.YAMLError as error:
         raise UserError(f"{where} is not UTF-8 text: {str(error).splitlines()[0]}") from None
-    except (RecursionError, ValueError) as error:
+    except RecursionError:
+        raise UserError(f"{where} holds over {MAX_DEPTH} levels of nesting, the limit.") from None
+    except ValueError as error:
         raise UserError(f"{where} cannot be read as YAML: {error}") from None
 
 

@@ -7,17 +7,21 @@ from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
+from pydantic import Field
 from torch import Tensor, nn
 
 from geolip_data import Batch, DataError, Dataset
 from geolip_data.text import IGNORED, encode_characters, load_corpus
-from geolip_experiments.config import Config
+from geolip_experiments.config import Config, Options
 from geolip_experiments.tasks import Task
-from geolip_experiments.tasks.embedding import TokenEmbedding
+from geolip_experiments.tasks._shared import prose_evidence
+from geolip_experiments.tasks._tokens import TokenData, TokenEmbedding, bags_of_tokens
 from geolip_model import build_transformer
 
 
 class LanguageModel(nn.Module):
+    """From characters to the logits of each next one."""
+
     def __init__(self, config: Config, info: dict[str, Any]) -> None:
         super().__init__()
         self.embed = TokenEmbedding(config.model, info)
@@ -25,12 +29,29 @@ class LanguageModel(nn.Module):
         self.head = nn.Linear(config.model.d_model, len(info["vocabulary"]))
 
     def forward(self, batch: Batch) -> Tensor:
-        return self.head(self.backbone(self.embed(batch["tokens"]), is_causal=True))
+        return self.head(self.states(batch["tokens"]))
+
+    def states(self, tokens: Tensor) -> Tensor:
+        return self.backbone(self.embed(tokens), is_causal=True)
 
 
 class LanguageModelling(Task):
+    """Models the characters of a text."""
+
     metrics = MappingProxyType({"loss": False})
     columns: ClassVar = {"prompt": "string"}
+    autotune_preset = "shakespeare"
+    Data = TokenData
+
+    class Predict(Options):
+        """How a prompt is continued."""
+
+        length: int = Field(200, ge=1, le=100_000)
+        """Characters that a language model writes after each prompt."""
+        temperature: float = Field(0.8, ge=0)
+        """Of its sampling; 0 always takes the likeliest character."""
+        seed: int = Field(0, ge=0, lt=2**32)
+        """Seeds its sampling."""
 
     @staticmethod
     def load(config: Config, cache: Path, like: dict[str, Any] | None) -> Dataset:
@@ -67,16 +88,31 @@ class LanguageModelling(Task):
     def example(self) -> str:
         return "".join(self.info["vocabulary"][-3:])
 
-    def _continue(self, network: nn.Module, prompt: Any) -> str:
-        vocabulary, settings = self.info["vocabulary"], self.config.predict
+    def embeddings(self, network: nn.Module, inputs: Sequence[Any]) -> Tensor:
+        """The mean of the states of as much of each prompt as the model would read."""
+        assert isinstance(network, LanguageModel)
+        device, context = next(network.parameters()).device, self.info["max_length"]
+        prompts = (torch.tensor([self._encode(text)[-context:]], device=device) for text in inputs)
+        return torch.cat([network.states(tokens).mean(1) for tokens in prompts])
+
+    @classmethod
+    def recognise_files(cls, source: str, files: Sequence[Path]) -> float:
+        return prose_evidence(files)
+
+    def profile_points(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        return bags_of_tokens(batch["tokens"])
+
+    def _encode(self, prompt: Any) -> list[int]:
+        vocabulary = self.info["vocabulary"]
         if not isinstance(prompt, str) or not prompt:
             raise DataError(f"A prompt should be some text, and this is {prompt!r}.")
         if unknown := sorted(set(prompt) - set(vocabulary)):
             raise DataError(f"The prompt has characters that the training text lacks: {unknown}.")
-        ids, device = (
-            encode_characters(prompt, vocabulary).tolist(),
-            next(network.parameters()).device,
-        )
+        return encode_characters(prompt, vocabulary).tolist()
+
+    def _continue(self, network: nn.Module, prompt: Any) -> str:
+        vocabulary, settings = self.info["vocabulary"], self.config.predict
+        ids, device = self._encode(prompt), next(network.parameters()).device
         generator = torch.Generator().manual_seed(settings.seed)
         for _ in range(settings.length):
             window = torch.tensor([ids[-self.info["max_length"] :]], device=device)

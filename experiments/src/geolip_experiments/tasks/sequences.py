@@ -10,9 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from geolip_data import Batch, DataError, Dataset
-from geolip_data.sequences import check_sequence, load_sequences, pad, sequences_in
+from geolip_data.core import spearman
+from geolip_data.sequences import SUFFIXES, check_sequence, load_sequences, pad, sequences_in
 from geolip_experiments.config import Config
 from geolip_experiments.tasks import Task
+from geolip_experiments.tasks._shared import accuracy_and_loss, as_floats, outputs_and
 from geolip_model import build_transformer
 
 
@@ -41,40 +43,35 @@ class SequenceNetwork(nn.Module):
 
 
 class Sequences(Task):
+    """Classifies or scores sequences of feature vectors."""
+
     columns: ClassVar = {"features": "matrix"}
+    autotune_preset = "sequences"
 
     def __init__(self, config: Config, info: dict[str, Any]) -> None:
         self.classes: list[str] | None = info.get("classes")
+        self._truth = "label" if self.classes else "target"
         scores = {"accuracy": True} if self.classes else {"spearman": True, "rmse": False}
         self.metrics = scores | {"loss": False}
         super().__init__(config, info)
 
     @staticmethod
     def load(config: Config, cache: Path, like: dict[str, Any] | None) -> Dataset:
-        data = config.data
-        return load_sequences(
-            data.source,
-            val_fraction=data.val_fraction,
-            test_fraction=data.test_fraction,
-            split_seed=data.split_seed,
-            limit=data.limit,
-            like=like,
-        )
+        return load_sequences(config.data.source, like=like, **config.data.splitting)
 
     def network(self) -> nn.Module:
         return SequenceNetwork(self.config, self.info)
 
     def loss(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
-        return self._measure(network(batch).float(), self._truth(batch), self.smoothing(network))
+        return self._measure(network(batch).float(), batch[self._truth], self.smoothing(network))
 
     def score(self, network: nn.Module, batches: Iterable[Batch]) -> dict[str, float]:
-        pairs = [(network(batch).cpu().double(), self._truth(batch).cpu()) for batch in batches]
-        outputs, truth = (torch.cat(column) for column in zip(*pairs, strict=True))
-        scores = {name: value.item() for name, value in self._measure(outputs, truth).items()}
+        outputs, truth = outputs_and(self._truth, network, batches)
+        scores = as_floats(self._measure(outputs, truth))
         if self.classes:
             return scores
         rmse = math.sqrt(scores["loss"]) * self.info["target_std"]
-        return {"spearman": _spearman(outputs[:, 0], truth), "rmse": rmse, **scores}
+        return {"spearman": spearman(outputs[:, 0], truth), "rmse": rmse, **scores}
 
     def predict(self, network: nn.Module, inputs: Sequence[Any]) -> list[dict[str, Any]]:
         width, size = len(self.info["mean"]), self.config.train.batch_size
@@ -97,14 +94,19 @@ class Sequences(Task):
     def example(self) -> list[list[float]]:
         return [list(self.info["mean"]) for _ in range(2)]
 
-    def _truth(self, batch: Batch) -> Tensor:
-        return batch["label" if self.classes else "target"]
+    @classmethod
+    def recognise_files(cls, source: str, files: Sequence[Path]) -> float:
+        return sum(file.suffix.lower() in SUFFIXES for file in files)
+
+    def profile_points(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        lengths = batch["length"]
+        real = torch.arange(batch["features"].shape[1]) < lengths[:, None]
+        means = (batch["features"].float() * real[..., None]).sum(1) / lengths[:, None]
+        return means / torch.tensor(self.info["std"]), lengths
 
     def _measure(self, outputs: Tensor, truth: Tensor, smoothing: float = 0) -> dict[str, Tensor]:
         if self.classes:
-            correct = (outputs.argmax(-1) == truth).to(outputs.dtype)
-            loss = F.cross_entropy(outputs, truth, label_smoothing=smoothing)
-            return {"accuracy": correct.mean(), "loss": loss}
+            return accuracy_and_loss(outputs, truth, smoothing)
         standard = (truth.to(outputs.dtype) - self.info["target_mean"]) / self.info["target_std"]
         return {"loss": F.mse_loss(outputs[:, 0], standard)}
 
@@ -114,17 +116,6 @@ def _sinusoids(positions: Tensor, width: int) -> Tensor:
     rates = 10_000 ** (-torch.arange(0, width, 2, device=positions.device) / width)
     angles = positions[:, None] * rates
     return torch.stack([angles.sin(), angles.cos()], -1).flatten(1)[:, :width]
-
-
-def _spearman(a: Tensor, b: Tensor) -> float:
-    """Ties share their mean rank. It is NaN if either side is constant."""
-
-    def centred_ranks(values: Tensor) -> Tensor:
-        _, group, counts = values.unique(return_inverse=True, return_counts=True)
-        return (2 * counts.cumsum(0) - counts - len(values))[group].double()
-
-    x, y = centred_ranks(a), centred_ranks(b)
-    return (x @ y / (x.norm() * y.norm())).item() if a.isfinite().all() else math.nan
 
 
 TASK = Sequences

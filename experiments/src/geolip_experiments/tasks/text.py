@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import torch
-import torch.nn.functional as F
+from pydantic import Field
 from torch import Tensor, nn
 
 from geolip_data import Batch, DataError, Dataset
@@ -23,14 +23,24 @@ from geolip_data.text import (
     encode,
     load_text,
 )
-from geolip_experiments.config import Config
+from geolip_experiments.config import Config, Role
 from geolip_experiments.console import say
-from geolip_experiments.tasks import Task
-from geolip_experiments.tasks.embedding import TokenEmbedding
+from geolip_experiments.tasks import Finding, Task
+from geolip_experiments.tasks._shared import (
+    TableData,
+    accuracy_and_loss,
+    as_floats,
+    outputs_and,
+    prose_evidence,
+    tables_among,
+)
+from geolip_experiments.tasks._tokens import TokenData, TokenEmbedding, bags_of_tokens
 from geolip_model import build_transformer
 
 
 class TextClassifier(nn.Module):
+    """From padded tokens to logits."""
+
     def __init__(self, config: Config, info: dict[str, Any]) -> None:
         super().__init__()
         self.embed = TokenEmbedding(config.model, info)
@@ -44,8 +54,21 @@ class TextClassifier(nn.Module):
 
 
 class TextClassification(Task):
+    """Classifies rows of text that have a label."""
+
     metrics = MappingProxyType({"accuracy": True, "macro_f1": True, "loss": False})
     columns: ClassVar = {"text": "string"}
+    autotune_preset = "text"
+
+    class Data(TableData, TokenData):
+        """How texts are read and augmented."""
+
+        text_column: Annotated[str | None, Role.READS] = None
+        """The column of text, by name or by number from 1. The default is the one that fits."""
+        vocab_size: int = Field(20_000, ge=8)
+        """The most tokens that a text classifier's tokenizer may have."""
+        drop_tokens: Annotated[float, Role.AUGMENTS] = Field(0, ge=0, lt=1)
+        """Hide this share of a training text's tokens from a classifier."""
 
     @staticmethod
     def load(config: Config, cache: Path, like: dict[str, Any] | None) -> Dataset:
@@ -60,19 +83,13 @@ class TextClassification(Task):
         if network.training and (share := self.config.data.drop_tokens):
             hidden = torch.rand(tokens.shape, device=tokens.device) < share
             tokens = tokens.masked_fill(hidden & (tokens != PAD), UNKNOWN)
-        logits = network({"tokens": tokens})
-        accuracy = (logits.argmax(-1) == labels).float().mean()
-        loss = F.cross_entropy(logits, labels, label_smoothing=self.smoothing(network))
-        return {"accuracy": accuracy, "loss": loss}
+        return accuracy_and_loss(network({"tokens": tokens}), labels, self.smoothing(network))
 
     def score(self, network: nn.Module, batches: Iterable[Batch]) -> dict[str, float]:
-        parts = zip(*((network(batch), batch["label"]) for batch in batches), strict=True)
-        logits, labels = (torch.cat(part).cpu() for part in parts)
-        return {
-            "accuracy": (logits.argmax(-1) == labels).double().mean().item(),
-            "macro_f1": macro_f1(logits.argmax(-1), labels),
-            "loss": F.cross_entropy(logits.double(), labels).item(),
-        }
+        logits, labels = outputs_and("label", network, batches)
+        scores = as_floats(accuracy_and_loss(logits, labels))
+        scores["macro_f1"] = macro_f1(logits.argmax(-1), labels)
+        return {name: scores[name] for name in self.metrics}
 
     def read_inputs(self, argument: Any) -> list[tuple[str | None, Any]]:
         """A text or, if it is the path of a file, each line of a `.txt` or row of a table."""
@@ -98,6 +115,21 @@ class TextClassification(Task):
 
     def example(self) -> str:
         return "An example of a text."
+
+    @classmethod
+    def recognise_files(cls, source: str, files: Sequence[Path]) -> float:
+        return len(tables_among(files)) + prose_evidence(files)
+
+    def profile_points(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        return bags_of_tokens(batch["tokens"])
+
+    @classmethod
+    def doctor_findings(
+        cls, config: Config, history: Any, findings: list[Finding]
+    ) -> list[Finding]:
+        if config.data.drop_tokens:
+            return findings
+        return [finding.advising("overfitting", "data.drop_tokens=0.2") for finding in findings]
 
 
 def macro_f1(predicted: Tensor, labels: Tensor) -> float:

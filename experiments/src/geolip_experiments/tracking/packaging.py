@@ -1,33 +1,33 @@
 """A trained model as a folder that `mlflow.pyfunc.load_model` opens, with or without the lab."""
 
 import logging
-import os
 import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import metadata
+from importlib import metadata, util
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import mlflow.pyfunc
 import pandas as pd
 from mlflow import MlflowException
 from mlflow.models import ModelSignature
 from mlflow.pyfunc.model import PythonModel
-from mlflow.types import ColSpec, DataType, Schema
+from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import Array
 
-import geolip_data
-import geolip_experiments
-import geolip_model
 from geolip_experiments.config import dump
+from geolip_experiments.environment import environment
 from geolip_experiments.errors import UserError
+from geolip_experiments.tasks import captured_source
 from geolip_experiments.trained import TrainedModel
 
 # The lab's own packages travel as code, since their names are not on PyPI.
-_CODE = (geolip_experiments, geolip_data, geolip_model)
+_CODE = ("geolip_experiments", "geolip_data", "geolip_model")
+_FOR_OWN_TASKS = (
+    "geolip_lab",
+)  # for `lab.Task`; it imports the packages above it only when called
 _REQUIREMENTS = ("mlflow", "numpy", "pillow", "pydantic", "pyyaml", "rich", "safetensors", "torch")
 
 _ENTRY = """\
@@ -50,7 +50,9 @@ class RegisteredModel(PythonModel):
         columns = list(self.model.task.columns)
         rows = list(model_input[columns].itertuples(index=False, name=None))
         try:
-            return pd.DataFrame(self.model.predict([r if len(r) > 1 else r[0] for r in rows]))
+            top_k = (params or {}).get("top_k")
+            model = self.model.changed({"predict.top_k": top_k}) if top_k else self.model
+            return pd.DataFrame(model.predict([r if len(r) > 1 else r[0] for r in rows]))
         except UserError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None
 
@@ -66,15 +68,18 @@ def save_model(model: TrainedModel, weights: bytes, scratch: Path) -> Path:
     inputs = [ColSpec(matrix if kind == "matrix" else kind, name) for name, kind in columns.items()]
     row = example if len(columns) > 1 else (example,)
     libraries = (*_REQUIREMENTS, *model.task.requirements)
-    answer = model.predict([example])[0]
+    answer = {key: value for key, value in model.predict([example])[0].items() if key != "top"}
     outputs = [ColSpec("string" if isinstance(v, str) else "double", k) for k, v in answer.items()]
+    params: Any = (
+        ParamSchema([ParamSpec("top_k", DataType.long, 0)]) if "classes" in model.info else None
+    )
     with _quietly_and_alone():
         mlflow.pyfunc.save_model(
             scratch / "model",
             python_model=str(entry),
             artifacts={name: str(path) for name, path in files.items()},
-            code_paths=[package.__path__[0] for package in _CODE] + _own_code(model),
-            signature=ModelSignature(Schema(list(inputs)), Schema(list(outputs))),
+            code_paths=_code_paths(model.config.task, scratch),
+            signature=ModelSignature(Schema(list(inputs)), Schema(list(outputs)), params),
             input_example=pd.DataFrame(
                 {name: [value] for name, value in zip(columns, row, strict=True)}
             ),
@@ -84,12 +89,23 @@ def save_model(model: TrainedModel, weights: bytes, scratch: Path) -> Path:
     return scratch / "model"
 
 
-def _own_code(model: TrainedModel) -> list[str]:
-    """The module or package of a user's task."""
-    if ":" not in model.config.task:
-        return []
-    top = sys.modules[model.config.task.partition(":")[0].partition(".")[0]]
-    return list(getattr(top, "__path__", [str(top.__file__)]))
+def _code_paths(task: str, scratch: Path) -> list[str]:
+    """The lab's packages, and the module or package of a user's task."""
+    module, own, _ = task.partition(":")
+    specs = map(util.find_spec, _CODE + _FOR_OWN_TASKS if own else _CODE)
+    paths = [str(Path(str(spec.origin)).parent) for spec in specs if spec]
+    if module == "__main__":
+        raise UserError(
+            f"No other process could load the task {task}, so it cannot be registered. Move its "
+            "class to a module, and train it from there."
+        )
+    if source := captured_source(task):
+        (file := scratch / f"{module}.py").write_text(source, encoding="utf-8")
+        paths.append(str(file))
+    elif own:
+        top = sys.modules[module.partition(".")[0]]
+        paths += getattr(top, "__path__", [str(top.__file__)])
+    return paths
 
 
 @contextmanager
@@ -100,7 +116,7 @@ def _quietly_and_alone() -> Iterator[None]:
     logger.setLevel(logging.ERROR)
     try:
         with (
-            mock.patch.dict(os.environ, MLFLOW_UV_AUTO_DETECT="false"),
+            environment({"MLFLOW_UV_AUTO_DETECT": "false"}),
             warnings.catch_warnings(action="ignore"),
         ):
             yield

@@ -14,6 +14,7 @@ from geolip_experiments.analysis.doctor import as_markdown
 from geolip_experiments.config import Config, dump, flatten
 from geolip_experiments.errors import redact
 from geolip_experiments.home import FORMAT
+from geolip_experiments.tasks import captured_source
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.provenance import provenance
 from geolip_experiments.tracking.store import CONFIG_ARTIFACT, Store
@@ -113,6 +114,8 @@ class RunWriter:
         ]
         client.log_batch(run.info.run_id, params=_new_params(run.data.params, params), tags=added)
         client.log_text(run.info.run_id, redact(dump(config, sweep=is_sweep)), CONFIG_ARTIFACT)
+        if source := captured_source(config.task):
+            client.log_text(run.info.run_id, source, f"{config.task.partition(':')[0]}.py")
         self._tags, self._epoch = dict(run.data.tags), int(run.data.metrics.get(EPOCH, 0))
         self._params = dict(run.data.params)
         if found:

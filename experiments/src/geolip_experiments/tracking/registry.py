@@ -19,7 +19,7 @@ from geolip_experiments.tracking.models import run_weights
 from geolip_experiments.tracking.packaging import save_model
 from geolip_experiments.tracking.record import log_scores, safe_key
 from geolip_experiments.tracking.store import Store
-from geolip_experiments.trained import TrainedModel
+from geolip_experiments.trained import TrainedModel, rows_fingerprint
 
 
 class AliasHeld(UserError):
@@ -82,7 +82,9 @@ def _registered(store: Store, name: str) -> tuple[dict[str, Any], list[ModelVers
 def _check_challenger(model: TrainedModel, holder: ModelVersion, alias: str) -> None:
     metric = f"val/{model.task.metric}"
     held = f"version {holder.version} of {holder.name}, which holds the alias {alias}"
-    if holder.tags.get(tags.VAL_DATA) != model.val_fingerprint or metric not in holder.tags:
+    if metric not in model.scores:
+        problem = f"This model has no validation score to compare with {held}."
+    elif holder.tags.get(tags.VAL_DATA) != model.val_fingerprint or metric not in holder.tags:
         problem = f"This model was scored on other data than {held}, so the two do not compare."
     else:
         ours, theirs = model.scores[metric], float(holder.tags[metric])
@@ -117,7 +119,7 @@ def _score_test(store: Store, model: TrainedModel) -> dict[str, float]:
     except UserError as error:
         say(f"Registering without a test score. {error}", "yellow")
         return {}
-    if data.val and data.val.fingerprint() != model.val_fingerprint:
+    if rows_fingerprint(data) != model.val_fingerprint:
         say("Registering without a test score: the data has changed since training.", "yellow")
         return {}
     return model.score(data.test, "test") if data.test else {}

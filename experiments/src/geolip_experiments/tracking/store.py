@@ -11,7 +11,7 @@ from urllib.parse import quote, urlencode, urlsplit
 from mlflow import MlflowClient, MlflowException
 from mlflow.entities import Run, ViewType
 
-from geolip_experiments.config import Config, build
+from geolip_experiments.config import Config, read
 from geolip_experiments.config.syntax import parse
 from geolip_experiments.errors import UserError, did_you_mean, redact
 from geolip_experiments.files import check_format
@@ -22,6 +22,8 @@ CONFIG_ARTIFACT = "config.yaml"
 
 
 class Store:
+    """An MLflow client, for the store's own database or a team's server."""
+
     def __init__(self, home: Home, uri: str) -> None:
         self.home, self.uri = home, uri
         self.id = home.prepare()
@@ -72,7 +74,7 @@ class Store:
         return runs
 
     def find(self, reference: str) -> Run:
-        """A run by its id or the first characters of it, or a sweep or trial by its name."""
+        """A run by its id, the first characters of it, or its name. A sweep's name comes first."""
         matches = self._by_id(reference) if len(reference) == 32 else []
         sweeps = [] if matches else self.search({tags.KIND: "sweep"}, deleted=True)
         if named := [run for run in sweeps if run.info.run_name == reference]:
@@ -82,7 +84,7 @@ class Store:
         for sweep in () if matches else sweeps:
             if trial := re.fullmatch(re.escape(sweep.info.run_name) + r"-(\d+)", reference):
                 matches += self.search({tags.SWEEP: sweep.info.run_id, tags.TRIAL: trial[1]})
-        if not (matches := matches or self._by_id(reference)):
+        if not (matches := matches or self._by_id(reference) or self._by_name(reference)):
             hint = did_you_mean(reference, [run.info.run_name for run in sweeps])
             if reference in [model.name for model in self.client.search_registered_models()]:
                 hint = f" Did you mean models:/{reference}@champion?"
@@ -115,7 +117,8 @@ class Store:
         )
 
     def config_of(self, run: Run) -> Config:
-        return build(parse(self.download(run.info.run_id, CONFIG_ARTIFACT), CONFIG_ARTIFACT))
+        """As it was stored. Its task is not imported."""
+        return read(parse(self.download(run.info.run_id, CONFIG_ARTIFACT), CONFIG_ARTIFACT))
 
     def link(self, run: Run, port: int | None = None) -> str:
         """The run's page in the MLflow UI or, for a sweep, its trials' charts, best first."""
@@ -135,6 +138,13 @@ class Store:
             "orderByAsc": str(run.data.tags[tags.GOAL] == "min").lower(),
         }
         return f"{page}?{urlencode(query, quote_via=quote)}"
+
+    def links(self, *runs: Run) -> dict[str, str]:
+        return {run.info.run_id: self.link(run) for run in runs}
+
+    def _by_name(self, name: str) -> list[Run]:
+        runs = self.search({tags.KIND: "run"})
+        return [run for run in runs if run.info.run_name == name]
 
     def _by_id(self, start: str) -> list[Run]:
         if not re.fullmatch("[0-9a-f]{6,32}", start):

@@ -7,6 +7,8 @@ from torch import Tensor, nn
 
 
 class Average:
+    """A copy of a network, whose weights trail the live ones."""
+
     def __init__(self, network: nn.Module, decay: float) -> None:
         self.network, self.decay = copy.deepcopy(network), decay
         self._live, self._own = _weights(network), _weights(self.network)

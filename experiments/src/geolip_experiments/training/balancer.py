@@ -25,6 +25,8 @@ LAST_RESEED = 0.75  # of training; later, the model could not adapt to the new a
 
 
 class Balancer:
+    """Re-seeds idle anchors, and raises regularisation when overfitting sets in."""
+
     def __init__(self, config: Config, network: nn.Module, optimizer: Optimizer) -> None:
         self.config, self.network, self.optimizer = config, network, optimizer
         self._own_rates = {m: m.p for m in network.modules() if isinstance(m, nn.Dropout)}

@@ -18,6 +18,8 @@ COMPILE_FROM = 5000
 
 
 class Execution(NamedTuple):
+    """Whether steps are compiled, and whether they are replayed as a graph."""
+
     compile: bool
     replay: bool
     notice: str = ""

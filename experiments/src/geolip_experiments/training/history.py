@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class EpochMetrics:
+    """All that was measured in one epoch."""
+
     epoch: int
     """Counted from 1."""
     metrics: dict[str, float]

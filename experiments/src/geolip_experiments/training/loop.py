@@ -13,7 +13,7 @@ from geolip_experiments import archive
 from geolip_experiments.config import Config
 from geolip_experiments.errors import TrainingError
 from geolip_experiments.tasks import make_task
-from geolip_experiments.trained import TrainedModel
+from geolip_experiments.trained import TrainedModel, rows_fingerprint
 from geolip_experiments.training.averaging import Average
 from geolip_experiments.training.balancer import Balancer
 from geolip_experiments.training.device import pick_device
@@ -41,12 +41,13 @@ class Trainer:
         checkpoint: bytes | None = None,
         pretrained: TrainedModel | None = None,
     ) -> None:
-        assert data.train and data.val
-        self.config = config
-        self.device = pick_device(config.train.device)
+        assert data.train
         self.task = make_task(config, data.info)
-        self.train_split, self.val_split = data.train.to(self.device), data.val.to(self.device)
-        self.val_fingerprint = data.val.fingerprint()
+        self.config = config = self.task.config
+        self.device = pick_device(config.train.device)
+        self.train_split = data.train.to(self.device)
+        self.val_split = data.val.to(self.device) if data.val else None
+        self.val_fingerprint = rows_fingerprint(data)
 
         self._seed(0)
         self.network = self.task.network()
@@ -60,7 +61,8 @@ class Trainer:
         self._steps = math.ceil(len(data.train) / (train.batch_size * train.accumulate))
         execution = choose(train.execution, self.device, self._steps * train.epochs)
         self.step = Step(self.task, self.network, self.optimizer, execution)
-        self.prober = Prober(self.task, self.network, self.train_split, self.val_split)
+        probed = self.val_split or self.train_split
+        self.prober = Prober(self.task, self.network, self.train_split, probed)
         self.balancer = Balancer(config, self.network, self.optimizer) if train.balancer else None
 
         self.history: list[EpochMetrics] = []
@@ -155,13 +157,17 @@ class Trainer:
 
     @torch.no_grad()
     def _validate(self) -> dict[str, float]:
+        if self.val_split is None:
+            return {}
         batch_size = self.config.train.batch_size
         scores = self.task.score(self._scored.eval(), self.val_split.batches(batch_size))
         return {f"val/{name}": value for name, value in scores.items()}
 
     def _check_finite(self, epoch: int, metrics: dict[str, float]) -> None:
         ceiling = EXPLODED * max(1.0, metrics["train/initial_loss"])
-        for key in ("train/loss", "val/loss", f"val/{self.task.metric}"):
+        for key in filter(
+            metrics.__contains__, ("train/loss", "val/loss", f"val/{self.task.metric}")
+        ):
             if not math.isfinite(metrics[key]) or (key == "train/loss" and metrics[key] > ceiling):
                 raise TrainingError(
                     f"Diverged: {key} is {metrics[key]:.3g} in epoch {epoch}. "
@@ -169,14 +175,16 @@ class Trainer:
                 )
 
     def _keep_best(self, epoch: int, metrics: dict[str, float]) -> dict[str, float]:
+        """Without a validation split, the latest epoch counts as the best."""
         name, maximize = self.task.metric, self.task.maximize
-        if self.history:
+        if self.history and self.val_split:
             last = self.history[-1].metrics
             best = merit(last[f"best/{name}"], last["best/loss"], maximize)
             if best <= merit(metrics[f"val/{name}"], metrics["val/loss"], maximize):
                 return {key: value for key, value in last.items() if key.startswith("best/")}
         self._best_weights = {key: t.clone() for key, t in self._scored.state_dict().items()}
-        scores = {f"best/{name}": metrics[f"val/{name}"] for name in self.task.metrics}
+        names = self.task.metrics if self.val_split else ()
+        scores = {f"best/{name}": metrics[f"val/{name}"] for name in names}
         return scores | {"best/epoch": epoch}
 
 

@@ -12,6 +12,8 @@ MAX_ROWS = 64
 
 
 class Prober:
+    """Measures a network's geometry after each epoch."""
+
     def __init__(self, task: Task, network: nn.Module, train: Split, val: Split) -> None:
         """Make it while the network has its initial weights, from which drift is measured."""
         self.task, self.network = task, network

@@ -20,8 +20,8 @@ def epochs_with_progress(trainer: Trainer) -> Iterator[EpochMetrics]:
         for report in trainer.epochs(lambda done: bar.update(task, completed=done)):
             metrics = report.metrics
             keys = dict.fromkeys(["train/loss", "val/loss", f"val/{metric}"])
-            scores = "  ".join(f"{key} {metrics[key]:.4f}" for key in keys)
-            best = "*" if metrics["best/epoch"] == report.epoch else " "
+            scores = "  ".join(f"{key} {metrics[key]:.4f}" for key in keys if key in metrics)
+            best = "*" if metrics["best/epoch"] == report.epoch and trainer.val_split else " "
             left = metrics["time/epoch_seconds"] * (total - report.epoch)
             epoch = f"{report.epoch:>{len(str(total))}}/{total}"
             say(f"epoch {epoch}  {scores} {best}  {duration(left)} left")

@@ -15,6 +15,8 @@ from geolip_experiments.training.replay import Replay
 
 
 class Step:
+    """Trains on one batch, in the quickest way that `Execution` allows."""
+
     def __init__(
         self, task: Task, network: nn.Module, optimizer: Optimizer, execution: Execution
     ) -> None:

@@ -4,7 +4,7 @@ import math
 import re
 import time
 
-from geolip_experiments.config.search import DURATION, seconds_in
+from geolip_experiments.config import DURATION, seconds_in
 from geolip_experiments.errors import UserError
 
 CLOSING = 15  # seconds to start a sweep's records, write its report and register its winner
@@ -12,7 +12,7 @@ MARGIN = 1.25  # so that the least budget is still enough when the timing is don
 
 
 class Budget:
-    """Its clock starts when it is made."""
+    """The time that is left, on a clock that starts when it is made."""
 
     def __init__(self, text: str) -> None:
         self.text = "".join(str(text).lower().split())

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from geolip_experiments.config import Config, flatten, load_config
-from geolip_experiments.config.syntax import to_yaml
+from geolip_experiments.config import Config, flatten, load_config, to_yaml
 from geolip_experiments.console import duration
 from geolip_experiments.errors import UserError
 from geolip_experiments.preparation import Setup
+from geolip_experiments.tasks import task_class
 from geolip_tuning.autotune.budget import Budget
 from geolip_tuning.autotune.profile import Profile
-from geolip_tuning.autotune.recognition import PRESETS
 from geolip_tuning.autotune.schedule import FEWEST_TRIALS, Schedule
 from geolip_tuning.autotune.search import (
     RANGES,
@@ -32,14 +31,16 @@ WORTH_COMPILING = 600  # seconds in a trial, beside which a compile is small
 
 @dataclass(frozen=True)
 class Plan:
+    """A sweep's config, and why each of its settings was chosen."""
+
     config: Config
     reasons: dict[str, str]
 
     def as_yaml(self, profile: Profile) -> str:
         """A sweep file: what differs from the task's preset, under the profile and the reasons."""
-        preset = PRESETS[self.config.task]
+        preset = task_class(self.config.task).autotune_preset
         known = flatten(load_config(preset), sweep=True)
-        own = {k: v for k, v in flatten(self.config, sweep=True).items() if v != known[k]}
+        own = {k: v for k, v in flatten(self.config, sweep=True).items() if v != known.get(k)}
         own = {k: v for k, v in own.items() if (k, v) != ("name", None)}
         notes = "\n\n".join(map(aligned, (profile.describe(), self.reasons)))
         comments = "".join(f"# {line}".rstrip() + "\n" for line in notes.splitlines())
@@ -73,9 +74,10 @@ def make_plan(
         )
 
     (width, depth), epochs = cost.size, schedule.epochs(cost)
-    rate, space = learning_rate(width), search_space(width)
+    rate, space = learning_rate(width), flatten(config, sweep=True)["sweep.space"]
+    space = search_space(width) | space  # the task's own
     chosen = {
-        **sized(width, depth, setup.data.info),
+        **sized(width, depth, setup.task),
         **CARD,
         "train.lr": rate,
         "train.epochs": epochs,
@@ -89,9 +91,10 @@ def make_plan(
     cap = " and sweep.max_parameters" if config.sweep.max_parameters else ""
     bound = f"{profile.rows:,} rows{cap} allow" if cost.size == sizes[-1] else "the budget affords"
     low, high = (space["train.lr"][end] for end in ("low", "high"))
+    device = "GPU" if gpu else "CPU"
     reasons = {
         "size": f"width {width}, depth {depth}: the largest that {bound}",
-        "batch": f"{batch}: a plain default for {profile.rows:,} rows on a {'CG'[gpu]}PU",
+        "batch": f"{batch}: a plain default for {profile.rows:,} rows on a {device}",
         "epochs": f"{epochs}: a trial then takes {duration(max(1, epochs * cost.start))}, and "
         f"{slots} at a time search and confirm in {duration(schedule.seconds)}",
         "learning rate": f"{rate:g}, from {low:g} to {high:g}: about the best that we measured, "
@@ -107,19 +110,16 @@ def make_plan(
         )
         or "nothing: the store has no sweep on a similar task",
     }
-    if "shape" in setup.data.info:
-        shape = "x".join(map(str, setup.data.info["shape"][1:]))
-        reasons["images"] = f"{shape}: a plain default, which data.image_size changes"
-    return Plan(load_config(config, chosen), reasons)
+    return Plan(load_config(config, chosen), reasons | setup.task.autotune_reasons())
 
 
 def _sizes(setup: Setup, rows: int) -> list[tuple[int, int]]:
     """Those that the data calls for, and at which the card's default is within the user's cap."""
     space = Space(setup)
     sizes = [size for size in SIZES if size[0] <= 2 * math.sqrt(rows)] or [SIZES[0]]
-    reasons = {size: space.why_invalid(sized(*size, setup.data.info) | CARD) for size in sizes}
-    if why_invalid := reasons[SIZES[0]]:
-        raise UserError(f"Autotune's smallest size cannot hold the card's default: {why_invalid}")
+    reasons = {size: space.why_invalid(sized(*size, setup.task) | CARD) for size in sizes}
+    if reason := reasons[SIZES[0]]:
+        raise UserError(f"Autotune's smallest size cannot hold the card's default: {reason}")
     return [size for size in sizes if not reasons[size]]
 
 

@@ -7,21 +7,22 @@ from dataclasses import asdict, dataclass, fields
 from typing import Self
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from geolip_data import Batch, Dataset
+from geolip_data import Dataset
+from geolip_experiments.tasks import Task
 from geolip_experiments.tracking import tags
 
 POINTS = 1000
 MAX_BYTES = 2**28  # of the examples drawn
-MAX_SIDE = 32  # larger images are pooled to this
 NEIGHBOURS = 10
 CLUSTERS = (2, 4, 8, 16, 32)
 
 
 @dataclass(frozen=True)
 class Profile:
+    """The size and shape of a training split."""
+
     task: str
     rows: int
     classes: int | None
@@ -35,19 +36,17 @@ class Profile:
     silhouette: float
 
     @classmethod
-    def measure(cls, task: str, data: Dataset) -> Self | None:
-        """None for a user's own task, whose examples we cannot read."""
-        if ":" in task:
-            return None
+    def measure(cls, task: Task, data: Dataset) -> Self:
         assert data.train
         row_bytes = sum(tensor.nbytes for tensor in data.train.sample(1).values())
         batch = data.train.sample(max(2, min(POINTS, MAX_BYTES // row_bytes)))
-        points, lengths = _points(task, batch, data)
+        points, lengths = task.profile_points(batch)
         points = points[:: -(-len(points) // POINTS)].double().unique(dim=0)
-        classes = len(data.info.get("classes", ())) or None
+        labelled = "label" in batch and not batch["label"].is_floating_point()
+        classes = (labelled and len(data.info.get("classes", ()))) or None
         clusters, silhouette = cluster_structure(points)
         return cls(
-            task,
+            task.config.task,
             len(data.train),
             classes,
             classes and round(_balance(data.train.labels(), classes), 3),
@@ -70,15 +69,14 @@ class Profile:
         names = ("rows", "classes", "length", "intrinsic_dimension", "effective_rank")
         ours, theirs = ([getattr(each, name) or 1 for name in names] for each in (self, other))
         gaps = [abs(math.log2(a / b)) for a, b in zip(ours, theirs, strict=True)]
-        return sum(gaps) / len(gaps) + (self.task != other.task)
+        return sum(gaps) / len(gaps) + (0 if self.task == other.task else 1)
 
     def describe(self) -> dict[str, str]:
         classes = f"{self.classes or 0:,}, with a balance of {self.balance} (1 is even)"
         strength = "clear" if self.silhouette > 0.5 else "weak" if self.silhouette > 0.25 else "no"
-        packs = ", each of many variants" if self.task == "protein" else ""
         return {
             "task": self.task,
-            "training rows": f"{self.rows:,}{packs}",
+            "training rows": f"{self.rows:,}",
             **({"classes": classes} if self.classes else {}),
             "length": f"{self.length:,}",
             "intrinsic dimension": f"{self.intrinsic_dimension:g}",
@@ -126,29 +124,10 @@ def cluster_structure(points: Tensor) -> tuple[int, float]:
     return best, float(scores[best])
 
 
-def _points(task: str, batch: Batch, data: Dataset) -> tuple[Tensor, Tensor]:
-    """A vector for each example, or for each site of a protein, and the examples' lengths."""
-    if task == "images":
-        size = batch["image"].shape[-2:]
-        height, width = (min(MAX_SIDE, side) for side in size)
-        pooled = F.adaptive_avg_pool2d(batch["image"].float(), (height, width))
-        return pooled.flatten(1), torch.tensor([size.numel()])
-    if task == "protein":
-        real = batch["wild"] >= 0
-        return batch["hidden"][real].float(), real.flatten(1).sum(1)
-    if task == "sequences":
-        lengths = batch["length"]
-        real = torch.arange(batch["features"].shape[1]) < lengths[:, None]
-        means = (batch["features"].float() * real[..., None]).sum(1) / lengths[:, None]
-        return means / torch.tensor(data.info["std"]), lengths
-    real = batch["tokens"] > 0  # id 0 pads
-    present, ids = batch["tokens"].unique(return_inverse=True)
-    counts = torch.zeros(len(ids), len(present)).scatter_add(1, ids, real.float())
-    return F.normalize(counts), real.sum(1)
-
-
 def _balance(labels: Tensor, classes: int) -> float:
-    return _entropy(labels.bincount().double()).item() / math.log(max(2, classes))
+    return _entropy(labels.unique(return_counts=True)[1].double()).item() / math.log(
+        max(2, classes)
+    )
 
 
 def _entropy(amounts: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from geolip_experiments.config import Config, override
+from geolip_experiments.tasks import make_task
 from geolip_tuning.autotune.search import START
 from geolip_tuning.autotune.sizes import CARD, sized
 from geolip_tuning.autotune.timing import EpochTimer
@@ -28,6 +29,8 @@ class Cost:
 
 @dataclass(frozen=True)
 class Schedule:
+    """What fits in some seconds, with this many trials at a time."""
+
     config: Config
     slots: int
     seconds: float
@@ -68,6 +71,6 @@ class Schedule:
         return costs[0], costs[-1]
 
     def _time(self, size: tuple[int, int], timer: EpochTimer) -> Cost:
-        model = sized(*size, timer.sample.info)
+        model = sized(*size, make_task(self.config, timer.sample.info))
         configs = (override(self.config, model | geometry) for geometry in (START, CARD))
         return Cost(size, *map(timer.epoch_seconds, configs))

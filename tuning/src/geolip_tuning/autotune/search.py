@@ -46,8 +46,8 @@ def search_space(width: int) -> dict[str, Any]:
 def starts(width: int, warm_starts: Sequence[WarmStart]) -> list[Settings]:
     """The proposal, and then what won before, brought within the ranges."""
     configs: list[Settings] = [START | {"train.lr": learning_rate(width)}]
-    for memory in warm_starts:
-        old: dict[str, Any] = dict(memory.settings)
+    for earlier in warm_starts:
+        old: dict[str, Any] = dict(earlier.settings)
         old["train.lr"] = _rounded(old["train.lr"] * old["model.d_model"] / width)
         spans = search_space(width).items()
         config = {key: min(max(old[key], span["low"]), span["high"]) for key, span in spans}

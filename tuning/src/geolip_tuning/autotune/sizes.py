@@ -1,8 +1,7 @@
 """The sizes of model that autotune chooses among."""
 
-from typing import Any
-
 from geolip_experiments.config import Settings
+from geolip_experiments.tasks import Task
 from geolip_model.config import ModelConfig
 
 # Width and depth, each at least twice the cost of the last. The largest is the card's default.
@@ -12,20 +11,13 @@ GEOMETRY = ("model.n_anchors", "model.manifold_dim", "model.n_comp", "model.d_co
 CARD: Settings = {key: getattr(ModelConfig, key.removeprefix("model.")) for key in GEOMETRY}
 
 
-def sized(width: int, depth: int, info: dict[str, Any]) -> Settings:
-    """A model of this size, for data that `info` describes."""
-    settings: Settings = {
+def sized(width: int, depth: int, task: Task) -> Settings:
+    """A model of this size, with the task's own parts."""
+    return {
         "model.d_model": width,
         "model.n_layers": depth,
         "model.n_heads": min(8, max(2, width // 16)),
         "model.context_dim": max(16, width // 4),
         "model.quat_dim": max(8, width // 8),
-    }
-    if "shape" not in info:
-        return settings
-    patches = 8 if width >= 128 else 4  # along a side
-    return settings | {
-        "stem.width": min(64, width // 2),
-        "stem.rank": min(16, width // 8),
-        "stem.patch": max(4, -(-max(info["shape"][1:]) // patches)),
+        **task.autotune_size(width),
     }

@@ -13,7 +13,7 @@ STEPS = 5
 
 @dataclass(frozen=True)
 class EpochTimer:
-    """It holds a few batches only, so it is cheap to send to a worker."""
+    """Times configs on a few batches, which are cheap to send to a worker."""
 
     sample: Dataset
     share: float

@@ -5,14 +5,21 @@ from itertools import islice
 from geolip_experiments.config import flatten
 from geolip_experiments.errors import UserError
 from geolip_experiments.tracking import tags
-from geolip_experiments.tracking.store import Store
+from geolip_experiments.tracking.store import Store, open_store, store_exists
 from geolip_tuning.autotune.profile import Profile
 from geolip_tuning.autotune.search import REMEMBERED, WarmStart, nearest
 from geolip_tuning.results.sweep_results import SweepResults
 
 
-def recall(store: Store, profile: Profile) -> list[WarmStart]:
+def recall(profile: Profile) -> list[WarmStart]:
     """The winners of the sweeps whose tasks are most like this one. Ties go to the newer."""
+    if not store_exists():
+        return []
+    with open_store() as store:
+        return _recall(store, profile)
+
+
+def _recall(store: Store, profile: Profile) -> list[WarmStart]:
     sweeps = store.search({tags.KIND: "sweep", tags.PROFILE + "task": None})
     profiles = [Profile.from_tags(run.data.tags) for run in sweeps]
 

@@ -2,12 +2,14 @@
 
 import logging
 import os
+import secrets
 import socket
+import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, TypeVar
-from unittest import mock
 
 from geolip_experiments.config import Config
 from geolip_experiments.errors import UserError
@@ -31,12 +33,15 @@ def private_ray() -> Iterator[None]:
     os.environ.update(_ENVIRONMENT, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
     from ray._private import node, ray_constants
 
-    # `patch.object` raises if a later Ray has neither of these.
-    with (
-        mock.patch.object(node.Node, "start_api_server"),
-        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # if imported before us
-    ):
+    _make_token()
+    # Reading them first raises if a later Ray has moved either.
+    before = node.Node.start_api_server, ray_constants.ENABLE_RAY_CLUSTER
+    node.Node.start_api_server = lambda *_, **__: None  # type: ignore[method-assign]
+    ray_constants.ENABLE_RAY_CLUSTER = False  # in case Ray was imported before us
+    try:
         yield
+    finally:
+        node.Node.start_api_server, ray_constants.ENABLE_RAY_CLUSTER = before  # type: ignore[method-assign]
 
 
 class Cluster:
@@ -120,6 +125,16 @@ def connect(config: Config, address: str | None) -> Iterator[Cluster]:
         yield Cluster(config, may_grow=bool(address))
     finally:
         ray.shutdown()
+
+
+def _make_token() -> None:
+    """The file that Ray would make on its first start, when it also logs a line to the terminal."""
+    folder = Path.home() / ".ray"
+    with suppress(OSError):  # there is one already, or Ray will say what is wrong
+        folder.mkdir(mode=0o700, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=folder, buffering=0) as draft:
+            draft.write(secrets.token_hex(32).encode())
+            os.link(draft.name, folder / "auth_token")
 
 
 def _call_with(function: Callable[[], T], cpus: float, gpus: float) -> T:

@@ -5,14 +5,13 @@ and each attempt at a trial is a new Tune trial.
 """
 
 import logging
-import os
 import signal
 import tempfile
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
-from unittest import mock
 
 import ray
 from ray import tune
@@ -20,10 +19,14 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
+from geolip_experiments.config import Config
+from geolip_experiments.environment import environment
 from geolip_experiments.errors import TrainingError
+from geolip_experiments.preparation import Setup
 from geolip_tuning.driver import Driver
 from geolip_tuning.ray_backend.cluster import Cluster, lost_nodes
 from geolip_tuning.ray_backend.worker import Worker
+from geolip_tuning.search.space import KEPT_DATASETS
 
 MAX_FALSE_STARTS = 10
 
@@ -46,7 +49,7 @@ def run(driver: Driver, cluster: Cluster) -> None:
     with (
         tempfile.TemporaryDirectory() as scratch,
         _catching_signals(session.interrupt),
-        mock.patch.dict(os.environ, _TUNE_SETTINGS),
+        environment(_TUNE_SETTINGS),
         suppress(_Abort),
     ):
         tune.run(
@@ -71,15 +74,26 @@ class _Abort(Exception):
 
 
 class _Session:
+    """What the searcher, the scheduler and the callback share in one launch."""
+
     def __init__(self, driver: Driver, cluster: Cluster) -> None:
         self.driver, self.cluster = driver, cluster
-        self.shared = ray.put((driver.space.setup.data, driver.space.setup.pretrained))
+        self._shared: deque[tuple[Setup, Any]] = deque(maxlen=1 + KEPT_DATASETS)
         self.trials: dict[str, Trial] = {}
         """Tune's trials that are not over, by Tune's id."""
         self.started: dict[str, int] = {}
         """Those that have a worker, with the number of nodes that had been lost by then."""
         self.false_starts = 0
         self.error: BaseException | None = None
+
+    def shared(self, config: Config) -> Any:
+        """A reference to the trial's data and first weights, which go to Ray's store once."""
+        for setup, reference in self._shared:
+            if setup.serves(config):
+                return reference
+        setup = self.driver.space.setup_for(config)
+        self._shared.append((setup, ray.put((setup.data, setup.pretrained))))
+        return self._shared[-1][1]
 
     def interrupt(self) -> None:
         self.error = self.error or KeyboardInterrupt()
@@ -119,6 +133,8 @@ class _Session:
 
 
 class _Searcher(Searcher):
+    """Gives Tune the number of the driver's next trial."""
+
     def __init__(self, session: _Session) -> None:
         super().__init__()
         self.session = session
@@ -140,6 +156,8 @@ class _Searcher(Searcher):
 
 
 class _Scheduler(FIFOScheduler):
+    """Passes each result to the driver, and stops the trials that it ends."""
+
     def __init__(self, session: _Session) -> None:
         super().__init__()
         self.session = session
@@ -156,6 +174,8 @@ class _Scheduler(FIFOScheduler):
 
 
 class _Events(tune.Callback):
+    """Hands each worker its trial, and looks for lost workers between steps."""
+
     def __init__(self, session: _Session) -> None:
         self.session = session
 
@@ -177,7 +197,7 @@ class _Events(tune.Callback):
             config, checkpoint = session.driver.assignment(trial.config["number"])
             worker: Any = trial.temporary_state.ray_actor
             cpus = session.cluster.per_trial["CPU"]
-            worker.assign.remote(config, checkpoint, [session.shared], cpus)
+            worker.assign.remote(config, checkpoint, [session.shared(config)], cpus)
 
     def on_trial_result(
         self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **info: Any

@@ -39,7 +39,7 @@ class Worker(tune.Trainable):
     def setup(self, config: dict[str, Any]) -> None:
         if not ray.get_gpu_ids():
             os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the GPUs here belong to other trials
-        self._shared: Any = None
+        self._reference: Any = None
         self._trainer: Trainer | None = None
         self._damaged = False
 
@@ -69,9 +69,11 @@ class Worker(tune.Trainable):
 
     def _advance(self, update: Update) -> None:
         if self._trainer is None:
-            config, checkpoint, shared = self._assignment
+            config, checkpoint, reference = self._assignment
             del self._assignment
-            data, pretrained = self._shared = self._shared or ray.get(shared)
+            if reference != self._reference:
+                self._shared, self._reference = ray.get(reference), reference
+            data, pretrained = self._shared
             self._trainer = Trainer(config, data, checkpoint=checkpoint, pretrained=pretrained)
             update.parameters = sum(p.numel() for p in self._trainer.network.parameters())
             update.tags = {

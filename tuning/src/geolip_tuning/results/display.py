@@ -15,6 +15,8 @@ LEADERS = 8
 
 
 class Display:
+    """Shows trials as they run and finish."""
+
     def __init__(self, queue: TrialQueue) -> None:
         self.queue, self.study = queue, queue.study
         self.metric = f"val/{queue.space.setup.task.metric}"
@@ -35,7 +37,8 @@ class Display:
         name = f"trial {result.number}"
         if result.repeat_of is not None:
             name = f"trial {result.repeat_of} on seed {result.settings['seed']}"
-            name = "the plain control of " * self.study.is_control(result) + name
+        if self.study.is_control(result):
+            name = f"the plain control of {name}"
         if result.state == "FAIL":
             say(f"{name} failed. {result.reason}", "yellow")
         elif not console.is_terminal:

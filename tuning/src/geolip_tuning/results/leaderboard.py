@@ -1,4 +1,4 @@
-"""Who is ahead in a sweep. The driver and the leaderboard both ask here, and so agree."""
+"""Who is ahead in a sweep. The driver and the reports both ask here, and so agree."""
 
 import math
 import statistics
@@ -74,6 +74,8 @@ class Spread:
 
 @dataclass(frozen=True)
 class SeedSummary:
+    """A named config, as it did over fresh seeds."""
+
     name: str
     spread: Spread
     parameters: int | None
@@ -82,6 +84,8 @@ class SeedSummary:
 
 
 class Leaderboard:
+    """A sweep's trials in order, with their repeats and the winner."""
+
     def __init__(self, results: Iterable[TrialResult], maximize: bool, second: str | None) -> None:
         self.maximize, self.second = maximize, second
         results = sorted(results, key=self._order)
@@ -145,13 +149,13 @@ class Leaderboard:
         control = replace(winner, settings=winner.settings | PLAIN)
         named = {"best": winner, "default": self.default}
         named |= {"plain": control} if control != winner else {}
-        rivals = []
+        summaries = []
         for name, trial in named.items():
             if trial and self._repeated(trial) and (spread := self.spread(trial)):
                 runs = [run for run in self._runs(trial) if run.state == "COMPLETE"]
                 seconds = statistics.median(run.seconds for run in runs)
-                rivals.append(SeedSummary(name, spread, runs[0].parameters, seconds))
-        return rivals
+                summaries.append(SeedSummary(name, spread, runs[0].parameters, seconds))
+        return summaries
 
     def worth_keeping(self, top: int) -> set[int]:
         """The trials that someone may yet want to promote."""

@@ -19,6 +19,8 @@ from geolip_tuning.results.leaderboard import Leaderboard, TrialResult
 
 @dataclass(frozen=True)
 class SweepResults:
+    """A sweep's run, with the leaderboard of its trials."""
+
     run: Run
     leaderboard: Leaderboard
     members: dict[str, Run]
@@ -92,14 +94,14 @@ class SweepResults:
             "verdict": leaderboard.verdict(),
             "rivals": [
                 {
-                    "name": rival.name,
-                    "mean": rival.spread.mean,
-                    "std": rival.spread.std,
-                    "seeds": len(rival.spread.values),
-                    "n_parameters": rival.parameters,
-                    "seconds": rival.seconds,
+                    "name": each.name,
+                    "mean": each.spread.mean,
+                    "std": each.spread.std,
+                    "seeds": len(each.spread.values),
+                    "n_parameters": each.parameters,
+                    "seconds": each.seconds,
                 }
-                for rival in leaderboard.seed_summaries()
+                for each in leaderboard.seed_summaries()
             ],
             "effects": effects(leaderboard) if self.run.data.tags.get(tags.ABLATION) else [],
         }
@@ -137,7 +139,8 @@ def comparison(store: Store, runs: list[Run]) -> dict[str, Any]:
         flatten(store.config_of(run)) | {"parameters": int(run.data.params.get("parameters", 0))}
         for run in runs
     ]
-    settings = {key: [config[key] for config in configs] for key in configs[0]}
+    names = dict.fromkeys(key for config in configs for key in config)
+    settings = {key: [config.get(key) for config in configs] for key in names}
     keys = sorted({key for run in runs for key in run.data.metrics})
     # Not `val/`, which holds the last epoch, whose weights are not the ones kept.
     groups = ("best/", "test/", "train/", "time/", "geometry/")

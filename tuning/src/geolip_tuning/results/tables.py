@@ -49,7 +49,9 @@ def trial_rows(
     rows = []
     for result in results:
         spread = leaderboard.spread(result) if result.repeat_of is None else None
-        marks = "*" * (result in leaderboard.front) + " default" * result.default
+        marks = ("*" if result in leaderboard.front else "") + (
+            " default" if result.default else ""
+        )
         rows.append(
             {
                 "trial": f"{result.number}{marks}",
@@ -71,12 +73,12 @@ def summary_rows(leaderboard: Leaderboard, metric: str) -> list[dict[str, str]]:
     names = {"best": "the best config", "default": "the default", "plain": "the plain control"}
     return [
         {
-            "model": names[rival.name],
-            metric: str(rival.spread),
-            "parameters": f"{rival.parameters:,}",
-            "training": duration(rival.seconds),
+            "model": names[each.name],
+            metric: str(each.spread),
+            "parameters": f"{each.parameters:,}",
+            "training": duration(each.seconds),
         }
-        for rival in leaderboard.seed_summaries()
+        for each in leaderboard.seed_summaries()
     ]
 
 

@@ -22,10 +22,12 @@ RANDOM_TRIES = 500
 
 
 class Proposer:
+    """Draws settings from the sampler, and tells it how they did."""
+
     def __init__(self, space: Space, known: Iterable[TrialResult]) -> None:
         self.space, known = space, list(known)
         config = space.config
-        self.why_invalid: str | None = None
+        self.last_refusal: str | None = None
         """Why the last invalid proposal was refused."""
         self._seen = {space.identity(result.settings) for result in known}
         self._pending: dict[object, optuna.Trial] = {}
@@ -54,9 +56,9 @@ class Proposer:
         drawn = chain(islice(self._guided(), GUIDED_TRIES), islice(self._blind(), RANDOM_TRIES))
         for settings in self._grid or drawn:
             if self.claim(settings):
-                if (why_invalid := self.space.why_invalid(settings)) is None:
+                if (reason := self.space.why_invalid(settings)) is None:
                     return settings
-                self.why_invalid = why_invalid
+                self.last_refusal = reason
                 self._teach(settings, None)
         return None
 

@@ -18,6 +18,8 @@ HANDOVER = 0.5  # seconds between one trial and the next on a worker
 
 
 class TrialQueue:
+    """Adds trials to the study, until the budget is spent and the leaders are confirmed."""
+
     def __init__(self, study: StudyStore, slots: Callable[[], int]) -> None:
         self.study, self.space, self.slots = study, study.space, slots
         self.sweep = self.space.config.sweep
@@ -57,19 +59,14 @@ class TrialQueue:
         if out_of_trials or (out_of_time and count) or self._exhausted:
             # Confirmation needs the default, even when it was turned on after the search.
             default = self.space.complete({})
-            return (
-                default
-                if default in self.starts
-                and self.sweep.confirm_top
-                and self.proposer.claim(default)
-                else None
-            )
+            wanted = self.sweep.confirm_top and default in self.starts
+            return default if wanted and self.proposer.claim(default) else None
         for start in self.starts:
             if self.proposer.claim(start):
                 return start
         if (settings := self.proposer.propose()) is None:
             if not count:
-                raise UserError(f"Nothing in sweep.space is valid: {self.proposer.why_invalid}")
+                raise UserError(f"Nothing in sweep.space is valid: {self.proposer.last_refusal}")
             if self.space.ranges and self.sweep.trials:
                 say(f"The space holds no more valid configs, so the search ends at {count} trials.")
             self._exhausted = True
@@ -119,7 +116,7 @@ class TrialQueue:
             return 0
         costs = [trial.seconds + HANDOVER for trial in chosen]
         seeds, slots = self.sweep.confirm_seeds, self.slots()
-        control = self.sweep.control * math.ceil(seeds / slots) * max(costs)
+        control = math.ceil(seeds / slots) * max(costs) if self.sweep.control else 0
         return statistics.median(costs) / 2 + max(*costs, seeds * sum(costs) / slots) + control
 
 
@@ -131,8 +128,8 @@ def starting_configs(space: Space) -> list[Settings]:
             "`geolip presets quickstart` shows some."
         )
     for start in sweep.start:
-        if why_invalid := space.why_invalid(space.complete(start)):
-            raise UserError(f"sweep.start {start}: {why_invalid}")
+        if reason := space.why_invalid(space.complete(start)):
+            raise UserError(f"sweep.start {start}: {reason}")
     default: list[Settings] = [{}] if sweep.confirm_top and not space.why_invalid({}) else []
     starts = [space.complete(start) for start in default + sweep.start]
     if not sweep.ablate:

@@ -3,7 +3,9 @@
 import itertools
 import math
 import random
+from collections import deque
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from optuna.distributions import (
@@ -14,18 +16,22 @@ from optuna.distributions import (
 )
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
-from geolip_experiments.config import Config, Range, Scalar, Settings, flatten, override
-from geolip_experiments.config.keys import accepts
+from geolip_experiments.config import Config, Range, Scalar, Settings, flatten, keys_of, override
 from geolip_experiments.errors import UserError
 from geolip_experiments.preparation import Setup
 from geolip_experiments.tasks import make_task
 
 MAX_GRID = 100_000
+KEPT_DATASETS = 4
 
 
 class Space:
+    """The configs that a sweep may try, and the data for each. It holds no test split."""
+
     def __init__(self, setup: Setup) -> None:
-        self.setup, self.config = setup, setup.config
+        check_validates(setup)
+        self.setup, self.config = _without_test(setup), setup.config
+        self._variants: deque[Setup] = deque(maxlen=KEPT_DATASETS)
         self.ranges = setup.config.sweep.space
         self.distributions = distributions_of(setup.config)
         self._base = flatten(setup.config)
@@ -58,7 +64,16 @@ class Space:
         return (self.point(point.__getitem__) for point in points)
 
     def parameters(self, settings: Settings) -> int:
-        return make_task(self.resolve(settings), self.setup.data.info).count_parameters()
+        config = self.resolve(settings)
+        return make_task(config, self.setup_for(config).data.info).count_parameters()
+
+    def setup_for(self, config: Config) -> Setup:
+        """The sweep's own, unless the task's `load` reads an option that `config` changes."""
+        for setup in (self.setup, *self._variants):
+            if setup.serves(config):
+                return setup
+        self._variants.append(_without_test(Setup.of(config, self.setup.pretrained)))
+        return self._variants[-1]
 
     def resolve(self, settings: Settings) -> Config:
         return override(self.config, settings)
@@ -68,6 +83,7 @@ class Space:
         cap = self.config.sweep.max_parameters
         try:
             config = self.resolve(settings)
+            self.setup_for(config)
             if self.setup.pretrained:
                 self.setup.pretrained.check_initialises(config)
             if cap and (size := self.parameters(settings)) > cap:
@@ -77,8 +93,15 @@ class Space:
         return None
 
 
+def check_validates(setup: Setup) -> None:
+    if setup.data.val is None:
+        raise UserError("A sweep ranks trials on validation data: set data.val_fraction above 0.")
+
+
 def distributions_of(config: Config) -> dict[str, BaseDistribution]:
-    return {key: _distribution(key, span) for key, span in config.sweep.space.items()}
+    keys, space = keys_of(type(config)), config.sweep.space
+    # In a stored config, a task's own key has no type. Taking it as a float fits either kind.
+    return {k: _distribution(space[k], keys.accepts(k, float) or keys.undecided(k)) for k in space}
 
 
 def as_trial(
@@ -93,11 +116,15 @@ def as_trial(
         return create_trial(state=state, **fields)
 
 
-def _distribution(key: str, span: Range) -> BaseDistribution:
+def _without_test(setup: Setup) -> Setup:
+    return replace(setup, data=replace(setup.data, test=None))
+
+
+def _distribution(span: Range, real: bool) -> BaseDistribution:
     if span.choices is not None:
         return CategoricalDistribution(span.choices)
     assert span.low is not None and span.high is not None
-    if accepts(key, float):
+    if real:
         return FloatDistribution(span.low, span.high, span.log, span.step)
     return IntDistribution(int(span.low), int(span.high), span.log, int(span.step or 1))
 

@@ -18,6 +18,8 @@ from geolip_experiments.tracking.outbox import PATIENCE
 
 
 class Database:
+    """Optuna's storage and, on PostgreSQL, a lock on one sweep."""
+
     def __init__(self, url: str, name: str, busy: str) -> None:
         options = {"connect_args": {"timeout": PATIENCE}} if url.startswith("sqlite") else {}
         self._backend = optuna.storages.RDBStorage(url, options | {"pool_pre_ping": True})

@@ -30,6 +30,8 @@ CHECKPOINT, WEIGHTS, OUTCOME = "checkpoint.safetensors", "best.safetensors", "ou
 
 
 class TrialRecorder:
+    """Writes a sweep's checkpoints, outcomes and MLflow runs."""
+
     def __init__(self, store: Store, study: StudyStore) -> None:
         self.store, self.study, self.space = store, study, study.space
         self.id, config = study.facts["id"], self.space.config
@@ -39,8 +41,7 @@ class TrialRecorder:
 
         own = {tags.KIND: "sweep", tags.SECOND_OBJECTIVE: config.sweep.second_objective or ""}
         own[tags.ABLATION] = "True" if config.sweep.ablate else ""
-        if profile := Profile.measure(config.task, self.space.setup.data):
-            own |= profile.as_tags()
+        own |= Profile.measure(self.space.setup.task, self.space.setup.data).as_tags()
         self._record = Record(self.id, str(config.name), config, self.space.setup.tags | own)
         self._parent = RunWriter(store, self.experiment_id)
         self._check_parent()
@@ -149,11 +150,12 @@ class TrialRecorder:
             kind = "plain-seed" if self.study.is_control(result) else "seed"
             name = f"{self._record.name}-{result.repeat_of}-{kind}-{result.settings['seed']}"
             own |= {tags.KIND: "repeat", tags.REPEAT_OF: str(result.repeat_of)}
+        config = self.space.resolve(result.settings)
         return Record(
             f"{self.id}-{result.number}",
             name,
-            self.space.resolve(result.settings),
-            self.space.setup.tags | own | facts,
+            config,
+            self.space.setup_for(config).tags | own | facts,
             {"parameters": result.parameters} if result.parameters else {},
             result.state,
             result.reason,

@@ -1,4 +1,4 @@
-"""The Optuna study as a sweep's study. A trial's number is its identity, and is issued once."""
+"""A sweep's trials, in an Optuna study. A trial's number is its identity, and is issued once."""
 
 import uuid
 from dataclasses import replace
@@ -24,6 +24,7 @@ _DEFINING = (
     "task",
     "seed",
     "data.",
+    "options.",
     "stem.",
     "model.",
     "loss.",
@@ -38,6 +39,8 @@ _OUTCOME = ("value", "loss", "parameters", "seconds", "epochs", "reason")
 
 
 class StudyStore:
+    """The study, and each trial's latest result."""
+
     def __init__(self, database: Database, space: Space) -> None:
         self.database, self.storage = database, database.storage
         self.space, config = space, space.config

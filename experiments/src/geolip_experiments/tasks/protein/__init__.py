@@ -4,12 +4,12 @@ import math
 import os
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from geolip_data import Batch, DataError, Dataset
 from geolip_data.core import spearman
 from geolip_data.protein import (
+    FASTA_SUFFIXES,
     Encoder,
     Variant,
     clean_sequence,
@@ -25,19 +26,38 @@ from geolip_data.protein import (
     stack_rows,
     variant_rows,
 )
-from geolip_experiments.config import Config
+from geolip_experiments.config import Config, Role
 from geolip_experiments.console import say
-from geolip_experiments.tasks import Task
-from geolip_experiments.tasks.protein.inputs import named_variants
+from geolip_experiments.tasks import Chart, Finding, Task
+from geolip_experiments.tasks._shared import TELLING, TableData, tables_among
+from geolip_experiments.tasks.protein.inputs import is_assay, named_variants
 from geolip_experiments.tasks.protein.network import VariantScorer
 from geolip_experiments.tasks.protein.ridge import fit_ridge
+from geolip_experiments.tasks.protein.substitutions import heat_maps
 from geolip_experiments.training.device import pick_device
 
 
 class VariantEffects(Task):
+    """Predicts the effects of a protein's mutations."""
+
     metrics = MappingProxyType({"spearman": True, "loss": False, "zero_shot_spearman": True})
     columns: ClassVar = {"sequence": "string", "mutant": "string"}
     requirements = ("transformers",)
+    autotune_preset = "protein"
+    caches_encoding = True
+    predictions_page = "substitutions.html"
+
+    class Data(TableData):
+        """How assays are read and encoded."""
+
+        encoder: Annotated[str, Role.PATH] = "facebook/esm2_t6_8M_UR50D"
+        """The frozen ESM-2 of the protein task: a name on huggingface.co, or a folder."""
+        marginals: Literal["masked", "unmasked"] = "masked"
+        """Score each site with it masked, or all sites from one pass, which is far quicker."""
+        fasta: Annotated[str | None, Role.PATH, Role.READS] = None
+        """The wild type, for a protein assay that has no FASTA of the same name beside it."""
+        offset: Annotated[int, Role.READS] = 0
+        """An assay's number for the first residue of the wild type, less one."""
 
     @staticmethod
     def load(config: Config, cache: Path, like: dict[str, Any] | None) -> Dataset:
@@ -52,16 +72,13 @@ class VariantEffects(Task):
             encoder=data.encoder,
             masked=data.marginals == "masked",
             device="cpu" if config.train.device == "cpu" else str(pick_device()),
-            val_fraction=data.val_fraction,
-            test_fraction=data.test_fraction,
-            split_seed=data.split_seed,
-            limit=data.limit,
             like=like,
             fasta=data.fasta,
             offset=data.offset,
             label_column=data.label_column,
             separator=data.separator,
             header=data.header,
+            **data.splitting,
         )
         if like is not None:
             return dataset
@@ -81,16 +98,19 @@ class VariantEffects(Task):
         return {name: _defined_mean([assay[name] for assay in assays]) for name in self.metrics}
 
     def predict(self, network: nn.Module, inputs: Sequence[Any]) -> list[dict[str, Any]]:
-        device = next(network.parameters()).device
-        answers: dict[int, dict[str, Any]] = {}
-        for sequence, by_place in _by_protein(inputs).items():
-            places = list(by_place)
-            for row in variant_rows(self._encoder, sequence, list(by_place.values())):
-                values = network({name: t.to(device) for name, t in stack_rows([row]).items()})[0]
-                columns = row["index"].tolist(), values.tolist(), row["zero_shot"].tolist()
-                for index, value, zero_shot in zip(*columns, strict=True):
-                    answers[places[index]] = {"value": value, "zero_shot": zero_shot}
+        answers = {}
+        for places, row in self._rows(network, inputs):
+            columns = places, network(row)[0].tolist(), row["zero_shot"][0].tolist()
+            for place, value, zero_shot in zip(*columns, strict=True):
+                answers[place] = {"value": value, "zero_shot": zero_shot}
         return [answers[place] for place in range(len(inputs))]
+
+    def embeddings(self, network: nn.Module, inputs: Sequence[Any]) -> Tensor:
+        assert isinstance(network, VariantScorer)
+        vectors: dict[int, Tensor] = {}
+        for places, row in self._rows(network, inputs):
+            vectors.update(zip(places, network.embeddings(row)[0], strict=True))
+        return torch.stack([vectors[place] for place in range(len(inputs))])
 
     def example(self) -> tuple[str, str]:
         return "MQIFVKTLTGKTITLEVEPS", "I3A"
@@ -99,6 +119,36 @@ class VariantEffects(Task):
         if isinstance(argument, str | os.PathLike):
             return list(named_variants(os.fspath(argument), self.config.data))
         return [(None, argument)]
+
+    @classmethod
+    def recognise_files(cls, source: str, files: Sequence[Path]) -> float:
+        tables = tables_among(files)
+        fasta = any(file.suffix.lower() in FASTA_SUFFIXES for file in files)
+        return TELLING * len(tables) if tables and (fasta or is_assay(tables[0])) else 0
+
+    def profile_points(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """A vector for each site."""
+        real = batch["wild"] >= 0
+        return batch["hidden"][real].float(), real.flatten(1).sum(1)
+
+    @classmethod
+    def doctor_findings(
+        cls, config: Config, history: Any, findings: list[Finding]
+    ) -> list[Finding]:
+        """The network starts at the ridge's loss, so a small fall from there is no fault."""
+        return [finding for finding in findings if finding.rule != "underfitting"]
+
+    def prediction_charts(self, predictions: Sequence[dict[str, Any]]) -> Iterable[Chart]:
+        return heat_maps(predictions)
+
+    def _rows(self, network: nn.Module, inputs: Sequence[Any]) -> Iterator[tuple[list[int], Batch]]:
+        """Batches of one row, each with its variants' places in `inputs`."""
+        device = next(network.parameters()).device
+        for sequence, by_place in _by_protein(inputs).items():
+            places = list(by_place)
+            for row in variant_rows(self._encoder, sequence, list(by_place.values())):
+                batch = {name: tensor.to(device) for name, tensor in stack_rows([row]).items()}
+                yield [places[index] for index in row["index"].tolist()], batch
 
     @cached_property
     def _encoder(self) -> Encoder:

@@ -1,4 +1,4 @@
-"""The variants that an argument of `geolip predict` stands for."""
+"""Knowing an assay at a glance, and the variants that an argument of `geolip predict` means."""
 
 import os
 import re
@@ -7,6 +7,7 @@ from pathlib import Path
 
 from geolip_data import DataError
 from geolip_data.protein import (
+    MUTANT_COLUMNS,
     TABLE_SUFFIXES,
     clean_sequence,
     every_substitution,
@@ -15,10 +16,26 @@ from geolip_data.protein import (
     read_fasta,
     read_mutants,
 )
+from geolip_data.tables import column_names
 from geolip_experiments.config.schema import DataConfig
 from geolip_experiments.console import say
 
 WITH_MUTANT = re.compile(r"(.+?)((?::[A-Za-z]\d+[A-Za-z*])+)")
+GLANCE = 2**16  # bytes
+
+
+def is_assay(table: Path) -> bool:
+    if table.suffix.lower() == ".parquet":
+        names = {name.strip().lower() for name in column_names(table)}
+        return bool(names & set(MUTANT_COLUMNS)) and "text" not in names
+    try:
+        with table.open(encoding="utf-8-sig", errors="replace") as text:
+            head = text.read(GLANCE)
+    except OSError as error:
+        raise DataError(f"Cannot read {table}: {error.strerror}.") from None
+    cells = {cell.strip().upper() for cell in re.split(r'[,;|\t\n":]', head)}
+    variants = any(re.fullmatch(r"[A-Z]\d+[A-Z]", cell) for cell in cells)
+    return variants and bool(cells & set(map(str.upper, MUTANT_COLUMNS)))
 
 
 def named_variants(argument: str, data: DataConfig) -> Iterator[tuple[str, tuple[str, str]]]:

@@ -29,11 +29,14 @@ class SubstitutionHead(nn.Module):
         nn.init.zeros_(self.out.weight)
 
     def forward(self, states: Tensor, wild: Tensor, marginals: Tensor) -> Tensor:
+        """(windows, sites, 20, width): a state for each substitution, which `out` scores."""
         site = self.site(states) + self.old(wild.clamp(min=0))
-        return self.out(F.gelu(site[..., None, :] + self.new + self.marginals(marginals)))[..., 0]
+        return F.gelu(site[..., None, :] + self.new + self.marginals(marginals))
 
 
 class VariantScorer(nn.Module):
+    """From a protein's encoded windows to a score for each variant."""
+
     ridge: Tensor
 
     def __init__(self, config: Config, info: dict[str, Any]) -> None:
@@ -48,10 +51,20 @@ class VariantScorer(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         """(rows, variants). Each window passes through once, for all of its substitutions."""
+        used, states = self._substitutions(batch)
+        effects = ridge_effects(batch, self.ridge).float()
+        effects[used] += self.head.out(states)[..., 0]
+        return variant_values(effects, batch["cells"])
+
+    def embeddings(self, batch: Batch) -> Tensor:
+        """(rows, variants, width): the sum of the states of a variant's substitutions."""
+        used, states = self._substitutions(batch)
+        padded = states.new_zeros(*used.shape, *states.shape[1:]).index_put((used,), states)
+        return variant_values(padded, batch["cells"])
+
+    def _substitutions(self, batch: Batch) -> tuple[Tensor, Tensor]:
         used = batch["wild"][..., 0] >= 0
         windows = {name: batch[name][used] for name in ("wild", "hidden", "profile", "marginals")}
         tokens = self.stem(site_features(windows))
         states = self.backbone(tokens, key_padding_mask=windows["wild"] < 0)
-        effects = ridge_effects(batch, self.ridge).float()
-        effects[used] += self.head(states, windows["wild"], windows["marginals"])
-        return variant_values(effects, batch["cells"])
+        return used, self.head(states, windows["wild"], windows["marginals"])

@@ -193,12 +193,8 @@ def _stacked(rows: list[np.ndarray], labels: list[Any]) -> Content:
 
 def _arrays(arrays: dict[str, np.ndarray], labels: list[Any]) -> Content:
     features = arrays["features"]
-    if features.ndim not in (3, 4) or not features.size:
-        raise DataError(
-            f"X has the shape {features.shape}, but sequences are (N, L, D), and images "
-            "(N, H, W), (N, H, W, C) or (N, C, H, W). Of a 2-D array, X[:, None] makes each row "
-            "one position, and X[..., None] makes each number one."
-        )
+    if not features.size:
+        raise DataError(f"X is empty: its shape is {features.shape}.")
     if None in labels:
         raise DataError(f"Row {labels.index(None)} has no label.")
     if features.dtype.kind == "f":

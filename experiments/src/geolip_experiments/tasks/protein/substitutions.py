@@ -2,30 +2,27 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from geolip_dashboards.report.figures import Figure, axis, colour_bar, figure
-from geolip_dashboards.report.html import chart, page
+from geolip_experiments.tasks import Chart
 
 RESIDUES = "RKHDENQSTCGPAVILMFYW"  # by chemistry, so that alike rows lie together
 
 
-def substitutions_page(model: str, predictions: list[dict[str, Any]]) -> str | None:
-    """From predictions named `PROTEIN:A24G`. None unless some protein has a whole site's worth."""
+def heat_maps(predictions: Sequence[dict[str, Any]]) -> Iterator[Chart]:
+    """From predictions named `PROTEIN:A24G`, for each protein that has a whole site's worth."""
     proteins: dict[str, list[tuple[str, int, str, float]]] = defaultdict(list)
     for prediction in predictions:
         if match := re.fullmatch(r"(.*):([A-Z])(-?\d+)([A-Z])", str(prediction["input"])):
             proteins[match[1]].append((match[2], int(match[3]), match[4], prediction["value"]))
     hint = "Red is predicted to be less fit than the median variant. The wild type is blank."
-    charts = [
-        chart(name, hint, _heat_map(cells), wide=True)
-        for name, cells in proteins.items()
-        if len(cells) >= len(RESIDUES) - 1
-    ]
-    return page("Predicted effects of substitutions", f"From {model}.", charts) if charts else None
+    for name, cells in proteins.items():
+        if len(cells) >= len(RESIDUES) - 1:
+            yield Chart(f"Substitutions in {name}", hint, _heat_map(cells))
 
 
-def _heat_map(cells: list[tuple[str, int, str, float]]) -> Figure:
+def _heat_map(cells: list[tuple[str, int, str, float]]) -> dict[str, Any]:
     _, sites, residues, values = map(list, zip(*cells, strict=True))
     trace = {
         "type": "heatmap",
@@ -36,7 +33,8 @@ def _heat_map(cells: list[tuple[str, int, str, float]]) -> Figure:
         "hoverinfo": "text",
         "colorscale": [[0, "#b3261e"], [0.5, "#f3efe4"], [1, "#2563c9"]],
         "zmid": sorted(values)[len(values) // 2],
-        "colorbar": colour_bar("predicted score"),
+        "colorbar": {"title": {"text": "predicted score", "side": "right"}, "thickness": 10},
     }
-    rows = axis("new residue", categoryarray=list(RESIDUES), dtick=1, showgrid=False)
-    return figure([trace], axis("position", showgrid=False), rows, height=440)
+    across = {"title": {"text": "position"}, "showgrid": False}
+    up = across | {"title": {"text": "new residue"}, "categoryarray": list(RESIDUES), "dtick": 1}
+    return {"data": [trace], "layout": {"xaxis": across, "yaxis": up, "height": 440}}

@@ -1,0 +1,200 @@
+"""What a task must define, and what it may."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor, nn
+
+from geolip_data import Batch, Dataset, Split
+from geolip_experiments.config import Config, Settings, section
+from geolip_experiments.errors import UserError
+from geolip_experiments.training.history import EpochMetrics
+
+MAX_FEATURES = 4096  # of an example, in a profile
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that is wrong with a run."""
+
+    rule: str
+    """A short name, such as `overfitting`."""
+    evidence: str
+    """A sentence with the numbers that show it."""
+    advice: str
+    """Overrides to try, as `KEY=VALUE …`."""
+
+    def advising(self, rule: str, more: str) -> Self:
+        """This finding, with `more` added to its advice if it is of that `rule`."""
+        return replace(self, advice=f"{self.advice} {more}") if self.rule == rule else self
+
+
+@dataclass(frozen=True)
+class Chart:
+    """One section of a report."""
+
+    title: str
+    hint: str
+    """A sentence on how to read it."""
+    figure: Any
+    """A Plotly figure, or its dict."""
+    tables: Mapping[str, Mapping[str, list[Any]]] = field(default_factory=dict)
+    """The columns behind it, which `lab.tables` returns by these names."""
+
+
+class Task(ABC):
+    """All that is particular to one kind of data. Subclass it to add your own."""
+
+    metrics: Mapping[str, bool]
+    """What `score` returns, and whether higher is better. The first is the default score."""
+    columns: ClassVar[dict[str, str]]
+    """A served model's input columns, each `string`, `binary`, `double` or `matrix`. A raw input
+    is the value of the one column, or a tuple of them."""
+    requirements: ClassVar[tuple[str, ...]] = ()
+    """Libraries that `predict` needs beside torch, NumPy and Pillow."""
+
+    Options: ClassVar[type[section.Options]] = section.Options
+    """The task's own settings, which become the keys `options.*` and `config.options`."""
+    Data: ClassVar[type[section.Options]] = section.Options
+    """Likewise for `data.*`: how its files are read, which a sweep does not vary."""
+    Predict: ClassVar[type[section.Options]] = section.Options
+    """Likewise for `predict.*`, which may change after training."""
+    architectures: ClassVar[tuple[str, ...]] = ("geometric", "plain")
+    """The values of `model.architecture` that `network` can build."""
+
+    autotune_preset: ClassVar[str] = "quickstart"
+    """The preset from which autotune takes all that it does not choose."""
+    autotune_space: ClassVar[Mapping[str, Any]] = {}
+    """Ranges for autotune to search beside its own, written as in `sweep.space`."""
+    caches_encoding: ClassVar[bool] = False
+    """Whether `load` is slow only the first time. Autotune then leaves it out of the budget."""
+    predictions_page: ClassVar[str] = "predictions.html"
+    """The name of the file in which `geolip predict` draws `prediction_charts`."""
+
+    def __init__(self, config: Config, info: dict[str, Any]) -> None:
+        """`info` is what `load` learnt from the training split. It is stored with the weights."""
+        self.config, self.info = config, info
+        if "loss" not in getattr(self, "metrics", ()):
+            raise UserError(f"task {config.task} should define metrics, with `loss` among them.")
+        self.metric = (config.train.metric or next(iter(self.metrics))).removeprefix("val/")
+        if self.metric not in self.metrics:
+            known = " or ".join(f"val/{name}" for name in self.metrics)
+            raise UserError(f"train.metric should be {known}, not {config.train.metric}.")
+        self.maximize = self.metrics[self.metric]
+
+    @staticmethod
+    @abstractmethod
+    def load(config: Config, cache: Path, like: dict[str, Any] | None) -> Dataset:
+        """Read the data; with `like`, in the form that a trained model's `info` describes."""
+
+    @abstractmethod
+    def network(self) -> nn.Module:
+        """A module from batches to outputs, with the parts `backbone` and `head`."""
+
+    @abstractmethod
+    def loss(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
+        """The batch's mean `loss`, and other means to log as `train/NAME`."""
+
+    @abstractmethod
+    def score(self, network: nn.Module, batches: Iterable[Batch]) -> dict[str, float]:
+        """The `metrics` over a whole split."""
+
+    @abstractmethod
+    def predict(self, network: nn.Module, inputs: Sequence[Any]) -> list[dict[str, Any]]:
+        """One prediction for each raw input."""
+
+    @abstractmethod
+    def example(self) -> Any:
+        """One raw input, to show how a registered model is called."""
+
+    def read_inputs(self, argument: Any) -> list[tuple[str | None, Any]]:
+        """The named raw inputs that one argument of `geolip predict` stands for, such as a file's
+        rows. A served model does not call this, so a request can never name a file."""
+        return [(str(argument) if isinstance(argument, str | Path) else None, argument)]
+
+    def embeddings(self, network: nn.Module, inputs: Sequence[Any]) -> Tensor:
+        """One row for each raw input. The default is what `predict` gives to the network's `head`,
+        averaged over any positions."""
+        rows: list[Tensor] = []
+
+        def note(head: nn.Module, given: tuple[Tensor, ...]) -> None:
+            rows.extend(
+                row.reshape(-1, row.shape[-1]).mean(0) for row in torch.atleast_2d(given[0])
+            )
+
+        with network.get_submodule("head").register_forward_pre_hook(note):
+            self.predict(network, inputs)
+        if len(rows) != len(inputs):
+            raise UserError(
+                f"task {self.config.task} gave its head {len(rows)} rows for {len(inputs)} inputs, "
+                "so it should define embeddings."
+            )
+        return torch.stack(rows)
+
+    @classmethod
+    def recognise_files(cls, source: str, files: Sequence[Path]) -> float:
+        """The evidence that `source`, which holds `files`, is for this task: 1 for each file that
+        it could read. Without `--task`, autotune takes the built-in task with by far the most."""
+        return 0
+
+    def profile_points(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Vectors (N, D) that stand for the batch's examples, and the examples' lengths. The
+        default flattens the batch's largest tensor."""
+        inputs = max(batch.values(), key=torch.numel)
+        points = inputs.reshape(len(inputs), -1)
+        some = points[:, :: -(-points.shape[1] // MAX_FEATURES)]
+        return some.double().nan_to_num(0, 0, 0), torch.tensor([inputs[0].shape[:1].numel()])
+
+    @classmethod
+    def autotune_defaults(cls, config: Config, cache: Path) -> Settings:
+        """Changes to the preset that suit this data. A user's own overrides win over them."""
+        return {}
+
+    def autotune_size(self, width: int) -> Settings:
+        """Settings that grow with the model's `width`, beside the transformer's own."""
+        return {}
+
+    def autotune_reasons(self) -> dict[str, str]:
+        """Lines to add to autotune's plan, by their titles."""
+        return {}
+
+    @classmethod
+    def doctor_findings(
+        cls, config: Config, history: Sequence[EpochMetrics], findings: list[Finding]
+    ) -> list[Finding]:
+        """The doctor's `findings` as they should stand for this task. `history` has an item for
+        each epoch, with its `epoch` and its `metrics`."""
+        return findings
+
+    def report_charts(self, network: nn.Module, sample: Split) -> Iterable[Chart]:
+        """Sections for a run's report, from its network and a `sample` of validation rows."""
+        return ()
+
+    def prediction_charts(self, predictions: Sequence[dict[str, Any]]) -> Iterable[Chart]:
+        """Charts of some predictions, each of which has its `input`."""
+        return ()
+
+    def smoothing(self, network: nn.Module) -> float:
+        """The label smoothing for `cross_entropy`: the config's in training, and 0 in scoring."""
+        return self.config.train.label_smoothing if network.training else 0.0
+
+    def as_labels(self, logits: Tensor) -> list[dict[str, Any]]:
+        """A classifier's predictions, for a task whose `info` has `classes`."""
+        classes, top_k = self.info["classes"], self.config.predict.top_k
+        ranked = logits.softmax(-1).sort(dim=-1, descending=True, stable=True)
+        predictions: list[dict[str, Any]] = []
+        for chances, labels in zip(
+            *(part[:, : top_k or 1].tolist() for part in ranked), strict=True
+        ):
+            pairs = zip(labels, chances, strict=True)
+            top = [{"label": classes[label], "probability": chance} for label, chance in pairs]
+            predictions.append(top[0] | {"top": top} if top_k else top[0])
+        return predictions
+
+    def count_parameters(self) -> int:
+        with torch.device("meta"):
+            return sum(parameter.numel() for parameter in self.network().parameters())

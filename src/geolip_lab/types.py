@@ -1,0 +1,137 @@
+"""The dicts that the functions of `geolip_lab` return, and that `--json` prints."""
+
+from typing import Any, NotRequired, TypedDict
+
+Metrics = dict[str, float]
+
+
+class TrainResult(TypedDict):
+    """A run, with the metrics of the epoch that it kept."""
+
+    run_id: str
+    metrics: Metrics
+
+
+class Trial(TypedDict):
+    """One trial of a sweep. `mean`, `std` and `seeds` are of its config's repeats."""
+
+    number: int
+    run_id: str
+    state: str
+    value: float | None
+    mean: float | None
+    std: float | None
+    seeds: int | None
+    params: dict[str, Any]
+    n_parameters: int | None
+    epochs: int
+    seconds: float
+    reason: str | None
+
+
+class SweepResult(TypedDict):
+    """A sweep. `rivals` sums up the confirmed configs, and `effects` an ablation's changes."""
+
+    run_id: str
+    name: str
+    metric: str
+    trials: list[Trial]
+    best: Trial
+    pareto: list[int]
+    verdict: str | None
+    rivals: list[dict[str, Any]]
+    effects: list[dict[str, Any]]
+
+
+class SweepPreview(TypedDict):
+    """A search space, and configs drawn from it, each with its `params` and `n_parameters`."""
+
+    space: dict[str, str]
+    samples: list[dict[str, Any]]
+
+
+class ModelVersion(TypedDict):
+    """A version in the model registry."""
+
+    name: str
+    version: int
+    alias: str
+    run_id: str
+    metrics: Metrics
+
+
+class AutotuneResult(ModelVersion):
+    """The registered winner, with the data's profile, the sweep and the path of its report."""
+
+    profile: dict[str, Any]
+    sweep: SweepResult
+    report: str
+
+
+class AutotunePreview(TypedDict):
+    """The data's profile, the reason for each choice, and the planned sweep as YAML."""
+
+    profile: dict[str, Any]
+    reasons: dict[str, str]
+    config: str
+
+
+class Evaluation(TypedDict):
+    """A model's scores on some rows."""
+
+    metrics: Metrics
+    rows: int
+
+
+class Label(TypedDict):
+    """A class, and how likely a classifier finds it."""
+
+    label: str
+    probability: float
+
+
+class Prediction(TypedDict):
+    """The answer for one input: a label, or a value. A task may add keys of its own."""
+
+    input: str | int
+    label: NotRequired[str]
+    probability: NotRequired[float]
+    top: NotRequired[list[Label]]
+    value: NotRequired[float | str]
+
+
+class Predictions(TypedDict):
+    """Predictions in input order and, if the task drew them, the path of that page."""
+
+    predictions: list[Prediction]
+    heat_map: NotRequired[str]
+
+
+class Comparison(TypedDict):
+    """The settings in which runs differ, and their metrics, each as a list in `run_ids` order."""
+
+    run_ids: list[str]
+    settings: dict[str, list[Any]]
+    metrics: dict[str, list[float | None]]
+
+
+class Diagnosis(TypedDict):
+    """What is wrong with a run. Each finding has its `rule`, `evidence` and `advice`."""
+
+    run_id: str
+    findings: list[dict[str, str]]
+
+
+class Alignment(TypedDict):
+    """For each of the `layers`, the variance `explained`, and the same for `shuffled` examples."""
+
+    layers: list[dict[str, float]]
+    rows: str
+    fitted: int
+    scored: int
+
+
+class ReportFile(TypedDict):
+    """Where a report was written."""
+
+    path: str
