@@ -1,10 +1,20 @@
-"""A real browser, for pages that the lab serves or writes, and data that several tests share."""
+"""A real browser, a real model server, and data that several tests share."""
 
+import os
 import random
 import shutil
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
+import requests
+
+import geolip_lab as lab
 
 LOOPBACK = ("127.0.0.1", "localhost")
 
@@ -60,3 +70,46 @@ def messages(tmp_path):
         lines.append(f"{' '.join(rng.sample(words, len(words)))},{label}")
     (path := tmp_path / "messages.csv").write_text("\n".join(lines))
     return path
+
+
+@pytest.fixture
+def serve(store, free_port, wait_for, tmp_path):
+    """Promotes a run or sweep, and serves it with `mlflow models serve`."""
+
+    @contextmanager
+    def serving(run):
+        lab.promote(run["run_id"], "m")
+        port = free_port()
+        command = [
+            "mlflow",
+            "models",
+            "serve",
+            "-m",
+            "models:/m@champion",
+            "--env-manager",
+            "local",
+        ]
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        server = subprocess.Popen(
+            [*command, "--host", "127.0.0.1", "--port", str(port)],
+            env=os.environ | {"MLFLOW_TRACKING_URI": store.uri, "PATH": path},
+            cwd=tmp_path,
+            start_new_session=True,
+        )
+
+        def ready():
+            assert server.poll() is None
+            with socket.socket() as probe:
+                return probe.connect_ex(("127.0.0.1", port)) == 0
+
+        try:
+            wait_for(ready)
+            url = f"http://127.0.0.1:{port}/invocations"
+            yield lambda *records, **params: requests.post(
+                url, json={"dataframe_records": records, "params": params}, timeout=120
+            )
+        finally:
+            os.killpg(server.pid, signal.SIGKILL)
+            server.wait()
+
+    return serving

@@ -33,3 +33,10 @@ def test_a_printed_preset_is_a_working_config(geolip, tmp_path):
 def test_looking_at_results_creates_no_store(geolip, tmp_path):
     output = geolip("runs", status=2, env=os.environ | {"GEOLIP_HOME": str(tmp_path / "none")})
     assert "no runs" in output.stderr and not (tmp_path / "none").exists()
+
+
+@pytest.mark.slow
+def test_a_first_sweep_prints_only_our_own_lines(geolip, home, tmp_path):
+    output = geolip("sweep", "smoke", "--trials", "1", env=os.environ | {"HOME": str(tmp_path)})
+    assert "token" not in output.stdout + output.stderr
+    assert (tmp_path / ".ray/auth_token").stat().st_mode & 0o077 == 0

@@ -106,6 +106,14 @@ def test_a_prediction_does_not_depend_on_the_rest_of_the_request(model):
     assert model.predict([("MQ", "Q2Q")]) == [{"value": 0, "zero_shot": 0}]
 
 
+def test_embeddings_come_in_the_order_of_the_variants(model):
+    sequence = protein(24, 9)
+    inputs = [(sequence, mutant) for mutant in list(every_substitution(sequence))[::-50]]
+    vectors = model.embed(inputs)
+    assert vectors.shape == (len(inputs), model.config.model.d_model)
+    torch.testing.assert_close(model.embed(inputs[3:4])[0], vectors[3], atol=1e-4, rtol=0)
+
+
 def test_rows_that_training_skips_do_not_stop_a_prediction(model, tmp_path, capsys):
     (tmp_path / "a.fasta").write_text(">a\nMQIF\n")
     (tmp_path / "a.csv").write_text("mutant,score\nQ2A,1\nI3*,0\nF4G,2\n")

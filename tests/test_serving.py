@@ -2,17 +2,10 @@
 
 import base64
 import json
-import os
-import signal
-import socket
-import subprocess
-import sys
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pytest
-import requests
 
 import geolip_lab as lab
 from geolip_data import DataError
@@ -24,47 +17,6 @@ pytestmark = pytest.mark.slow
 
 SEVEN = (Path(__file__).parents[1] / "docs/images/seven.png").read_bytes()
 SEQUENCE = "MSDQEAKPSTEDLGDKKEGE"
-
-
-@pytest.fixture
-def serve(store, free_port, wait_for, tmp_path):
-    @contextmanager
-    def serving(run):
-        lab.promote(run["run_id"], "m")
-        port = free_port()
-        command = [
-            "mlflow",
-            "models",
-            "serve",
-            "-m",
-            "models:/m@champion",
-            "--env-manager",
-            "local",
-        ]
-        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        server = subprocess.Popen(
-            [*command, "--host", "127.0.0.1", "--port", str(port)],
-            env=os.environ | {"MLFLOW_TRACKING_URI": store.uri, "PATH": path},
-            cwd=tmp_path,
-            start_new_session=True,
-        )
-
-        def ready():
-            assert server.poll() is None
-            with socket.socket() as probe:
-                return probe.connect_ex(("127.0.0.1", port)) == 0
-
-        try:
-            wait_for(ready)
-            url = f"http://127.0.0.1:{port}/invocations"
-            yield lambda *records: requests.post(
-                url, json={"dataframe_records": records}, timeout=120
-            )
-        finally:
-            os.killpg(server.pid, signal.SIGKILL)
-            server.wait()
-
-    return serving
 
 
 def check(post, raw, records, bad, reason):

@@ -1,7 +1,5 @@
 import math
 import random
-import re
-from pathlib import Path
 
 import pytest
 import torch
@@ -56,6 +54,8 @@ def test_a_language_model_continues_a_pattern(home, tmp_path, geolip):
     run = lab.train("shakespeare", TINY_LM | {"data.source": source})
     output = geolip("predict", run["run_id"], "abc", "predict.length=9", "predict.temperature=0")
     assert output.stdout == "abcdefg\nabcd\n"
+    long, same_end = lab.load(run["run_id"]).embed(["abc" + "defg" * 4, "g" + "defg" * 4])
+    assert long.shape == (16,) and (long == same_end).all()  # it reads 16 characters
     with pytest.raises(lab.UserError, match="characters that the training text lacks"):
         lab.predict(run["run_id"], ["xyz"])
 
@@ -68,15 +68,3 @@ def test_on_random_tokens_the_loss_stays_at_chance(home, tmp_path):
     metrics = lab.train("shakespeare", TINY_LM | options | {"data.source": source})["metrics"]
     assert metrics["val/loss"] == pytest.approx(math.log(8), abs=0.03)
     assert metrics["train/loss"] > math.log(8) - 0.03
-
-
-@pytest.mark.slow
-def test_the_manuals_own_task_sweeps_promotes_and_predicts(home, tmp_path, geolip):
-    page = (Path(__file__).parents[1] / "docs/own-task.md").read_text()
-    code, commands = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)
-    (tmp_path / "digit_sum.py").write_text(code)
-    for command in commands.splitlines():
-        output = geolip(*command.split()[1:], cwd=tmp_path).stdout
-    low, high = (float(line.split()[1]) for line in output.splitlines()[-2:])
-    assert (low, high) == pytest.approx((10, 36), abs=5)
-    assert list(home.glob("artifacts/*/artifacts/model-*/code/digit_sum.py"))

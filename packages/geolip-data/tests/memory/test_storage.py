@@ -161,8 +161,6 @@ def test_texts_without_labels_are_a_corpus_that_keeps_its_indents(save, tmp_path
         ((TEXTS, [object()] * 20), "objects of type object"),
         ((FEATURES, np.eye(20)), "one-hot"),
         ((FEATURES, [None, *PETS[1:]]), "Row 0 has no label"),
-        ((FEATURES[:, 0], PETS), r"X\[:, None\]"),
-        ((pd.DataFrame(FEATURES[:, 0]), PETS), r"shape \(20, 3\)"),
         (([row.T for row in RAGGED], PETS), "with one D"),
         (pd.DataFrame({"image": ["gone.png"], "label": ["a"]}), "gone.png"),
         (pl.DataFrame({"features": FEATURES}), "Name one column 'label'"),

@@ -1,0 +1,54 @@
+import html as entities
+import json
+import re
+
+import plotly.graph_objects as go
+import polars as pl
+import pytest
+
+from geolip_dashboards.report import html, run_charts
+from geolip_dashboards.report.figures import axis, figure, grid
+from geolip_experiments.tasks import Chart
+
+NASTY = "'><script>alert(1)</script>"
+
+
+def drawn(section):
+    return json.loads(entities.unescape(re.search("data-figure='([^']*)'", section)[1]))
+
+
+def test_every_piece_keeps_text_as_text_and_hides_passwords():
+    text = f"{NASTY} postgresql://me:secret@db/x"
+    pieces = [
+        html.section(text, text),
+        html.paragraph(text),
+        html.code(text),
+        html.headline({text: text}),
+        html.table([{text: text}], [text]),
+    ]
+    assert not [piece for piece in pieces if "<script>" in piece or "secret" in piece]
+
+
+@pytest.mark.parametrize("wrap", [dict, go.Figure])
+def test_a_tasks_chart_may_be_a_dict_or_a_plotly_figure(wrap):
+    bars = {"data": [{"type": "bar", "x": [NASTY], "y": [2]}]}
+    section = html.task_chart(Chart("Counts", "", wrap(bars)))
+    assert drawn(section)["data"] == bars["data"] and "<script>" not in section
+
+
+@pytest.mark.parametrize("count", [1, 3, 7])
+def test_the_panels_of_a_grid_lie_inside_it_and_apart(count):
+    layout = grid([figure([{}], axis("x"), axis("y"))] * count, 3, 200)["layout"]
+    names = ["", *map(str, range(2, count + 1))]
+    boxes = [(*layout[f"xaxis{n}"]["domain"], *layout[f"yaxis{n}"]["domain"]) for n in names]
+    for index, (left, right, low, high) in enumerate(boxes):
+        assert 0 <= left < right <= 1 and 0 <= low < high <= 1
+        assert all(left >= box[1] or high <= box[2] for box in boxes[:index])
+
+
+def test_of_many_classes_the_confusion_matrix_shows_the_most_confused():
+    rows = [(f"c{n:03}", f"c{n:03}", 9) for n in range(100)] + [("c099", "c000", 5)]
+    table = pl.DataFrame(rows, ["true", "predicted", "count"], orient="row")
+    [cells] = run_charts.confusion(table)["data"]
+    assert len(cells["x"]) == run_charts.MAX_CLASSES
+    assert cells["z"][cells["y"].index("c099")][-1] == 9
