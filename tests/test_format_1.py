@@ -88,16 +88,26 @@ frames = dict(
     sums=dict(digits=["1234"]),
 )
 load = mlflow.pyfunc.load_model
-answers = {{k: load(f"models:/{{k}}@champion").predict(pd.DataFrame(v)) for k, v in frames.items()}}
+models = {{name: load(f"models:/{{name}}@champion") for name in frames}}
+{then}
+answers = {{name: models[name].predict(pd.DataFrame(frames[name])) for name in frames}}
 print(json.dumps({{name: frame.to_dict("records") for name, frame in answers.items()}}))
 """
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("first", ["", "import geolip_lab"], ids=["its own code", "today's code"])
-def test_mlflow_loads_the_registered_models(first):
-    lab.runs()  # follows the store to where it now lies
-    command = [sys.executable, "-c", PYFUNC.format(first=first), SEVEN]
+@pytest.mark.parametrize(
+    ("first", "then"),
+    [
+        ("", ""),
+        ("import geolip_lab", ""),
+        ("", "load('models:/new@champion'); import geolip_lab; geolip_lab.load('models:/sums/1')"),
+    ],
+    ids=["with their own code", "after the lab", "before a newer model and the lab"],
+)
+def test_mlflow_loads_the_registered_models(first, then):
+    lab.promote(lab.train("smoke")["run_id"], "new")
+    command = [sys.executable, "-c", PYFUNC.format(first=first, then=then), SEVEN]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     for name, rows in json.loads(done.stdout).items():

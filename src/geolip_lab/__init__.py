@@ -7,6 +7,9 @@ are imported when a function first needs them.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from geolip_lab import _bundled  # noqa: F401
+
+# isort: split
 from geolip_experiments.config import Options
 from geolip_experiments.errors import TrainingError, UserError
 from geolip_lab._models import Model, align, evaluate, load, predict, promote

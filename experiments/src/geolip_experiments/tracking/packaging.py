@@ -24,15 +24,13 @@ from geolip_experiments.tasks import captured_source
 from geolip_experiments.trained import TrainedModel
 
 # The lab's own packages travel as code, since their names are not on PyPI.
-_CODE = ("geolip_experiments", "geolip_data", "geolip_model")
-_FOR_OWN_TASKS = (
-    "geolip_lab",
-)  # for `lab.Task`; it imports the packages above it only when called
+_PACKAGES = ("lab", "dashboards", "tuning", "experiments", "data", "model")
 _REQUIREMENTS = ("mlflow", "numpy", "pillow", "pydantic", "pyyaml", "rich", "safetensors", "torch")
 
 _ENTRY = """\
 from mlflow.models import set_model
 
+import geolip_lab  # first, since it sets aside the code of any model that was loaded before
 from geolip_experiments.tracking.packaging import RegisteredModel
 
 set_model(RegisteredModel())
@@ -92,7 +90,7 @@ def save_model(model: TrainedModel, weights: bytes, scratch: Path) -> Path:
 def _code_paths(task: str, scratch: Path) -> list[str]:
     """The lab's packages, and the module or package of a user's task."""
     module, own, _ = task.partition(":")
-    specs = map(util.find_spec, _CODE + _FOR_OWN_TASKS if own else _CODE)
+    specs = (util.find_spec(f"geolip_{name}") for name in _PACKAGES)
     paths = [str(Path(str(spec.origin)).parent) for spec in specs if spec]
     if module == "__main__":
         raise UserError(

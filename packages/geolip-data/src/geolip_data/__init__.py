@@ -1,14 +1,17 @@
 """Data sources, splits, augmentation and batches for GeoLIP Lab."""
 
-from geolip_data.core.dataset import Batch, Dataset, Split
-from geolip_data.core.errors import DataError
-from geolip_data.images.builtin import NAMES as BUILT_IN
-from geolip_data.images.decode import read_images
-from geolip_data.images.loading import load_images
-from geolip_data.images.transforms import augment, normalize
-from geolip_data.sequences.loading import load_sequences
-from geolip_data.text.corpus import load_corpus
-from geolip_data.text.loading import load_text
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from geolip_data._api import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module("geolip_data._api"), name)
+
 
 __all__ = [
     "BUILT_IN",
