@@ -64,6 +64,13 @@ def test_proteingym_files_carry_their_wild_type(tmp_path):
     assert (assay.sequence, assay.scores) == (WILD, [0.3])
 
 
+def test_a_sequence_column_is_the_wild_type_if_all_rows_share_it(tmp_path):
+    text = f"sequence,mutant,score\n{WILD},Q2A,0.5\n{WILD},K6R,2\n"
+    assert read_assay(write(tmp_path, text, wild=None)).sequence == WILD
+    with pytest.raises(DataError, match="no wild type"):
+        read_assay(write(tmp_path, text + "MQ,M1A,1\n", wild=None))
+
+
 def test_a_wrong_numbering_names_the_row_both_residues_and_the_offset(tmp_path):
     path = write(tmp_path, "\ufeff,mutant,0,2500\n0,M3A,9,1\n1,Q4A,9,2\n2,G12A,9,3\n")
     with pytest.raises(DataError, match=r"data\.label_column.*'2500'"):

@@ -153,9 +153,12 @@ def _wild_type(table: Table, mutants: list[str], fasta: str | None, offset: int)
         for line, mutant, mutated in zip(table.lines, mutants, table.text(column), strict=True):
             if parts := _parts(mutant):
                 return _revert(mutated, parts, offset, f"{path}, line {line}: mutated_sequence")
+    column = table.find("sequence", None, ("sequence",))
+    if column is not None and len(wild := set(table.text(column))) == 1:
+        return clean_sequence(wild.pop(), f"{path}: sequence")
     raise DataError(
         f"{path} has no wild type. Put {path.stem}.fasta beside it, or set data.fasta, or give "
-        "it a mutated_sequence column."
+        "it a mutated_sequence column, or a sequence column with the wild type in every row."
     )
 
 
