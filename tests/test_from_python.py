@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 import torch
 import yaml
+from PIL import Image
 from sklearn.datasets import load_digits
 
 import geolip_lab as lab
@@ -126,10 +127,57 @@ def test_results_are_typed_dicts_that_draw_as_tables_with_links(store):
     for kind, result in results.items():
         assert set(result) == kind.__required_keys__
         assert result == json.loads(json.dumps(result)) == yaml.safe_load(yaml.safe_dump(result))
-        assert pickle.loads(pickle.dumps(result))._repr_html_().startswith("<table>")
+        assert result._repr_html_().startswith("<table>")
+        assert type(copy := pickle.loads(pickle.dumps(result))) is dict and copy == result
+        torch.save(result, path := store.home.path / "result.pt")
+        assert torch.load(path) == result
     assert f'href="{store.link(store.find(run["run_id"]))}"' in run._repr_html_()
     page = results[types.Predictions]._repr_html_()
     assert "&lt;b&gt;odd (0." in page and "<b>" not in page and "270 more" in page
+
+
+def test_a_single_image_gets_one_prediction(home):
+    grey = lab.load(lab.train("smoke", {"train.epochs": 1}, data=IMAGES)["run_id"])
+    pixels = np.repeat(IMAGES[0][..., None], 3, -1) * [1, 0.5, 0]
+    colour = lab.load(lab.train("smoke", {"train.epochs": 1}, data=(pixels, IMAGES[1]))["run_id"])
+    for one in (pixels[0], IMAGES[0][0], Image.new("RGB", (9, 9)), torch.rand(20, 30, 3)):
+        for model in (grey, colour):
+            assert model.predict(one) == model.predict([one])
+    assert colour.embed(torch.rand(3, 8, 8)).shape == (1, 16)
+    assert len(grey.predict(torch.rand(3, 8, 8))) == 3
+    assert len(colour.predict([torch.rand(3, 8, 8).bfloat16()] * 2)) == 2
+    with pytest.raises(lab.UserError, match="Reshape flattened"):
+        grey.predict(PIXELS[:5] / 16)
+    for columns in ({"image": "a.png"}, {"pixels": pixels}):
+        with pytest.raises(lab.UserError, match="Give a list"):
+            grey.predict(columns)
+
+
+def test_an_array_may_name_files_and_a_lone_sequence_is_sent_to_a_list(home, tmp_path):
+    rows = torch.randn(40, 3, 2)
+    run = lab.train("sequences", {"train.epochs": 1}, data=(rows, rows.mean((1, 2))))
+    np.savez(path := tmp_path / "rows.npz", features=rows)
+    model = lab.load(run["run_id"])
+    assert model.predict(np.array([str(path)])) == model.predict([path])
+    with pytest.raises(lab.UserError, match="single sequence in a list"):
+        model.predict(rows[0])
+
+
+def test_a_result_in_the_place_of_its_id_is_refused(store):
+    for call in (lab.doctor, lab.report, lab.tables, lab.runs, lambda run: lab.train(resume=run)):
+        with pytest.raises(lab.UserError, match=r'result\["run_id"\]'):
+            call({"run_id": "abcdef"})
+
+
+def test_misplaced_arguments_are_named(home):
+    frame = pl.DataFrame({"text": ["a"], "label": [1]})
+    for overrides in ("train.epochs=1", frame.to_pandas()):
+        with pytest.raises(lab.UserError, match="a list of KEY=VALUE"):
+            lab.train("smoke", overrides)
+    with pytest.raises(lab.UserError, match="Put a text in a list"):
+        lab.train("shakespeare", data="To be, or not to be. " * 50)
+    with pytest.raises(lab.UserError, match="copy of data=, read for the task text"):
+        lab.train("text", data=IMAGES)
 
 
 @pytest.mark.slow
@@ -137,7 +185,7 @@ def test_arrays_sweep(home, ray_running):
     sweep = lab.sweep("smoke", data=IMAGES, trials=2)
     assert set(sweep) == types.SweepResult.__required_keys__
     assert set(sweep["best"]) == types.Trial.__required_keys__
-    assert sweep._repr_html_().count("href=") == 4
+    assert sweep._repr_html_().count("href=") == 4 and "rivals" not in sweep._repr_html_()
     assert lab.sweep("smoke", data=IMAGES, trials=3)["run_id"] == sweep["run_id"]
     assert lab.evaluate("smoke", split="val")["metrics"]["val/accuracy"] >= sweep["best"]["value"]
     plan = lab.autotune(((IMAGES[0] * 255).astype("uint8"), IMAGES[1]), dry_run=True)

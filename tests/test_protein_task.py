@@ -136,6 +136,8 @@ def test_arguments_name_variants(model):
     assert len(model.read_inputs([protein(300, 0)])) == 300 * 19
     with pytest.raises(UserError, match="neither a file nor"):
         model.read_inputs(["missing"])
+    with pytest.raises(UserError, match="a list of pairs"):
+        model.read_inputs(("MQIF", "Q2A"))
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,9 @@
 """Results as tables in Jupyter. Everywhere else they are plain dicts."""
 
+from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from html import escape
-from typing import Any
+from typing import Any, SupportsIndex
 
 import yaml
 
@@ -15,15 +16,20 @@ class _Result(dict[str, Any]):
 
     links: Mapping[str, str]
 
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        """Pickled without this class. `torch.save` uses protocol 2, and can load no bare `dict`."""
+        return dict if int(protocol) > 2 else OrderedDict, (), None, None, iter(self.items())
+
     def _repr_html_(self) -> str:
         return self._html(self)
 
     def _html(self, value: Any) -> str:
         if isinstance(value, Mapping):
             # A run's scores are shown, and its many other metrics are counted.
-            keys = [key for key in value if key.startswith(_HEADLINE)] or list(value)
-            rows = [f"<th>{escape(key)}</th><td>{self._html(value[key])}</td>" for key in keys]
-            return _table(rows, len(value))
+            cells = {str(key): html for key, each in value.items() if (html := self._html(each))}
+            keys = [key for key in cells if key.startswith(_HEADLINE)] or list(cells)
+            rows = [f"<th>{escape(key)}</th><td>{cells[key]}</td>" for key in keys]
+            return _table(rows, len(cells))
         if isinstance(value, list) and value and isinstance(value[0], Mapping):
             return self._records(value)
         text = escape(cell(value))

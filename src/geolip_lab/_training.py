@@ -38,7 +38,7 @@ def train(
         raise UserError(
             "Name a preset or a YAML file to train. `geolip presets` lists the presets."
         )
-    source = _source(str(resume), stored=True) if config is None else _source(config)
+    source = _stored_config(resume) if config is None else _source(config)
     resolved = _with_data(load_config(source, overrides), data)
 
     from geolip_experiments import run
@@ -177,26 +177,24 @@ def _with_data(config: Config, data: Any) -> Config:
     return config if data is None else load_config(config, {"data.source": store_data(data)})
 
 
-def _source(config: Source, *, stored: bool = False, winner: bool = True) -> Source:
+def _source(config: Source, *, winner: bool = True) -> Source:
     """A stored config if `config` names a run or model. A sweep stands for its `winner`."""
     if not isinstance(config, str | os.PathLike | Mapping | Config):
         raise UserError(
             f"A config is a preset, a file, a dict or a run, not a {type(config).__name__}."
         )
-    if not isinstance(config, str):
-        return config
-    if not stored and (
-        Path(config).exists() or not re.fullmatch("models:.*|[0-9a-f]{6,32}", config)
-    ):
-        return config
+    is_reference = isinstance(config, str) and re.fullmatch("models:.*|[0-9a-f]{6,32}", config)
+    if is_reference and not Path(str(config)).exists():
+        return _stored_config(config, winner=winner)
+    return config
 
+
+def _stored_config(reference: Any, *, winner: bool = False) -> Config:
     from geolip_experiments.tracking.models import load_model
     from geolip_experiments.tracking.store import open_store
     from geolip_tuning.results.sweep_results import find_run
 
     with open_store() as store:
-        if config.startswith("models:"):
-            return load_model(store, config).config
-        return store.config_of(
-            find_run(store, config) if winner and not stored else store.find(config)
-        )
+        if str(reference).startswith("models:"):
+            return load_model(store, reference).config
+        return store.config_of(find_run(store, reference) if winner else store.find(reference))

@@ -1,7 +1,7 @@
 """A trained model: weights, with all that is needed to use them on raw input."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from geolip_data import Dataset, Split
-from geolip_data.memory import is_table_or_array, rows_of
+from geolip_data.images import is_one_image
+from geolip_data.memory import is_frame, is_table_or_array, rows_of
 from geolip_experiments import archive
 from geolip_experiments.config import (
     Config,
@@ -77,14 +78,24 @@ class TrainedModel:
 
     def read_inputs(self, inputs: Any) -> list[tuple[str | None, Any]]:
         """Named raw inputs, from a frame, an array, or one or more arguments such as files."""
+        columns, shape = list(self.task.columns), self.info.get("shape", [1])
+        if isinstance(inputs, str | bytes | bytearray | os.PathLike) or (
+            self.task.columns == {"image": "binary"} and is_one_image(inputs, shape)
+        ):
+            inputs = [inputs]
+        if not isinstance(inputs, Iterable) or _is_dict_of_columns(inputs, columns):
+            raise UserError("Give a list of inputs, a frame or an array. Put one input in a list.")
         with as_user_error():
-            if is_table_or_array(inputs):
-                rows = rows_of(inputs, list(self.task.columns), self.config.data.text_column)
-                return [(row if isinstance(row, str) else None, row) for row in rows]
-            arguments = [inputs] if isinstance(inputs, str | bytes | os.PathLike) else inputs
-            if not isinstance(arguments, Iterable):
-                raise UserError("Give a list of inputs, a frame or an array. Put one in a list.")
-            return [each for argument in arguments for each in self.task.read_inputs(argument)]
+            if not is_table_or_array(inputs):
+                return [each for argument in inputs for each in self.task.read_inputs(argument)]
+            named: list[tuple[str | None, Any]] = []
+            for row in rows_of(inputs, columns, self.config.data.text_column):
+                # A frame has one input a row. A text that ends in .txt need not be a file.
+                if is_frame(inputs) or (isinstance(row, str) and not os.path.exists(row)):  # noqa: PTH110
+                    named.append((row if isinstance(row, str) else None, row))
+                else:
+                    named += self.task.read_inputs(row)
+            return named
 
     @torch.no_grad()
     def predict(self, inputs: Sequence[Any]) -> list[dict[str, Any]]:
@@ -145,6 +156,14 @@ class TrainedModel:
                 and (same_outputs or not name.startswith("head."))
             ):
                 weights[name].copy_(tensor)
+
+
+def _is_dict_of_columns(inputs: Any, columns: list[str]) -> bool:
+    """Iterating over it would take the columns' names for the inputs."""
+    return isinstance(inputs, Mapping) and any(
+        key in columns or isinstance(cells, list) or is_table_or_array(cells)
+        for key, cells in inputs.items()
+    )
 
 
 def rows_fingerprint(data: Dataset) -> str:

@@ -95,7 +95,9 @@ def _extended(
 def _given(overrides: Overrides, keys: Keys) -> Sequence[Mapping[str, Any]]:
     if isinstance(overrides, Mapping):
         return [overrides]
-    if not isinstance(overrides, Iterable) or not all(isinstance(t, str) for t in overrides):
+    listed = isinstance(overrides, Iterable) and not (isinstance(overrides, str) and overrides)
+    is_frame = hasattr(overrides, "columns")  # which pandas would iterate as its columns' names
+    if not listed or is_frame or not all(isinstance(t, str) for t in overrides):
         raise UserError("Overrides are a dict, or a list of KEY=VALUE. Pass data as data=.")
     return [_parse_override(text, keys) for text in overrides]
 

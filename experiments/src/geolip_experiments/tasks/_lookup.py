@@ -54,17 +54,26 @@ def make_task(config: Config, info: dict[str, Any]) -> Task:
 
 
 def load_data(config: Config, cache: Path, like: dict[str, Any] | None = None) -> Dataset:
-    config = _checked(config)
+    config, source = _checked(config), config.data.source
     with as_user_error():
-        if config.data.source.startswith(STORED):
-            data = config.data.model_copy(update={"source": locate(config.data.source, cache)})
-            config = config.model_copy(update={"data": data})
-        return task_class(config.task).load(config, cache, like)
+        data = config.data.model_copy(update={"source": locate(source, cache)})
+    try:
+        return task_class(config.task).load(config.model_copy(update={"data": data}), cache, like)
+    except DataError as error:  # which names a file that the user of data= has never seen
+        copy = f" (That is the store's copy of data=, read for the task {config.task}.)"
+        raise UserError(f"{error}{copy if source.startswith(STORED) else ''}") from None
 
 
 def store_data(data: Any) -> str:
     """The `data.source` for a name or a path, or for frames and arrays, which the store keeps."""
     if isinstance(data, str | Path):
+        try:
+            Path(data).exists()
+        except OSError as error:
+            raise UserError(
+                f"data= takes a string for a path, and {str(data)!r:.60} cannot be one: "
+                f"{error.strerror}. Put a text in a list."
+            ) from None
         return str(data)
     with as_user_error():
         return STORED + save_data(data, Home().datasets / "stored")

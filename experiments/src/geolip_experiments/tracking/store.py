@@ -75,6 +75,8 @@ class Store:
 
     def find(self, reference: str) -> Run:
         """A run by its id, the first characters of it, or its name. A sweep's name comes first."""
+        if not isinstance(reference, str):
+            raise UserError('Name a run or a sweep as text, such as result["run_id"].')
         matches = self._by_id(reference) if len(reference) == 32 else []
         sweeps = [] if matches else self.search({tags.KIND: "sweep"}, deleted=True)
         if named := [run for run in sweeps if run.info.run_name == reference]:

@@ -33,7 +33,7 @@ def test_strings_come_back_plain(kind):
 
 def test_an_array_gives_one_input_for_each_row():
     rows = rows_of(torch.ones(2, 4, 3, dtype=torch.bfloat16, requires_grad=True), ["features"])
-    assert [row.shape for row in rows] == [(4, 3)] * 2
+    assert [(type(row), row.shape) for row in rows] == [(torch.Tensor, (4, 3))] * 2
     assert rows_of(np.array([["MQ", "M1A"]]), ["sequence", "mutant"]) == [("MQ", "M1A")]
 
 

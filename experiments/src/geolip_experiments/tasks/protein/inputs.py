@@ -63,7 +63,11 @@ def _records(source: str) -> dict[str, str]:
         return read_fasta(Path(source))
     # Most words spell a peptide, so a mistyped file name must not pass for one.
     if not re.fullmatch(r"[A-Z\s]+\*?", source):
-        raise DataError(f"{source[:200]!r} is neither a file nor a protein sequence in capitals.")
+        hint = " Write SEQUENCE:MUTANT or, in Python, a list of pairs [(SEQUENCE, MUTANT)]."
+        raise DataError(
+            f"{source[:200]!r} is neither a file nor a protein sequence in capitals."
+            + (hint if WITH_MUTANT.fullmatch(f"_:{source}") else "")
+        )
     return {"sequence": clean_sequence(source, "The sequence")}
 
 

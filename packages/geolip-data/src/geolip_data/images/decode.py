@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from geolip_data.core.errors import DataError
+from geolip_data.sequences.arrays import to_numpy
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -41,6 +42,20 @@ def read_images(inputs: Sequence[Any], shape: Sequence[int], first: int = 0) -> 
         name = os.fspath(item) if isinstance(item, str | os.PathLike) else f"input {first + number}"
         pixels[number], _ = decode(name, item, shape)
     return torch.from_numpy(pixels)
+
+
+def is_one_image(item: Any, shape: Sequence[int]) -> bool:
+    """Whether `item` is an image, and not a batch of them, to a model of `shape` (C, H, W)."""
+    from PIL.Image import Image
+
+    if not isinstance(item, np.ndarray | Tensor):
+        return isinstance(item, Image)
+    if item.ndim != 3:  # a matrix of another size may be flattened images
+        return tuple(item.shape) == tuple(shape[1:])
+    first, last = item.shape[0] in (1, 3, 4), item.shape[2] in (1, 3, 4)
+    if shape[0] == 1:  # (3, H, W) is three grey images
+        return last and tuple(item.shape[1:]) != tuple(shape[1:])
+    return first or last
 
 
 def decode(name: str, item: Any, shape: Sequence[int]) -> tuple[np.ndarray, bool]:
@@ -90,7 +105,7 @@ def _opened(name: str, item: Any, shape: Sequence[int]) -> Iterator["Image"]:
             item.load()
             yield item.copy()
         else:
-            array = item.numpy(force=True) if isinstance(item, Tensor) else np.asarray(item)
+            array = to_numpy(item) if isinstance(item, Tensor) else np.asarray(item)
             yield Image.fromarray(to_uint8(_channels_last(array, tuple(shape))))
     except Image.UnidentifiedImageError as error:
         raise DataError(f"{name} is not an image ({', '.join(FORMATS)}), or is damaged.") from error
@@ -117,9 +132,11 @@ def _convert(image: "Image", mode: str) -> "Image":
 def _channels_last(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     if array.ndim == 2 and array.size:
         return array
+    is_row = array.ndim == 1
     if array.ndim != 3 or not array.size or not {array.shape[0], array.shape[2]} & {1, 3, 4}:
         raise ValueError(
             f"its shape is {array.shape}, not (H, W), (H, W, C) or (C, H, W) with C of 1, 3 or 4"
+            + (". Reshape flattened images, and put a single one in a list" if is_row else "")
         )
     first, last = array.shape[0] in (1, 3, 4), array.shape[2] in (1, 3, 4)
     if first and last:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from geolip_data.core.errors import DataError, listing
@@ -28,8 +29,11 @@ def rows_of(inputs: Any, columns: Sequence[str], text_column: str | None = None)
 
     A missing value is None. `text_column` is the column that a text model was trained on.
     """
+    if isinstance(inputs, Tensor):  # a task gets its rows as tensors
+        rows = _array_rows(to_numpy(inputs), columns)
+        return [torch.tensor(row) for row in rows] if "image" in columns else list(inputs)
     if not is_frame(inputs):
-        return _array_rows(to_numpy(inputs) if isinstance(inputs, Tensor) else inputs, columns)
+        return _array_rows(inputs, columns)
     table = columns_of(inputs)
     if len(columns) == 1:
         chosen = [_choose(table, columns[0], text_column)]

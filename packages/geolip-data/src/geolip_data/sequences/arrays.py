@@ -152,9 +152,10 @@ def check_sequence(name: str, item: Any, width: int) -> np.ndarray:
     if array.dtype.kind not in "biuf":
         raise DataError(f"{name} must hold only numbers, but holds {array.dtype.name}.")
     if array.ndim != 2 or array.shape[1] != width or not len(array):
+        hint = " Put a single sequence in a list. For one vector a row, give X[:, None]."
         raise DataError(
             f"{name} has the shape {array.shape}, not (L, {width}): one or more positions of "
-            f"{width} features."
+            f"{width} features.{hint if array.ndim == 1 else ''}"
         )
     if len(array) > MAX_LENGTH:
         raise DataError(f"{name} has {len(array):,} positions, and the limit is {MAX_LENGTH:,}.")
