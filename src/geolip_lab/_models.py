@@ -42,9 +42,9 @@ class Model:
 
         With `top_k`, each also has `top`, the likeliest labels with their probabilities.
         """
-        trained = (
-            self._trained if top_k is None else self._trained.changed({"predict.top_k": top_k})
-        )
+        trained = self._trained
+        if top_k is not None:
+            trained = trained.changed({"predict.top_k": top_k})
         named = trained.read_inputs(inputs)
         names = [index if name is None else name for index, (name, _) in enumerate(named)]
         answers = zip(names, trained.predict([raw for _, raw in named]), strict=True)
@@ -113,21 +113,16 @@ def evaluate(
     source = None if data is None else store_data(data)
     other = {"data.source": source, "data.limit": None} if source else {}
     config = override(trained.config, other)
-    dataset = load_data(config, Home().datasets, trained.info)
+    dataset = load_data(config, cache := Home().datasets, trained.info)
     same = rows_fingerprint(dataset) == trained.val_fingerprint
     if source and split == "test" and not same:  # new data: cutting it would waste most of it
-        uncut = config.data.model_copy(update={"val_fraction": 0, "test_fraction": 0})
-        dataset = load_data(
-            config.model_copy(update={"data": uncut}), Home().datasets, trained.info
-        )
+        uncut = override(config, {"data.val_fraction": 0, "data.test_fraction": 0})
+        dataset = load_data(uncut, cache, trained.info)
         if dataset.test is None:
             dataset = replace(dataset, train=None, test=dataset.train)
     say(f"{config.data.source}: {dataset.describe()}")
-    own = not source or trained.config.data.source in (
-        source,
-        str(Path(source).expanduser().resolve()),
-    )
-    if own and not same:
+    own = trained.config.data.source
+    if not same and (not source or own in (source, str(Path(source).expanduser().resolve()))):
         say("The data has changed since training, so these may be rows it trained on.", "yellow")
     if (rows := getattr(dataset, split)) is None:
         raise UserError(f"{config.data.source} has no {split} split.")

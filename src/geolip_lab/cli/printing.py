@@ -78,12 +78,7 @@ def leaderboard(reference: str, limit: int | None = None, *, promoted: bool = Fa
         sweep = SweepResults.read(store, store.find(reference))
         link, local = store.link(sweep.run), not store.is_server
     board = sweep.leaderboard
-    notable = [
-        *board.trials[:limit],
-        *board.front,
-        board.winner,
-        board.default,
-    ]
+    notable = [*board.trials[:limit], *board.front, board.winner, board.default]
     if effects := sweep.summary()["effects"]:
         _effects(effects, sweep.metric)
     else:

@@ -57,7 +57,7 @@ class Cluster:
             gpus = float(device == "cuda" or (device == "auto" and present))
         self.per_trial = {"CPU": sweep.cpus_per_trial} | ({"GPU": gpus} if gpus else {})
         self._parallel, self._counted_at = sweep.parallel, time.monotonic()
-        self._fit = self._count(nodes)
+        self._fit = sum(map(self._count_on, nodes))
         if not self._fit and not (may_grow and sweep.parallel):
             most = {kind: max(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU")}
             raise UserError(
@@ -71,7 +71,7 @@ class Cluster:
     def slots(self) -> int:
         """Trials to have under way now. With every node gone, one waits for the next to join."""
         if time.monotonic() - self._counted_at > 2:
-            self._fit, self._counted_at = self._count(_nodes()), time.monotonic()
+            self._fit, self._counted_at = sum(map(self._count_on, _nodes())), time.monotonic()
         return self._parallel or max(1, self._fit)
 
     def call(self, function: Callable[[], T]) -> T:
@@ -84,9 +84,6 @@ class Cluster:
             return ray.get(remote.remote(function, cpus, gpus))
         except ray.exceptions.RayTaskError as error:
             raise error.cause from None
-
-    def _count(self, nodes: list[dict[str, float]]) -> int:
-        return sum(self._count_on(node) for node in nodes)
 
     def _count_on(self, node: dict[str, float]) -> int:
         fit = int(node.get("CPU", 0) / self.per_trial["CPU"] + 1e-6)

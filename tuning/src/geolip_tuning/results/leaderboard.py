@@ -123,9 +123,8 @@ class Leaderboard:
 
         def rank(trial: TrialResult) -> tuple[int, float]:
             mean = (self.spread(trial) or Spread([trial.value or 0])).mean
-            return sum(
-                run.state == "FAIL" for run in self._runs(trial)
-            ), -mean if self.maximize else mean
+            failures = sum(run.state == "FAIL" for run in self._runs(trial))
+            return failures, -mean if self.maximize else mean
 
         return min(confirmed or self.configs, key=rank, default=None)
 

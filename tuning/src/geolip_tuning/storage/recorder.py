@@ -105,7 +105,7 @@ class TrialRecorder:
         record = replace(self._record, state=state, reason=reason)
         with closing(self.outbox):
             self.outbox.flush(patience)  # the sweep's run ends after those of its trials
-            self.outbox.put("tidy", partial(self._drop_weights, *self._finished_and_kept()))
+            self._tidy()
             self.outbox.put("sweep", partial(self._parent.write, record))
             self.outbox.flush(patience)
 
@@ -124,7 +124,7 @@ class TrialRecorder:
 
         self.outbox.put(result.number, write_and_forget)
         if record.weights:
-            self.outbox.put("tidy", partial(self._drop_weights, *self._finished_and_kept()))
+            self._tidy()
 
     def _write(self, result: TrialResult, record: Record) -> None:
         writer = self._writers.setdefault(result.number, RunWriter(self.store, self.experiment_id))
@@ -166,15 +166,14 @@ class TrialRecorder:
         sweep = self.space.config.sweep
         return self.study.leaderboard().worth_keeping(max(sweep.keep_weights, sweep.confirm_top))
 
-    def _finished_and_kept(self) -> tuple[set[int], set[int]]:
-        return set(self.study.numbers("COMPLETE")), self._worth_keeping()
+    def _tidy(self) -> None:
+        unwanted = set(self.study.numbers("COMPLETE")) - self._worth_keeping()
+        self.outbox.put("tidy", partial(self._drop_weights, unwanted))
 
-    def _drop_weights(self, finished: set[int], kept: set[int]) -> None:
-        holders = self.store.search(
-            {tags.SWEEP: self.run_id, tags.WEIGHTS: None}, self.experiment_id
-        )
-        for run in holders:
-            if int(run.data.tags[tags.TRIAL]) in finished - kept:
+    def _drop_weights(self, unwanted: set[int]) -> None:
+        holders = {tags.SWEEP: self.run_id, tags.WEIGHTS: None}
+        for run in self.store.search(holders, self.experiment_id):
+            if int(run.data.tags[tags.TRIAL]) in unwanted:
                 files = get_artifact_repository(run.info.artifact_uri, tracking_uri=self.store.uri)
                 self.store.client.delete_tag(run.info.run_id, tags.WEIGHTS)
                 files.delete_artifacts(WEIGHTS_ARTIFACT.partition("/")[0])

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,16 +55,11 @@ def read_assay(
 
     variants, kept = [], []
     skipped: dict[str, list[int]] = defaultdict(list)
-    for line, mutant, score in zip(table.lines, mutants, scores, strict=True):
-        try:
-            variant = parse_mutant(mutant, sequence, offset)
-        except NotASubstitution:
+    parsed = _variants(table, mutants, sequence, offset)
+    for line, variant, score in zip(table.lines, parsed, scores, strict=True):
+        if variant is None:
             skipped[OTHER_CHANGE].append(line)
-            continue
-        except DataError as error:
-            advice = _advice(mutants, sequence) if isinstance(error, WrongSite) else ""
-            raise DataError(f"{path}, line {line}: {error}{advice}") from None
-        if not variant:
+        elif not variant:
             skipped["the same as the wild type"].append(line)
         elif score is None or not math.isfinite(score):
             skipped["no score"].append(line)
@@ -92,20 +87,24 @@ def read_mutants(
     table = read_table(path, separator=separator, header=header, hints=MUTANT_COLUMNS)
     mutants = table.text(_mutant_column(table))
     sequence = _wild_type(table, mutants, fasta, offset)
-    variants = []
-    skipped: dict[str, list[int]] = defaultdict(list)
-    for line, mutant in zip(table.lines, mutants, strict=True):
-        try:
-            variants.append(parse_mutant(mutant, sequence, offset))
-        except NotASubstitution:
-            skipped[OTHER_CHANGE].append(line)
-        except DataError as error:
-            advice = _advice(mutants, sequence) if isinstance(error, WrongSite) else ""
-            raise DataError(f"{path}, line {line}: {error}{advice}") from None
-    notes = _notes(path, skipped, len(mutants))
-    if not variants:
+    parsed = list(_variants(table, mutants, sequence, offset))
+    others = [line for line, variant in zip(table.lines, parsed, strict=True) if variant is None]
+    notes = _notes(path, {OTHER_CHANGE: others} if others else {}, len(mutants))
+    if not (variants := [variant for variant in parsed if variant is not None]):
         raise DataError(" ".join([f"{path} holds no substitution.", *notes]))
     return sequence, variants, notes
+
+
+def _variants(table: Table, mutants: list[str], wild: str, offset: int) -> Iterator[Variant | None]:
+    """None for a change that is no substitution."""
+    for line, mutant in zip(table.lines, mutants, strict=True):
+        try:
+            yield parse_mutant(mutant, wild, offset)
+        except NotASubstitution:
+            yield None
+        except DataError as error:
+            advice = _advice(mutants, wild) if isinstance(error, WrongSite) else ""
+            raise DataError(f"{table.path}, line {line}: {error}{advice}") from None
 
 
 def _notes(path: Path, skipped: dict[str, list[int]], rows: int) -> list[str]:

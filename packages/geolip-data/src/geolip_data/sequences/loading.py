@@ -9,13 +9,7 @@ from geolip_data.core.dataset import Dataset, Split
 from geolip_data.core.errors import DataError
 from geolip_data.core.selection import Selection, check_classes, require_train
 from geolip_data.core.source import Source, in_order
-from geolip_data.sequences.arrays import (
-    check_sequence,
-    check_size,
-    pad,
-    read_arrays,
-    unpad,
-)
+from geolip_data.sequences.arrays import check_sequence, check_size, pad, read_arrays, unpad
 from geolip_data.sequences.files import as_classes, as_rows, as_targets, find_arrays, labels_of
 
 FEW_VALUES = 20
