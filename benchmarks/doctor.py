@@ -2,9 +2,11 @@
 
 python -m benchmarks.doctor rules       # five healthy seeds, and each planted fault
 python -m benchmarks.doctor balancer    # an overfitting run, with it and without, on three seeds
+python -m benchmarks.doctor memory      # crowded memories on `recall`, before and after the advice
 python -m benchmarks.doctor overhead    # the cost of probes and tracking
 """
 
+import itertools
 import statistics
 import sys
 import time
@@ -59,12 +61,30 @@ FAULTS: dict[str, tuple[list[str], Callable[[Any], None] | None]] = {
 }
 
 
-def train(overrides: list[str], plant: Callable[[Any], None] | None = None) -> Trainer:
-    config = load_config("quickstart", overrides)
+def bunch_anchors(layer: Any) -> None:
+    """Each compartment's anchors become one."""
+    anchors, n_comp = layer.observer.anchors.requires_grad_(False), layer.config.n_comp
+    anchors.copy_(anchors[:n_comp].repeat(len(anchors) // n_comp, 1))
+
+
+RECALL = ["options.pairs=16", "options.rows=800", "train.epochs=4", "model.n_anchors=64"]
+MEMORIES: dict[str, tuple[list[str], Callable[[Any], None] | None]] = {
+    "healthy": ([], None),
+    "few anchors": (["model.n_anchors=8"], None),
+    "few dimensions": (["model.manifold_dim=2"], None),
+    "one compartment": (["model.n_comp=1"], None),
+    "bunched anchors": ([], bunch_anchors),
+}
+
+
+def train(
+    overrides: list[str], plant: Callable[[Any], None] | None = None, preset: str = "quickstart"
+) -> Trainer:
+    config = load_config(preset, overrides)
     trainer = Trainer(config, load_data(config, Home().datasets))
     if plant:
         with torch.no_grad():
-            plant(trainer.network.get_submodule("backbone.layer_1"))
+            plant(trainer.network.get_submodule(f"backbone.layer_{config.model.n_layers - 1}"))
     list(trainer.epochs())
     return trainer
 
@@ -88,7 +108,7 @@ def rules() -> None:
             "film_distance",
             "gate_opening",
         ):
-            values = doctor.by_layer(history[-1], statistic).values()
+            values = history[-1].by_layer(statistic).values()
             shown.append(f"{statistic} {'/'.join(f'{value:.3g}' for value in values)}")
         found = [each.rule for each in doctor.diagnose(trainer.config, history, "COMPLETE")]
         print(f"{name}: {found}\n    {', '.join(shown)}")
@@ -102,6 +122,18 @@ def balancer() -> None:
         for key in ("best/accuracy", "val/accuracy", "val/loss", "train/loss"):
             values = [history[-1].metrics[key] for history in runs]
             print(f"    {key} {statistics.mean(values):.3f} ± {statistics.stdev(values):.3f}")
+
+
+def memory() -> None:
+    for (name, (overrides, plant)), seed in itertools.product(MEMORIES.items(), range(3)):
+        settings = [*RECALL, *overrides, f"seed={seed}"]
+        trainer = train(settings, plant, "recall")
+        last = trainer.history[-1].metrics
+        keys = "val/accuracy", "geometry/collisions.0", "geometry/slot_use.0"
+        print(f"{name}, seed {seed}:", *(f"{key} {last[key]:.3f};" for key in keys), flush=True)
+        for finding in doctor.diagnose(trainer.config, trainer.history, "COMPLETE")[:1]:
+            after = train([*settings, *finding.advice.split()], plant, "recall").history[-1]
+            print(f"    {finding.rule}: {finding.advice} gives {after.metrics['val/accuracy']:.3f}")
 
 
 def overhead() -> None:
@@ -129,5 +161,6 @@ def overhead() -> None:
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["rules", "balancer", "overhead"]:
-        {"rules": rules, "balancer": balancer, "overhead": overhead}[part]()
+    parts = {"rules": rules, "balancer": balancer, "memory": memory, "overhead": overhead}
+    for part in sys.argv[1:] or parts:
+        parts[part]()

@@ -92,18 +92,23 @@ def inference(config: Config, batch: Batch) -> Callable[[], None]:
 
 
 def measure(call: Callable[[], None]) -> tuple[float, float]:
-    """Seconds for a call, and peak bytes: all that is reserved on CUDA, and on a CPU all that a
-    call allocates, which leaves out the weights and the optimiser."""
+    """Seconds for a call, and its peak bytes."""
     for _ in range(WARM_UP if CUDA else 0):
         call()
     [seconds] = race([call], ROUNDS)
+    return seconds, peak_bytes(call)
+
+
+def peak_bytes(call: Callable[[], None]) -> float:
+    """All that is reserved on CUDA, and on a CPU all that a call allocates, which leaves out the
+    weights and the optimiser."""
     if CUDA:
-        return seconds, torch.cuda.max_memory_reserved()
+        return torch.cuda.max_memory_reserved()
     with profile(profile_memory=True) as recorded:
         call()
     events = recorded.profiler.kineto_results.events()
     changes = sorted((e.start_ns(), e.nbytes()) for e in events if e.name() == "[memory]")
-    return seconds, max(accumulate(size for _, size in changes))
+    return max(accumulate(size for _, size in changes))
 
 
 def product_rate() -> float:

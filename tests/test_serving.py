@@ -47,7 +47,9 @@ def test_text(serve, messages):
 
 def test_language(serve, messages, tmp_path):
     source = messages.rename(tmp_path / "corpus.txt")
-    with serve(lab.train("shakespeare", {"data.source": source, "predict.length": 20})) as post:
+    settings = {"data.source": source, "data.max_length": 64, "predict.length": 20}
+    settings |= {"model.window": 8, "train.epochs": 1, "train.batch_size": 12}
+    with serve(lab.train("long-text", settings)) as post:
         check(post, ["the c"], [{"prompt": "the c"}], {"prompt": "Ω"}, "training text lacks")
 
 

@@ -60,11 +60,24 @@ def test_a_language_model_continues_a_pattern(home, tmp_path, geolip):
         lab.predict(run["run_id"], ["xyz"])
 
 
-def test_on_random_tokens_the_loss_stays_at_chance(home, tmp_path):
+def test_a_linear_model_generates_without_rereading(home, tmp_path):
+    (source := tmp_path / "a.txt").write_text("abcdefg\n" * 3000)
+    settings = TINY_LM | {"data.source": source, "model.window": 4, "train.epochs": 1}
+    settings |= {"predict.length": 40, "predict.temperature": 0}
+    model, lengths = lab.load(lab.train("long-text", settings)["run_id"]), []
+    model.network.backbone.register_forward_pre_hook(lambda _, x: lengths.append(x[0].shape[1]))
+    assert model.predict(["abc"])[0]["value"] == "defg\nabc" * 5  # far past its context of 16
+    assert lengths == [3] + [1] * 39
+
+
+@pytest.mark.parametrize("attention", ["softmax", "anchor"])
+def test_on_random_tokens_the_loss_stays_at_chance(home, tmp_path, attention):
     (source := tmp_path / "a.txt").write_text(
         "".join(random.Random(0).choices("abcdefgh", k=30_000))
     )
     options = {"model.svd_rank": 2, "model.alignment": "procrustes", "model.cm_gate": True}
+    if attention == "anchor":
+        options |= {"model.preset": "modern", "model.attention": "anchor", "model.window": 4}
     metrics = lab.train("shakespeare", TINY_LM | options | {"data.source": source})["metrics"]
     assert metrics["val/loss"] == pytest.approx(math.log(8), abs=0.03)
     assert metrics["train/loss"] > math.log(8) - 0.03

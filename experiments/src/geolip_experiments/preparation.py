@@ -70,7 +70,7 @@ def _load_noting_options(config: Config) -> tuple[Dataset, dict[str, Any]]:
             names.add(name)
             return super().__getattribute__(name)
 
-    options = dict(config.options)
+    options = vars(config.options)  # `dict` would call an option that is named `keys`
     noting = config.model_copy(update={"options": Noting.model_construct(**options)})
     names.clear()
     data = load_data(noting, Home().datasets)

@@ -7,6 +7,7 @@ import pytest
 from geolip_experiments.config import build, dump, flatten, load_config, preset_names
 from geolip_experiments.config.syntax import parse, to_yaml
 from geolip_experiments.errors import UserError, redact
+from geolip_model import MODERN
 
 
 @pytest.fixture
@@ -132,3 +133,22 @@ def test_passwords_are_hidden():
     assert (
         redact(text) == "at postgresql://ann:***@db:5432/x and https://h/?user=a&password=***&c=d"
     )
+
+
+def test_modern_is_short_for_its_keys_and_those_beside_it_win(from_text):
+    spelled_out = load_config("smoke", {f"model.{key}": value for key, value in MODERN.items()})
+    assert load_config("smoke", ["model.preset=modern"]) == spelled_out != load_config("smoke")
+    assert "preset" not in dump(spelled_out)
+    model = from_text("model: {output: gated, preset: modern}").model
+    assert (model.output, model.pre_norm) == ("gated", True)
+    with pytest.raises(UserError, match=r"model\.preset can only be modern"):
+        load_config("smoke", ["model.preset=new"])
+    with pytest.raises(UserError, match=r"Compare it in sweep\.ablate"):
+        load_config("smoke", ["sweep.space.model.preset=[modern]"])
+
+
+@pytest.mark.parametrize("name", sorted(set(preset_names()) - {"recall", "long-text"}))
+def test_released_presets_keep_the_cards_layer(name):
+    model = load_config(name).model
+    found = model.attention, model.window, model.pre_norm, model.serial_streams, model.output
+    assert found == ("softmax", None, False, False, "gated")

@@ -8,6 +8,7 @@ from torch.testing import assert_close
 
 from geolip_model import bridge_loss
 from geolip_model.analysis.watching import watch
+from geolip_model.config import MODERN
 
 TOGETHER = {
     "cm_gate": True,
@@ -18,6 +19,7 @@ TOGETHER = {
     "copy_streams": True,
     "input_rotor": True,
 }
+LINEAR = {"attention": "anchor", "window": 2}
 REMOVED = {"film": False, "composition": "linear", "geo_residual": False, "alignment": "none"}
 
 VARIANTS = {
@@ -37,6 +39,16 @@ VARIANTS = {
     "all added": TOGETHER | {"alignment": "procrustes", "n_layers": 3},
     "all added, tokens": TOGETHER | {"alignment": "whitening", "vocab_size": 11},
     "all removed": REMOVED | {"cross_layer_rotation": False},
+    "anchor": {"attention": "anchor"},
+    "window": {"window": 2},
+    "anchor, window": LINEAR,
+    "anchor, no film": LINEAR | {"film": False},
+    "anchor, all added": TOGETHER | LINEAR | {"copy_streams": False, "vocab_size": 11},
+    "pre_norm": {"pre_norm": True},
+    "additive": {"output": "additive"},
+    "modern": MODERN,
+    "modern, anchor": MODERN | LINEAR,
+    "plain window": {"architecture": "plain", "window": 2},
     "plain rope": {"architecture": "plain", "rope": True},
     "plain": {"architecture": "plain"},
     "plain tokens": {"architecture": "plain", "vocab_size": 11},
@@ -82,7 +94,9 @@ def test_every_parameter_learns(model, tokens):
     # Without FiLM the geometry is only observed. Only a head reads the last write to the residual.
     by_bridge = (".bridge.",) if model.config.film else (".projection.", ".observer.")
     for name, parameter in model.named_parameters():
-        if not name.startswith(f"layer_{model.config.n_layers - 1}.geo_residual."):
+        if model.config.attention == "anchor" and name.endswith(".anchors"):
+            assert name in by_task
+        elif not name.startswith(f"layer_{model.config.n_layers - 1}.geo_residual."):
             assert 1e-6 < parameter.grad.abs().max() < torch.inf, name
             assert (name in by_task) != any(part in name for part in by_bridge), name
 
@@ -164,6 +178,8 @@ def test_the_seed_decides_the_weights(tiny, settings):
         ({"tap_dim": 2, "n_layers": 1}, "reads earlier layers"),
         ({"input_rotor": True, "composition": "linear"}, "needs composition"),
         ({"rope": True, "n_heads": 4}, "is odd"),
+        ({"attention": "anchor", "copy_streams": True}, "softmax in both streams"),
+        ({"window": 0}, "window .* at least 1"),
         ({"alignment": "best"}, "must be one of"),
         ({"architecture": "conv"}, "takes images"),
     ],

@@ -31,6 +31,12 @@ _HEAT_MAPS = [
         "bridge_agreement",
     ),
     (
+        "Memory",
+        "Collisions near 1 mean that a key reads back mostly what others wrote. With most slots in "
+        "use, the memory is full; with few, it has collapsed.",
+        "collisions slot_use",
+    ),
+    (
         "Embeddings",
         "Similarity near 1, or rank and validity near 0, mean that positions look alike.",
         "embedding_similarity encoding_similarity train_val_similarity effective_rank cm_validity "
@@ -114,7 +120,8 @@ def _from_weights(config: Config, tables: Tables) -> Iterator[str]:
         hint = "Validation rows. Those off the diagonal are mistakes."
         yield chart("Confusion matrix", hint, charts.confusion(tables["confusion"]))
     if "anchor_use" in tables:
-        hint = "How often each anchor is the nearest. The palest are unused."
+        role = "is written to" if config.model.attention == "anchor" else "is the nearest"
+        hint = f"How often each anchor {role}. The palest are unused."
         yield chart("Anchor use", hint, charts.anchor_use(tables["anchor_use"]), wide=True)
     if not {"confusion", "anchor_use"} & tables.keys() and config.model.architecture != "plain":
         note = "These charts need the run's weights and validation data, which are not at hand."

@@ -10,6 +10,7 @@ import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from geolip_experiments.analysis.memory import memory_findings, sphere_is_full
 from geolip_experiments.config import Config, override
 from geolip_experiments.errors import UserError
 from geolip_experiments.tasks import Finding, task_class
@@ -76,14 +77,6 @@ def describe_actions(history: History) -> list[str]:
     return lines
 
 
-def by_layer(report: EpochMetrics, statistic: str) -> dict[int, float]:
-    prefix = f"geometry/{statistic}."
-    found = {
-        key.removeprefix(prefix): v for key, v in report.metrics.items() if key.startswith(prefix)
-    }
-    return {int(layer): found[layer] for layer in sorted(found, key=int)}
-
-
 def overfitting_onset(history: History) -> int | None:
     """The first of the epochs, two or more, that have overfitted without a break until now."""
     onset, lowest = None, history[0].metrics
@@ -108,7 +101,9 @@ def dead_layers(config: Config, report: EpochMetrics) -> dict[int, float]:
     return _where(report, "active_anchors", lambda count: count < least)
 
 
-def merged_layers(report: EpochMetrics) -> dict[int, float]:
+def merged_layers(config: Config, report: EpochMetrics) -> dict[int, float]:
+    if sphere_is_full(config):
+        return {}
     return _where(report, "collapsed_anchors", lambda count: count > 0)
 
 
@@ -135,6 +130,7 @@ def _underfitting(config: Config, history: History) -> Iterator[Finding]:
         advice = f"train.epochs={3 * config.train.epochs}"
         if config.train.lr < 1e-3:
             advice += f" train.lr={max(1e-3, 3 * config.train.lr):.2g}"
+        yield from memory_findings(config, history[-1])
         yield Finding("underfitting", evidence, advice)
 
 
@@ -163,7 +159,7 @@ def _overfitting(config: Config, history: History) -> Iterator[Finding]:
         f"{last['val/loss']:.3g} and {last['train/loss']:.3g}, and the lowest validation loss was "
         f"{lowest.metrics['val/loss']:.3g}, in epoch {lowest.epoch}."
     )
-    speeds = [by_layer(report, "quaternion_movement").values() for report in history]
+    speeds = [report.by_layer("quaternion_movement").values() for report in history]
     if all(speeds):
         before, since = (
             statistics.fmean(map(statistics.fmean, part))
@@ -184,13 +180,15 @@ def _overfitting(config: Config, history: History) -> Iterator[Finding]:
 def _geometry(config: Config, last: EpochMetrics) -> Iterator[Finding]:
     model = config.model
     collapsed = _where(last, "embedding_similarity", lambda cosine: cosine > COLLAPSED)
+    if model.attention == "anchor":  # the keys route, and not these embeddings
+        collapsed = {}
     if collapsed:
         evidence = (
             f"The mean cosine among embeddings is {_list(collapsed)}: all positions look alike."
         )
         remedy = "loss.cv=1" if model.manifold_dim >= 4 else "model.manifold_dim=16"
         yield Finding("collapsed_embeddings", evidence, remedy)
-    if merged := merged_layers(last):
+    if merged := merged_layers(config, last):
         evidence = f"Anchors that coincide with another: {_list(merged)}, of {model.n_anchors}."
         yield Finding("collapsed_anchors", evidence, "train.balancer=true loss.spread=0.1")
     explained = collapsed | merged
@@ -200,15 +198,18 @@ def _geometry(config: Config, last: EpochMetrics) -> Iterator[Finding]:
         evidence = f"Anchors nearest to any position: {_list(dead)}, of {model.n_anchors}."
         yield Finding("dead_anchors", evidence, "train.balancer=true")
 
-    if model.architecture == "geometric" and not model.film:
+    routes = model.attention == "anchor"  # the geometry then acts without FiLM
+    if model.architecture == "geometric" and not (model.film or routes):
         evidence = "FiLM is off, so the geometry does not reach attention."
         yield Finding("unused_geometry", evidence, "model.film=true")
-    elif idle := _where(last, "film_distance", lambda distance: distance < IDLE_FILM):
+    elif not routes and (idle := _where(last, "film_distance", lambda size: size < IDLE_FILM)):
         evidence = (
             f"FiLM's distance from the identity is {_list(idle)}, so stream B ignores the geometry."
         )
         yield Finding("unused_geometry", evidence, f"train.lr={max(1e-3, 3 * config.train.lr):.2g}")
 
+    if model.output == "additive":  # the gate then guards no path but the composition's
+        return
     if shut := _where(last, "gate_opening", lambda opening: opening < SHUT):
         evidence = f"The gate's mean is {_list(shut)}, so the input passes by unchanged."
         yield Finding("shut_gate", evidence, f"model.gate_bias={max(-2, model.gate_bias + 2):g}")
@@ -220,7 +221,7 @@ def _geometry(config: Config, last: EpochMetrics) -> Iterator[Finding]:
 
 
 def _where(report: EpochMetrics, statistic: str, test: Callable[[float], bool]) -> dict[int, float]:
-    return {layer: value for layer, value in by_layer(report, statistic).items() if test(value)}
+    return {layer: value for layer, value in report.by_layer(statistic).items() if test(value)}
 
 
 def _list(values: dict[int, float]) -> str:

@@ -9,7 +9,7 @@ from geolip_data import Split
 from geolip_experiments.tasks import Chart
 from geolip_experiments.trained import TrainedModel
 from geolip_experiments.training.device import pick_device
-from geolip_model.analysis import LayerCall, watch
+from geolip_model.analysis import LayerCall, routed_to, watch
 from geolip_model.geometry import unit
 
 MAX_POINTS = 1000
@@ -61,7 +61,9 @@ def _real(seen: LayerCall) -> Tensor:
 
 
 def _use(seen: LayerCall) -> Tensor:
-    return seen.state["nearest"][_real(seen)].bincount(minlength=len(seen.layer.observer.anchors))
+    anchors, state = seen.layer.observer.anchors, seen.state
+    nearest = routed_to(state["keys"], anchors) if "keys" in state else state["nearest"]
+    return nearest[_real(seen)].flatten().bincount(minlength=len(anchors))
 
 
 def _constellation(points: Tensor, anchors: Tensor, labels: list[str] | None) -> Columns:

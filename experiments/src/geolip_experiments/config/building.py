@@ -14,6 +14,7 @@ from geolip_experiments.config.section import Role
 from geolip_experiments.config.task_names import BUILT_IN_TASKS, TASK_FORMS
 from geolip_experiments.errors import UserError, did_you_mean
 from geolip_experiments.files import check_format
+from geolip_model.config import MODERN
 
 # All trials of a sweep share one data set and one score, or their results could not be compared.
 _SEARCHABLE = ("seed", "model.", "stem.", "loss.", "train.", "options.")
@@ -72,6 +73,17 @@ def differences(old: Config, new: Config) -> dict[str, tuple[Any, Any]]:
 
 
 def dotted(layer: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """A layer's settings by dotted key. `model.preset` is spelled out first, so that others win."""
+    settings = list(_dotted(layer))
+    for key, value in settings:
+        if key == "model.preset" and value != "modern":
+            raise UserError(f"model.preset can only be modern, not {value!r}.")
+        if key == "model.preset":
+            yield from ((f"model.{name}", setting) for name, setting in MODERN.items())
+    yield from (setting for setting in settings if setting[0] != "model.preset")
+
+
+def _dotted(layer: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     for key, value in layer.items():
         if key not in SECTIONS:
             yield str(key), value
@@ -133,7 +145,7 @@ def _spelled_out(key: str, value: Any) -> Any:
     space: dict[str, Any] = {}
     for name, span in value.items():
         if name in SECTIONS and isinstance(span, Mapping):
-            space |= _spelled_out(key, dict(dotted({name: span})))
+            space |= _spelled_out(key, dict(_dotted({name: span})))
             continue
         span = dict(span) if isinstance(span, Mapping) else {"choices": _listed(span)}
         if isinstance(span.get("when"), Mapping):
@@ -213,6 +225,8 @@ def _check_search(config: Config) -> None:
 
 
 def _check_searchable(keys: Keys, key: str, where: str) -> None:
+    if key == "model.preset":
+        raise UserError(f"{where}: model.preset is several keys. Compare it in sweep.ablate.")
     keys.check(key, f" in {where}")
     if key in _FIXED or not (key.startswith(_SEARCHABLE) or key in keys.having(Role.AUGMENTS)):
         raise UserError(

@@ -31,8 +31,8 @@ class LanguageModel(nn.Module):
     def forward(self, batch: Batch) -> Tensor:
         return self.head(self.states(batch["tokens"]))
 
-    def states(self, tokens: Tensor) -> Tensor:
-        return self.backbone(self.embed(tokens), is_causal=True)
+    def states(self, tokens: Tensor, memory: dict[Any, Any] | None = None) -> Tensor:
+        return self.backbone(self.embed(tokens), is_causal=True, memory=memory)
 
 
 class LanguageModelling(Task):
@@ -111,14 +111,23 @@ class LanguageModelling(Task):
         return encode_characters(prompt, vocabulary).tolist()
 
     def _continue(self, network: nn.Module, prompt: Any) -> str:
-        vocabulary, settings = self.info["vocabulary"], self.config.predict
+        assert isinstance(network, LanguageModel)
+        vocabulary, settings, model = (
+            self.info["vocabulary"],
+            self.config.predict,
+            self.config.model,
+        )
         ids, device = self._encode(prompt), next(network.parameters()).device
         generator = torch.Generator().manual_seed(settings.seed)
+        # Learned positions end with the context, so only rotary ones can run on from a memory.
+        memory: dict[Any, Any] | None = {} if model.is_linear and model.rope else None
+        unread = ids if memory is not None else ids[-self.info["max_length"] :]
         for _ in range(settings.length):
-            window = torch.tensor([ids[-self.info["max_length"] :]], device=device)
-            logits = network({"tokens": window})[0, -1, 1:].cpu()  # id 0 is no character
+            states = network.states(torch.tensor([unread], device=device), memory)
+            logits = network.head(states)[0, -1, 1:].cpu()  # id 0 is no character
             chances = ((logits - logits.max()) / max(settings.temperature, 1e-6)).softmax(-1)
             ids.append(1 + int(torch.multinomial(chances, 1, generator=generator)))
+            unread = ids[-1:] if memory is not None else ids[-self.info["max_length"] :]
         return "".join(vocabulary[i] for i in ids[len(prompt) :])
 
 

@@ -3,8 +3,10 @@
 Its actions are logged as `balancer/…`, and that log is all of its state, so they survive a resume.
 """
 
+from collections.abc import Iterator
+
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from geolip_data import Batch
 from geolip_experiments.analysis.doctor import (
@@ -13,9 +15,10 @@ from geolip_experiments.analysis.doctor import (
     merged_layers,
     overfitting_onset,
 )
+from geolip_experiments.analysis.memory import FEW_SLOTS
 from geolip_experiments.config import Config
 from geolip_experiments.training.optimizer import Optimizer
-from geolip_model.analysis import MERGED, geometric_layers, merged_anchors, observe
+from geolip_model.analysis import MERGED, geometric_layers, merged_anchors, observe, routed_to
 from geolip_model.geometry import unit
 from geolip_model.layers import SelfAttention
 
@@ -39,7 +42,10 @@ class Balancer:
             level = min(MAX_LEVEL, level + 1)
         metrics = {"balancer/level": level, **self.regularise(level)}
 
-        ailing = dead_layers(self.config, last) | merged_layers(last)
+        ailing = dead_layers(self.config, last) | merged_layers(self.config, last)
+        ailing |= {
+            depth: use for depth, use in last.by_layer("slot_use").items() if use < FEW_SLOTS
+        }
         if ailing and last.epoch <= LAST_RESEED * self.config.train.epochs:
             layers = geometric_layers(self.network)
             for depth, rows in observe(self.network, batch).items():
@@ -65,17 +71,34 @@ class Balancer:
 
     @torch.no_grad()
     def _reseed(self, anchors: nn.Parameter, rows: Batch) -> int:
-        """Move each idle anchor onto the embedding that is farthest from all anchors in use."""
-        points = rows["embedding"].to(anchors.dtype)
-        unused = rows["nearest"].bincount(minlength=len(anchors)) == 0
-        idle = unused | merged_anchors(anchors)
-        closest = (points @ unit(anchors[~idle] if (~idle).any() else anchors[:1]).T).amax(-1)
+        """Move idle anchors among the embeddings or, if they route, their compartment's keys."""
+        everyone = torch.arange(len(anchors), device=anchors.device)
+        if "keys" in rows:
+            n_comp = rows["keys"].shape[1]
+            nearest, merged = routed_to(rows["keys"], anchors), merged_anchors(anchors, n_comp)
+            groups = [(everyone[c::n_comp], rows["keys"][:, c]) for c in range(n_comp)]
+        else:
+            nearest, merged = rows["nearest"], merged_anchors(anchors)
+            groups = [(everyone, rows["embedding"])]
+        idle = merged | (nearest.flatten().bincount(minlength=len(anchors)) == 0)
         moved = []
-        for index in idle.nonzero().flatten().tolist():
-            if closest.min() > MERGED:
-                break
-            anchors[index] = points[closest.argmin()]
-            closest = torch.maximum(closest, points @ anchors[index])
-            moved.append(index)
+        for members, points in groups:
+            busy = members[~idle[members]] if (~idle[members]).any() else members[:1]
+            places = _farthest(points.to(anchors.dtype), unit(anchors[busy]), "keys" in rows)
+            for index, point in zip(members[idle[members]].tolist(), places, strict=False):
+                anchors[index] = point
+                moved.append(index)
         self.optimizer.forget(anchors, moved)
         return len(moved)
+
+
+def _farthest(points: Tensor, taken: Tensor, either_sign: bool) -> Iterator[Tensor]:
+    """Again and again, the point that is farthest from all that are taken, while one is apart."""
+    closest = torch.full_like(points[:, 0], -1)
+    while True:
+        cos = points @ taken.T
+        closest = torch.maximum(closest, (cos.abs() if either_sign else cos).amax(-1))
+        if not closest.min() <= MERGED:
+            return
+        taken = points[closest.argmin(), None]
+        yield taken[0]

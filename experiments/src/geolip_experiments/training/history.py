@@ -15,6 +15,12 @@ class EpochMetrics:
     timestamp: int
     """In milliseconds. It travels with the report, so that logging it twice gives one row."""
 
+    def by_layer(self, statistic: str) -> dict[int, float]:
+        """The values of `geometry/STATISTIC.LAYER`, by layer."""
+        prefix = f"geometry/{statistic}."
+        keys = (key for key in self.metrics if key.startswith(prefix))
+        return dict(sorted((int(key.removeprefix(prefix)), self.metrics[key]) for key in keys))
+
 
 def merit(score: float, loss: float | None, maximize: bool) -> tuple[float, float]:
     """A key that sorts better results first. Accuracies often tie, and the lower loss then wins."""

@@ -6,7 +6,7 @@ Names are imported on first use, so reading a config does not import torch.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from geolip_model.config import ModelConfig, StemConfig
+from geolip_model.config import MODERN, ModelConfig, StemConfig
 
 if TYPE_CHECKING:  # a visible __getattr__ would let misspelt imports through the type checker
     from geolip_model._api import *  # noqa: F403
@@ -19,6 +19,7 @@ else:
 
 
 __all__ = [
+    "MODERN",
     "CayleyOrthogonal",
     "ConstellationObserver",
     "ContentAttention",

@@ -2,9 +2,18 @@
 
 import math
 from dataclasses import dataclass, fields
-from typing import Literal, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 Architecture = Literal["geometric", "plain", "conv"]
+
+MODERN: dict[str, Any] = {
+    "pre_norm": True,
+    "serial_streams": True,
+    "output": "additive",
+    "cross_layer_rotation": False,
+    "alignment": "none",
+}
+"""The settings with which the model trains about as well as a plain transformer."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +70,16 @@ class ModelConfig:
     """How the two streams are combined."""
     film: bool = True
     """Whether the geometry conditions stream B. Without it, the geometry is only observed."""
+    attention: Literal["softmax", "anchor"] = "softmax"
+    """Whether stream B's positions attend to each other, or exchange values through the anchors."""
+    window: int | None = None
+    """Stream A, or the plain control, attends only to positions less than this far away."""
+    pre_norm: bool = False
+    """Normalise the inputs of a stream's attention and feed-forward network, and not its sums."""
+    serial_streams: bool = False
+    """Stream B reads stream A's output, and not the layer's input."""
+    output: Literal["gated", "additive"] = "gated"
+    """Whether the composition replaces a share of the input, or is added to the streams' output."""
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -85,6 +104,8 @@ class ModelConfig:
         _require_counts(self, "manifold_dim", minimum=2)
         if self.vocab_size is not None:
             _require_counts(self, "vocab_size")
+        if self.window is not None:
+            _require_counts(self, "window")
         _require_counts(self, "svd_rank", "tap_dim", minimum=0)
         if not (isinstance(self.gate_bias, int | float) and math.isfinite(self.gate_bias)):
             raise ValueError(f"gate_bias ({self.gate_bias!r}) must be a finite number")
@@ -96,6 +117,11 @@ class ModelConfig:
             raise ValueError(f"n_comp ({self.n_comp}) cannot exceed n_anchors ({self.n_anchors})")
         self._check_options()
 
+    @property
+    def is_linear(self) -> bool:
+        """Whether no part attends over all pairs of positions, so that cost is linear in length."""
+        return bool(self.window) and (self.attention == "anchor" or self.architecture == "plain")
+
     def _check_options(self) -> None:
         for name in ("n_anchors", "manifold_dim"):
             if (self.cm_gate or self.architecture == "conv") and getattr(self, name) < 4:
@@ -106,6 +132,10 @@ class ModelConfig:
         for name in ("cm_gate", "svd_rank", "tap_dim"):
             if getattr(self, name) and not self.film:
                 raise ValueError(f"{name} acts through FiLM, so it needs film to be true")
+        if self.architecture == "conv" and (self.window or self.attention == "anchor"):
+            raise ValueError("architecture conv has no attention, so no window or anchor attention")
+        if self.copy_streams and self.attention == "anchor":
+            raise ValueError("copy_streams needs attention to be softmax in both streams")
         if self.tap_dim and self.n_layers < 2:
             raise ValueError("tap_dim reads earlier layers, so n_layers must be at least 2")
         if self.input_rotor and self.composition != "quaternion":

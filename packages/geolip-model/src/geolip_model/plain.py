@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from geolip_model.config import ModelConfig
 from geolip_model.layers.attention import FeedForward, SelfAttention
-from geolip_model.layers.masks import AttentionMask, merge_masks
+from geolip_model.layers.masks import AttentionMask, Memory
 from geolip_model.layers.parts import Parts
 from geolip_model.stack import Stack
 from geolip_model.transformer import GeometricTransformer
@@ -20,7 +20,7 @@ class PlainLayer(Parts):
         super().__init__()
         self.attention_norm = nn.LayerNorm(config.d_model)
         self.attention = SelfAttention(
-            config.d_model, config.n_heads, config.dropout, rotary=config.rope
+            config.d_model, config.n_heads, config.dropout, rotary=config.rope, window=config.window
         )
         self.ffn_norm = nn.LayerNorm(config.d_model)
         self.ffn = FeedForward(config.d_model, hidden, config.dropout)
@@ -49,10 +49,11 @@ class PlainTransformer(Stack):
         attn_mask: Tensor | None = None,
         key_padding_mask: Tensor | None = None,
         is_causal: bool = False,
+        memory: Memory | None = None,
     ) -> Tensor:
         """As `GeometricTransformer.forward`, with no state to return."""
-        x = self._read_in(tokens)
-        mask = merge_masks(x, self.config.n_heads, attn_mask, key_padding_mask, is_causal)
+        x = self._read_in(tokens, memory)
+        mask = self._mask(x, attn_mask, key_padding_mask, is_causal, memory)
         for layer in self.layers:
             x = layer(x, mask)
         return self._read_out(x)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from geolip_model import storage
 from geolip_model.config import Architecture, ModelConfig
+from geolip_model.layers.masks import AttentionMask, Memory, merge_masks, require_causal
 from geolip_model.layers.parts import Parts
 from geolip_model.swaps import swapped_parts
 
@@ -73,17 +74,40 @@ class Stack(Parts):
     def _add_layers(self) -> None:
         raise NotImplementedError
 
-    def _read_in(self, tokens: Tensor) -> Tensor:
+    def _mask(
+        self,
+        x: Tensor,
+        attn_mask: Tensor | None,
+        key_padding_mask: Tensor | None,
+        is_causal: bool,
+        memory: Memory | None,
+    ) -> AttentionMask:
         config = self.config
+        if attn_mask is not None and config.attention == "anchor" and self.architecture != "plain":
+            require_causal(attn_mask, x.shape[1])
+            attn_mask, is_causal = None, True
+        if memory is None:
+            masks = attn_mask, key_padding_mask, is_causal
+            return merge_masks(x, config.n_heads, *masks, config.is_linear)
+        if not config.is_linear:
+            raise ValueError("memory needs a window and, in a geometric model, anchor attention")
+        if not is_causal or attn_mask is not None or key_padding_mask is not None:
+            raise ValueError("memory needs is_causal=True, and takes no other mask")
+        memory["length"] = memory.get("length", 0) + x.shape[1]
+        return AttentionMask(is_causal=True, memory=memory)
+
+    def _read_in(self, tokens: Tensor, memory: Memory | None) -> Tensor:
+        config, first = self.config, memory.get("length", 0) if memory else 0
         if config.vocab_size is not None and not tokens.is_floating_point():
             if tokens.ndim != 2:
                 raise ValueError(f"token ids must be (batch, length), not {tuple(tokens.shape)}")
             if self.pos_embed is None:
                 return self.embed(tokens)
-            length = tokens.shape[1]
+            length = first + tokens.shape[1]
             if length > config.max_seq_len:
                 raise ValueError(f"{length} tokens exceed max_seq_len ({config.max_seq_len})")
-            return self.embed(tokens) + self.pos_embed(torch.arange(length, device=tokens.device))
+            places = torch.arange(first, length, device=tokens.device)
+            return self.embed(tokens) + self.pos_embed(places)
         if not tokens.is_floating_point():
             raise ValueError("token ids need a model built with vocab_size")
         if tokens.ndim != 3 or tokens.shape[-1] != config.d_model:

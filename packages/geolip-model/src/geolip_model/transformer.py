@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from geolip_model.layers.layer import GeometricTransformerLayer, GeoState
-from geolip_model.layers.masks import merge_masks
+from geolip_model.layers.masks import Memory
 from geolip_model.layers.rotation import CayleyOrthogonal, rotate, solve_together
 from geolip_model.stack import Stack
 
@@ -27,13 +27,16 @@ class GeometricTransformer(Stack):
         key_padding_mask: Tensor | None = None,
         is_causal: bool = False,
         return_geo_state: bool = False,
+        memory: Memory | None = None,
     ) -> Tensor | tuple[Tensor, list[GeoState]]:
         """Map (B, L, D) to (B, L, D) or, with `vocab_size`, ids (B, L) to logits (B, L, V).
 
         The masks are those of `merge_masks`. With `return_geo_state`, each layer's state follows.
+        To generate, pass one dict as `memory` to every call, at first empty: each call then
+        continues the last, and the dict stays the same size.
         """
-        x = self._read_in(tokens)
-        mask = merge_masks(x, self.config.n_heads, attn_mask, key_padding_mask, is_causal)
+        x = self._read_in(tokens, memory)
+        mask = self._mask(x, attn_mask, key_padding_mask, is_causal, memory)
 
         layers = self.layers
         within = [getattr(layer, "rotation", None) for layer in layers]

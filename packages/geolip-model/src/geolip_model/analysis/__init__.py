@@ -1,6 +1,7 @@
 """Looking into a model: probes, drift and Procrustes analysis."""
 
 from geolip_model.analysis.probes import observe, summarise_all, undisturbed
+from geolip_model.analysis.routing import routed_to
 from geolip_model.analysis.summaries import MERGED, merged_anchors
 from geolip_model.analysis.watching import LayerCall, geometric_layers, layers_of, watch
 
@@ -11,6 +12,7 @@ __all__ = [
     "layers_of",
     "merged_anchors",
     "observe",
+    "routed_to",
     "summarise_all",
     "undisturbed",
     "watch",

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from geolip_model.analysis.routing import collisions
 from geolip_model.analysis.summaries import summarise
 from geolip_model.analysis.watching import geometric_layers
 from geolip_model.geometry.numerics import widen
@@ -15,7 +16,7 @@ from geolip_model.layers.context import FiLMLayer, PositionGeometricContext
 from geolip_model.layers.layer import GeoState
 from geolip_model.layers.quaternion import QuaternionCompose
 
-_FIELDS = ("embedding", "nearest", "bridge", "content", "geometric")
+_FIELDS = ("embedding", "nearest", "bridge", "content", "geometric", "keys")
 
 
 def probe(module: nn.Module, /, *args: Any, **kwargs: Any) -> dict[str, float]:
@@ -98,6 +99,8 @@ def _recording(layer: Any) -> Iterator[dict[str, list[Tensor]]]:
         fields = {key: state[key] for key in _FIELDS if key in state}
         fields["gate"] = calls[layer.gate][1]
         fields["output"] = output if output.ndim == 3 else output.mean((2, 3))[:, None]
+        if "keys" in state:
+            fields["collisions"] = collisions(state["keys"], layer.observer.anchors, padding)
         if isinstance(compose, QuaternionCompose):
             fields["arm_shares"] = compose.arms(*calls[compose][0][:2]).square().mean(-1)
         if ran := [calls[film] for film in films if film in calls]:

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from geolip_model.analysis.routing import routed_to, slot_use
 from geolip_model.geometry.numerics import unit, widen
 from geolip_model.geometry.simplex import cm_validity, draw_pentachora, volume_cv
 
@@ -21,12 +22,20 @@ _UNIFORM_CV |= {128: 0.058, 256: 0.040, 4096: 0.010}
 def summarise(
     rows: dict[str, Tensor], anchors: Tensor | None
 ) -> Iterator[tuple[str, Tensor | float]]:
-    """Each statistic that the layer has the parts for."""
-    embedding, counts = widen(rows["embedding"]), rows["nearest"].bincount()
-    yield "anchor_entropy", torch.special.entr(counts / len(embedding)).sum()
+    """Each statistic that the layer has the parts for.
+
+    Under anchor attention, those of the anchors are of their use in routing.
+    """
+    embedding, nearest, n_comp = widen(rows["embedding"]), rows["nearest"], None
+    if "keys" in rows and anchors is not None:
+        nearest, n_comp = routed_to(rows["keys"], anchors).flatten(), rows["keys"].shape[1]
+        yield "slot_use", slot_use(rows["keys"], anchors.detach())
+        yield "collisions", rows["collisions"].mean()
+    counts = nearest.bincount()
+    yield "anchor_entropy", torch.special.entr(counts / len(nearest)).sum()
     yield "active_anchors", counts.count_nonzero()
     if anchors is not None:
-        yield "collapsed_anchors", merged_anchors(anchors).sum()
+        yield "collapsed_anchors", merged_anchors(anchors, n_comp).sum()
     yield "bridge_agreement", (rows["bridge"].argmax(-1) == rows["nearest"]).float().mean()
     yield "gate_opening", widen(rows["gate"]).mean()
 
@@ -53,10 +62,16 @@ def summarise(
         yield "residual_contribution", rows["residual"].mean()
 
 
-def merged_anchors(anchors: Tensor) -> Tensor:
-    """(A,): True for each anchor that repeats one with a lower index."""
-    points = unit(widen(anchors.detach()))
-    return ((points @ points.T).tril(-1) > MERGED).any(-1)
+def merged_anchors(anchors: Tensor, n_comp: int | None = None) -> Tensor:
+    """(A,): True for each anchor that repeats one with a lower index.
+
+    Anchors that route, in `n_comp` compartments, repeat only one of their own, by either sign.
+    """
+    points, index = unit(widen(anchors.detach())), torch.arange(len(anchors), device=anchors.device)
+    cos = points @ points.T
+    if n_comp:
+        cos = cos.abs().where((index[:, None] - index) % n_comp == 0, 0)
+    return (cos.tril(-1) > MERGED).any(-1)
 
 
 def mean_cosine(rows: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from geolip_model.config import ModelConfig
 from geolip_model.layers.alignment import RunningAlignment, align
-from geolip_model.layers.attention import ContentAttention, GeometricAttention
+from geolip_model.layers.attention import AnchorStream, ContentAttention, GeometricAttention
 from geolip_model.layers.context import Block, PositionGeometricContext
 from geolip_model.layers.masks import AttentionMask
 from geolip_model.layers.observer import ConstellationObserver, ManifoldProjection
@@ -53,7 +53,7 @@ class GeometricTransformerLayer(Parts):
         super().__init__()
         c, d, pw_dim = config, config.d_model, config.n_comp * config.d_comp
         residual, last = c.geo_residual and c.film, depth == c.n_layers - 1  # only FiLM reads it
-        self.context_dim = c.context_dim
+        self.config = config
         self.projection = ManifoldProjection(d, c.manifold_dim)
         self.observer = ConstellationObserver(
             c.manifold_dim, c.n_anchors, c.n_comp, c.d_comp, c.cm_gate
@@ -62,8 +62,8 @@ class GeometricTransformerLayer(Parts):
         self.context = PositionGeometricContext(*sizes, residual and depth > 0) if c.film else None
         self.spectrum = SpectrumContext(d, c.svd_rank, c.context_dim) if c.svd_rank else None
         self.taps = Taps(d, c.tap_dim, c.context_dim, depth, last) if c.tap_dim else None
-        self.content = ContentAttention(d, c.n_heads, c.dropout, c.rope)
-        self.geometric = GeometricAttention(d, c.n_heads, c.context_dim * c.film, c.dropout, c.rope)
+        self.content = ContentAttention(d, c.n_heads, c.dropout, c.rope, c.window, c.pre_norm)
+        self.geometric = _stream_b(c)
         self.rotation = _alignment(c.alignment, d)
         composer = QuaternionCompose if c.composition == "quaternion" else LinearCompose
         self.compose = composer(d, c.quat_dim)
@@ -90,13 +90,22 @@ class GeometricTransformerLayer(Parts):
         state = seen | self._curate(x, mask, seen, {} if previous is None else previous)
 
         content = self.content(x, mask)
-        geometric = self.geometric(x, state["geo_ctx"], mask)
+        given = content if self.config.serial_streams else x
+        if self.config.attention == "anchor":
+            anchors = self.observer.anchors
+            geometric, state["keys"] = self.geometric(given, state["geo_ctx"], mask, anchors)
+        else:
+            geometric = self.geometric(given, state["geo_ctx"], mask)
         aligned = align(self.rotation, geometric, content, mask, rotation_matrix)
 
         turn = () if self.turn is None else (self.turn(x),)
         composed = self.compose(content, aligned, *turn)
         decoded = self.decode(composed)
-        out = x + self.gate(x, decoded) * (decoded - x)
+        if self.config.output == "gated":
+            out = x + self.gate(x, decoded) * (decoded - x)
+        else:
+            streams = geometric if self.config.serial_streams else content + geometric - x
+            out = streams + self.gate(x, decoded) * decoded
         return out, dict(state, content=content, geometric=geometric, composed=composed)
 
     def _curate(
@@ -104,7 +113,7 @@ class GeometricTransformerLayer(Parts):
     ) -> GeoState:
         """`geo_ctx`, and the fields that carry the geometry on to the next layer."""
         if self.context is None:
-            return {"geo_ctx": x.new_zeros(*x.shape[:-1], self.context_dim)}
+            return {"geo_ctx": x.new_zeros(*x.shape[:-1], self.config.context_dim)}
         carried, residual = {}, previous.get("geo_residual")
         context = self.context(seen, residual)
         if self.spectrum is not None:
@@ -114,6 +123,13 @@ class GeometricTransformerLayer(Parts):
         if self.geo_residual is not None:
             carried["geo_residual"] = self.geo_residual(seen["patchwork"], residual)
         return dict(carried, geo_ctx=context)
+
+
+def _stream_b(c: ModelConfig) -> nn.Module:
+    if c.attention == "anchor":
+        return AnchorStream(c)
+    context_dim = c.context_dim if c.film else 0
+    return GeometricAttention(c.d_model, c.n_heads, context_dim, c.dropout, c.rope, c.pre_norm)
 
 
 def _alignment(kind: str, dim: int) -> nn.Module:

@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from geolip_model.geometry.routing import deal
+
 
 class Patchwork(nn.Module):
     """Compartment c reads `triangulation[..., c::n_comp]`: Linear, ReLU², Linear, LayerNorm.
@@ -28,20 +30,17 @@ class Patchwork(nn.Module):
 
     def forward(self, triangulation: Tensor) -> Tensor:
         """(..., n_anchors) to (..., n_comp·d_comp)."""
-        distances = self._deal(triangulation.reshape(-1, triangulation.shape[-1]).T).mT  # (C, N, K)
+        by_anchor = triangulation.reshape(-1, triangulation.shape[-1]).T
+        distances = deal(by_anchor, self.n_comp).mT  # (C, N, K)
         up_bias = self.up_bias.view(self.n_comp, 1, -1)
         down_bias = self.down_bias.view(self.n_comp, 1, -1)
-        hidden = torch.baddbmm(up_bias, distances, self._deal(self.up_weight)).relu().square()
+        hidden = (
+            torch.baddbmm(up_bias, distances, deal(self.up_weight, self.n_comp)).relu().square()
+        )
         features = torch.baddbmm(down_bias, hidden, self.down_weight).transpose(0, 1)  # (N, C, d)
         normed = F.layer_norm(features, (self.d_comp,))
         flat = normed.reshape(*triangulation.shape[:-1], self.n_comp * self.d_comp)
         return torch.addcmul(self.norm_bias, flat, self.norm_weight)
-
-    def _deal(self, rows: Tensor) -> Tensor:
-        """Deal (n_anchors, X) out in turn to (n_comp, K, X); short hands are filled with zeros."""
-        if short := -rows.shape[0] % self.n_comp:
-            rows = F.pad(rows, (0, 0, 0, short))
-        return rows.unflatten(0, (-1, self.n_comp)).transpose(0, 1)
 
 
 def _uniform(shape: tuple[int, ...], fan_in: float) -> nn.Parameter:

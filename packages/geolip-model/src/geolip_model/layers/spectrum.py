@@ -5,6 +5,7 @@ singular values meet. Powers of the Gram matrix have none of these faults.
 """
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from geolip_model.geometry.numerics import widen
@@ -34,19 +35,26 @@ def spectrum_features(z: Tensor, padding: Tensor | None = None) -> Tensor:
         return _gram_features(z.mT @ z / (~padding).sum(-1).clamp_min(1)[..., None, None])
 
 
-def visible_spectrum(z: Tensor, mask: AttentionMask) -> Tensor:
-    """`spectrum_features` of z (B, L, K), over just the positions that each position may attend to.
+def visible_spectrum(z: Tensor, mask: AttentionMask, owner: object = None) -> Tensor:
+    """`spectrum_features` of z (B, L, K), over just the positions that the mask shows to each.
 
-    The result is (B, L, F), or (B, 1, F) where all positions see the same.
+    The result is (B, L, F), or (B, 1, F) where all positions see the same. In generation, the
+    running sums are kept in the mask's memory under `owner`.
     """
     if mask.bias is None and not mask.is_causal:
-        return spectrum_features(z)[:, None]
+        return spectrum_features(z, mask.padding)[:, None]
     with torch.autocast(z.device.type, enabled=False):
         z = widen(z)
         products = (z[..., None] * z[..., None, :]).flatten(-2)
         if mask.bias is None:
-            counts = torch.arange(1, z.shape[1] + 1, device=z.device)
-            grams = products.cumsum(1) / counts[:, None]
+            counted = F.pad(products, (0, 1), value=1)
+            if mask.padding is not None:
+                counted = counted.masked_fill(mask.padding[..., None], 0)
+            sums = counted.cumsum(1)
+            if mask.memory is not None:
+                sums = sums + mask.memory.get(owner, 0)
+                mask.memory[owner] = sums[:, -1:]
+            grams = sums[..., :-1] / sums[..., -1:].clamp_min(1)
         else:
             visible = mask.visible().to(z.dtype)
             grams = visible @ products / visible.sum(-1, keepdim=True).clamp_min(1)
@@ -90,7 +98,7 @@ class SpectrumContext(nn.Module):
         self.linear = nn.Linear(_width(rank), context_dim)
 
     def forward(self, x: Tensor, mask: AttentionMask) -> Tensor:
-        return self.linear(visible_spectrum(self.projection(x), mask).to(x.dtype))
+        return self.linear(visible_spectrum(self.projection(x), mask, self).to(x.dtype))
 
 
 def _width(rank: int) -> int:
