@@ -5,20 +5,34 @@ import re
 import runpy
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
+from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
 
+import nbformat
 import pytest
+from nbclient import NotebookClient
 from typer.main import get_command
 
+from geolip_data import DataError
+from geolip_data.protein.encoder import Encoder
 from geolip_experiments.config import load_config, preset_names
 from geolip_lab.cli import app
 
 ROOT = Path(__file__).parents[1]
 README = ROOT / "README.md"
-PAGES = [README, *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("packages/*/README.md"))]
+NOTEBOOK = ROOT / "docs/notebook.ipynb"
+PAGES = [
+    README,
+    ROOT / "CONTRIBUTING.md",
+    *sorted(ROOT.glob("docs/**/*.md")),
+    *sorted(ROOT.glob("packages/*/README.md")),
+]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+FILE_NAME = re.compile(r"# (\w+\.(?:py|yaml))\n")
 
 
 def label(page):
@@ -38,10 +52,17 @@ def blocks(page, *languages):
 
 
 def commands(page):
-    """The arguments of each `geolip` command in the page's shell blocks."""
-    lines = "".join(blocks(page, "sh", "bash", "console")).replace("\\\n", " ").splitlines()
+    """The arguments of each `geolip` command in the page's blocks, whether or not it can run."""
+    lines = "".join(blocks(page, "sh", "text")).replace("\\\n", " ").splitlines()
     found = (re.match(r"(?:\$ )?(?:\w+=\S+ +)*geolip (.*?)(?: [>|&].*)?$", line) for line in lines)
     return [shlex.split(match[1], comments=True) for match in found if match]
+
+
+def save_files(page, folder, change=str):
+    """Write each block that names its file in a first-line comment."""
+    for block in blocks(page, "python", "yaml"):
+        if named := FILE_NAME.match(block):
+            (folder / named[1]).write_text(change(block), encoding="utf-8")
 
 
 def anchors(page):
@@ -50,9 +71,19 @@ def anchors(page):
 
 
 def test_the_reference_is_current():
-    script = runpy.run_path(str(ROOT / "docs/reference.py"))
-    page = text(script["PAGE"])
-    assert page == script["rewrite"](page), "run `python docs/reference.py`"
+    for page, content in runpy.run_path(str(ROOT / "docs/reference.py"))["pages"]().items():
+        assert text(page) == content, "run `python docs/reference.py`"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=label)
+def test_no_block_escapes_the_tests_under_another_language(page):
+    languages = {language for language, _ in FENCE.findall(text(page))}
+    assert languages <= {"sh", "python", "yaml", "text"}
+
+
+def test_the_notebook_is_stored_without_outputs():
+    cells = nbformat.read(NOTEBOOK, 4).cells
+    assert not any(cell.get("outputs") or cell.get("execution_count") for cell in cells)
 
 
 def test_every_preset_and_page_is_listed():
@@ -96,16 +127,14 @@ def test_a_command_parses_and_its_config_builds(page, arguments, tmp_path, monke
     if name not in ("train", "sweep"):
         return
 
-    source, overrides = given["config"] or "RUN", list(given["overrides"] or ())
-    if "=" in source:  # after --resume
-        source, overrides = "RUN", [source, *overrides]
-    if source == "RUN" or source.startswith("models:/"):
+    source, overrides = given["config"], list(given["overrides"] or ())
+    if given.get("resume") and source:
+        source, overrides = None, [source, *overrides]
+    if source is None or source.startswith("models:/"):
         source = "quickstart"
-    elif source.endswith(".yaml"):  # the block that names the file in a comment, or else the first
-        examples = blocks(page, "yaml")
-        named = [example for example in examples if example.startswith(f"# {source}")]
-        (tmp_path / source).write_text((named or examples)[0], encoding="utf-8")
+    save_files(page, tmp_path)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
     load_config(source, overrides)
 
 
@@ -122,23 +151,80 @@ def test_the_readme_shows_the_steps_of_the_demo():
     assert [step for step in steps if shlex.split(step) not in commands(README)] == []
 
 
-@pytest.mark.slow
-def test_the_readme_and_then_the_python_examples_run(geolip, tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "docs/images", tmp_path / "docs/images")
+@pytest.fixture
+def checkout(new_home, tmp_path, monkeypatch):
+    """A folder with the manual and an empty store, and the lab's commands on PATH."""
+    shutil.copytree(ROOT / "docs", tmp_path / "docs", ignore=shutil.ignore_patterns("geolip-runs"))
+    shutil.copytree(new_home(), tmp_path / "geolip-runs")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delenv("GEOLIP_HOME", raising=False)
-    for arguments in commands(README):
-        # `ui` never returns, and a user's own data is not here. Other tests run both.
-        if arguments[0] not in ("ui", "autotune") and "data.source=" not in arguments[-1]:
-            assert geolip(*(word.replace("quickstart", "smoke") for word in arguments)).stdout
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_MODEL_CATALOG_URI", "")
+    return tmp_path
 
-    for example in blocks(ROOT / "docs/registry.md", "python"):
-        done = subprocess.run(
-            [sys.executable, "-c", example.replace("quickstart", "smoke")],
-            env=os.environ | {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""},
-            capture_output=True,
-            text=True,
-            timeout=300,
-        )
-        assert done.returncode == 0, done.stderr
-        assert "probability" in done.stdout
+
+def shrunk(block):
+    """With a tiny model and few trials, and without the lines that set up or start these tests."""
+    block = re.sub(r"^(make|source) .*\n", "", block, flags=re.MULTILINE)
+    block = re.sub(r"(trials:? )\d\d+", r"\g<1>5", block.replace("quickstart", "smoke"))
+    # An autotune spends its budget, and refuses a small one. test_autotuning.py runs it to the end.
+    return re.sub(r"(--budget \w+)(?! --dry-run)\b", r"\1 --dry-run", block)
+
+
+def execute(*command):
+    """Run a process to its end, and stop any server that it leaves behind."""
+    process = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
+    try:
+        assert process.wait(timeout=600) == 0, command[-1]
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+def run_shell(block, port):
+    """Plain `geolip` commands run in this process, which saves starting torch and Ray for each."""
+    lines = [shlex.split(line, comments=True) for line in block.replace("\\\n", "").splitlines()]
+    if re.search(r"[<>|&$]", block):
+        if "curl" in block and not shutil.which("curl"):
+            pytest.skip("there is no `curl` on PATH")
+        execute("bash", "-euo", "pipefail", "-c", re.sub(r"\b500\d\b", str(port), block))
+        return
+    for program, *arguments in filter(None, lines):
+        if program == "geolip":
+            assert not app(arguments, standalone_mode=False)
+        else:
+            execute(program, *arguments)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "sh", "python")], ids=label)
+def test_a_page_runs_from_top_to_bottom(page, checkout, ray_running, free_port):
+    if page.name == "protein.md":
+        try:
+            Encoder(load_config("protein").data.encoder)
+        except DataError as error:
+            pytest.skip(f"the encoder cannot be loaded: {error}")
+
+    save_files(page, checkout, shrunk)
+    steps = [
+        (language, shrunk(block))
+        for language, block in FENCE.findall(text(page))
+        if language in ("sh", "python") and not FILE_NAME.match(block)
+    ]
+    for language, group in groupby(steps, key=lambda step: step[0]):
+        if language == "python":
+            execute(sys.executable, "-c", "\n".join(block for _, block in group))
+        else:
+            for _, block in group:
+                run_shell(block, free_port())
+
+
+@pytest.mark.slow
+def test_the_notebook_runs_and_its_model_outlives_it(checkout, geolip):
+    folder = checkout / "docs"
+    (checkout / "geolip-runs").rename(folder / "geolip-runs")
+    notebook = nbformat.read(NOTEBOOK, 4)
+    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": folder}}).execute()
+    assert "label" in geolip("predict", "models:/largest-digit@champion", "3172", cwd=folder).stdout
