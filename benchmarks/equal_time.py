@@ -2,17 +2,16 @@
 
 python -m benchmarks.equal_time PRESET [KEY=VALUE...] --vary "K=V K=V"... [--rates R...]
 
-The schedule follows the clock of one thread, so a busy machine favours no config. With `--rates`,
-each config first picks its rate on validation data, on a seed that is not reported.
+Each gets that time on one thread, and its schedule follows its own clock. They take turns of a
+second, so that a machine whose speed varies favours none. With `--rates`, each config first picks
+its rate on validation data, on a seed that is not reported.
 """
 
 import argparse
 import itertools
 import statistics
 import time
-from concurrent.futures import ProcessPoolExecutor
-from functools import cache, partial
-from multiprocessing import get_context
+from functools import cache
 
 import torch
 
@@ -30,25 +29,48 @@ def data_of(preset: str, settings: tuple[str, ...]) -> Dataset:
     return load_data(load_config(preset, settings), Home().datasets)
 
 
-def train(preset: str, seconds: float, test: bool, settings: list[str]) -> dict[str, float]:
-    torch.set_num_threads(1)
-    config = load_config(preset, settings)
-    data = data_of(preset, tuple(each for each in settings if each.startswith("data.")))
-    trainer, order = Trainer(config, data), torch.Generator().manual_seed(config.seed)
-    size, split = config.train.batch_size, trainer.train_split
-    batches = itertools.chain.from_iterable(split.batches(size, order) for _ in itertools.count())
-    start, steps = time.process_time(), 0
-    while (progress := (time.process_time() - start) / seconds) < 1:
-        trainer.step(next(batches), progress)
-        steps += 1
-    found = {"parameters": trainer.task.count_parameters(), "steps": float(steps)}
-    for name, rows in {"val": data.val, "test": data.test if test else None}.items():
-        if rows:
-            with torch.no_grad():
-                scores = trainer.task.score(trainer.network.eval(), rows.batches(size))
-            found[f"{name}/{trainer.task.metric}"] = scores[trainer.task.metric]
-    sign = 1 if trainer.task.maximize else -1
-    return found | {"merit": sign * found[f"val/{trainer.task.metric}"]}
+class Rival:
+    """A config in training, and the time that it has had."""
+
+    def __init__(self, preset: str, settings: list[str]) -> None:
+        config = load_config(preset, settings)
+        self.data = data_of(preset, tuple(each for each in settings if each.startswith("data.")))
+        self.trainer, self.size = Trainer(config, self.data), config.train.batch_size
+        order, split = torch.Generator().manual_seed(config.seed), self.trainer.train_split
+        passes = (split.batches(self.size, order) for _ in itertools.count())
+        self.batches, self.seconds, self.steps = itertools.chain.from_iterable(passes), 0.0, 0
+
+    def train(self, until: float, budget: float) -> None:
+        while self.seconds < until:
+            start = time.process_time()
+            self.trainer.step(next(self.batches), self.seconds / budget)
+            self.seconds += time.process_time() - start
+            self.steps += 1
+
+    @torch.no_grad()
+    def results(self, test: bool) -> dict[str, float]:
+        task, network = self.trainer.task, self.trainer.network.eval()
+        found = {"parameters": task.count_parameters(), "steps": float(self.steps)}
+        for name, rows in {"val": self.data.val, "test": self.data.test if test else None}.items():
+            if rows:
+                scores = task.score(network, rows.batches(self.size))
+                found[f"{name}/{task.metric}"] = scores[task.metric]
+        return found | {"merit": (1 if task.maximize else -1) * found[f"val/{task.metric}"]}
+
+
+def train(given: argparse.Namespace, changes: list[str], test: bool) -> list[dict[str, float]]:
+    rivals = [Rival(given.preset, [*given.overrides, *change.split()]) for change in changes]
+    for second, rival in itertools.product(range(1, given.seconds + 1), rivals):
+        rival.train(second, given.seconds)
+    return [rival.results(test) for rival in rivals]
+
+
+def with_best_rate(given: argparse.Namespace, change: str) -> str:
+    tried = [f"{change} train.lr={rate}" for rate in given.rates]
+    runs = train(given, [f"{each} seed={TUNING_SEED}" for each in tried], test=False)
+    merits = {each: run["merit"] for each, run in zip(tried, runs, strict=True)}
+    print(*(f"tuning {each}: {abs(merit):.4f}" for each, merit in merits.items()), sep="\n")
+    return max(merits, key=merits.__getitem__)
 
 
 def summary(runs: list[dict[str, float]]) -> str:
@@ -64,38 +86,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("preset")
     parser.add_argument("overrides", nargs="*")
-    parser.add_argument("--seconds", type=float, default=30)
+    parser.add_argument("--seconds", type=int, default=30)
     parser.add_argument("--vary", nargs="+", default=[""], help="the configs, each as overrides")
     parser.add_argument("--rates", nargs="+", default=[], help="learning rates to choose among")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--test", action="store_true", help="score the test split too")
-    parser.add_argument("--jobs", type=int, default=2)
     given = parser.parse_args()
-    with ProcessPoolExecutor(given.jobs, get_context("spawn")) as pool:
-
-        def start(test: bool, change: str, *more: str):  # type: ignore[no-untyped-def]
-            settings = [*given.overrides, *change.split(), *more]
-            return pool.submit(partial(train, given.preset, given.seconds, test, settings))
-
-        tuning = {
-            change: {
-                r: start(False, change, f"train.lr={r}", f"seed={TUNING_SEED}") for r in given.rates
-            }
-            for change in given.vary
-        }
-        finals = {}
-        for change, by_rate in tuning.items():
-            if merits := {rate: run.result()["merit"] for rate, run in by_rate.items()}:
-                print(
-                    f"{change}:",
-                    *(f"{rate} {abs(m):.4f};" for rate, m in merits.items()),
-                    flush=True,
-                )
-                change = f"{change} train.lr={max(merits, key=merits.__getitem__)}"
-            finals[change] = [start(given.test, change, f"seed={n}") for n in range(given.seeds)]
-        for change, runs in finals.items():
-            if runs:
-                print(f"{change}: {summary([run.result() for run in runs])}", flush=True)
+    torch.set_num_threads(1)
+    changes = [with_best_rate(given, change) if given.rates else change for change in given.vary]
+    by_seed = [
+        train(given, [f"{change} seed={seed}" for change in changes], given.test)
+        for seed in range(given.seeds)
+    ]
+    for change, *runs in zip(changes, *by_seed, strict=True):
+        print(f"{change}: {summary(runs)}")
 
 
 if __name__ == "__main__":

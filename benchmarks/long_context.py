@@ -37,8 +37,9 @@ def main() -> None:
             print(f"{name}, {length:,} tokens: {trainer.task.count_parameters():,} parameters")
     seconds = dict(zip(steps, race(list(steps.values()), given.rounds), strict=True))
     for (name, length), taken in seconds.items():
+        ratio = taken / seconds["ours", length]
         print(
-            f"{name}, {length:,} tokens: {taken:.2f} s, {taken / seconds['ours', length]:.2f} times "
+            f"{name}, {length:,} tokens: {taken:.2f} s, {ratio:.2f} times "
             f"ours; a token takes {taken / length * 1e6:.0f} µs and "
             f"{peak_bytes(steps[name, length]) / length / 1e3:.1f} kB",
             flush=True,
