@@ -17,7 +17,7 @@ test: install
 	$(BIN)/pytest -m "not slow" -n 2
 
 test-slow: install
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m slow -n 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check

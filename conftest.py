@@ -11,11 +11,14 @@ import pytest
 
 # Before torch is imported. Tests share the cores, and results depend on the number of threads.
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  (or the test beside them starves workers)
 
 
 @pytest.fixture(autouse=True, scope="session")
 def _no_user_settings():
-    for name in ("MLFLOW_TRACKING_URI", "MLFLOW_PORT", "OPTUNA_STORAGE", "RAY_ADDRESS"):
+    for name in ("TRACKING_URI", "REGISTRY_URI", "PORT"):
+        os.environ.pop(f"MLFLOW_{name}", None)
+    for name in ("OPTUNA_STORAGE", "RAY_ADDRESS"):
         os.environ.pop(name, None)
 
 

@@ -85,7 +85,7 @@ class Replay:
         sweep = {"sweep.space": search_space(WIDTH), "sweep.trials": None, "sweep.time": "1h"}
         config = load_config(self.table.config, self.base | CARD | sweep | {"seed": seed})
         proposer = Proposer(self._space(config), [])
-        study = optuna.create_study(direction="maximize", pruner=pruner_for(config))
+        study = optuna.create_study(direction="maximize", pruner=pruner_for(config, rows=1))
         first, unused = [CARD, *starts(WIDTH, warm_starts)], list(self.rows)
         for number in range(len(self.rows)):
             if start := number < len(first):

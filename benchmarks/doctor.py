@@ -138,7 +138,7 @@ def memory() -> None:
 
 def overhead() -> None:
     """All that a tracked run does beyond training and validating, timed within the same run."""
-    spent = dict.fromkeys(("_fit", "_validate"), 0.0)
+    spent = dict.fromkeys(("_train_step", "_validate"), 0.0)
 
     def clocked(name: str, method: Any) -> Any:
         def call(*arguments: Any) -> Any:

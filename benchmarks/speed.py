@@ -60,7 +60,7 @@ def settings_of(preset: str, length: int) -> dict[str, Any]:
 def training(config: Config, batch: Batch) -> Callable[[], None]:
     task = Bare(config, {})
     network = task.network().to(DEVICE)
-    execution = choose(config.train.execution, DEVICE, 0)
+    execution = choose(config.train, DEVICE, 0, capturable=True)
     step = Step(task, network, Optimizer(network, config.train), execution)
 
     def call() -> None:
@@ -73,7 +73,7 @@ def training(config: Config, batch: Batch) -> Callable[[], None]:
 
 def inference(config: Config, batch: Batch) -> Callable[[], None]:
     network = Bare(config, {}).network().to(DEVICE).eval()
-    execution = choose(config.train.execution, DEVICE, 0)
+    execution = choose(config.train, DEVICE, 0, capturable=True)
     applied = CompiledParts(network).applied if execution.compile else nullcontext
 
     @torch.no_grad()

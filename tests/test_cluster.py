@@ -8,11 +8,12 @@ from collections import Counter
 import numpy as np
 import polars as pl
 import pytest
+import torch
 from benchmarks.soak import audit
 from PIL import Image
 
 import geolip_lab as lab
-from geolip_tuning.ray_backend.cluster import private_ray
+from geolip_tuning.ray_backend.guard import make_token, private_ray
 
 # Every Python process on the nodes loads this. It notes each use of the driver's files.
 SPY = """
@@ -53,6 +54,7 @@ def cluster(home, images, tmp_path, monkeypatch):
             patch.delenv("GEOLIP_HOME")
             return nodes.add_node(num_cpus=4, num_gpus=1, object_store_memory=200 << 20)
 
+    make_token()
     with private_ray():
         from ray.cluster_utils import Cluster
 
@@ -65,7 +67,14 @@ def cluster(home, images, tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_autotune_plans_for_the_workers_of_a_cluster(cluster, images, geolip):
     cluster.grow()
-    options = ("sweep.gpus_per_trial=0.25", "--address", cluster.address, "--dry-run", "--json")
+    options = (
+        "sweep.gpus_per_trial=0.25",
+        "train.device=cpu",
+        "--address",
+        cluster.address,
+        "--dry-run",
+        "--json",
+    )
     reasons = json.loads(geolip("autotune", images, *options).stdout)["reasons"]
     assert "GPU" in reasons["batch"]
     assert "4 at a time" in reasons["epochs"]
@@ -81,6 +90,7 @@ def test_trials_pack_onto_gpus_and_move_when_a_node_is_lost(
 
     first = cluster.grow()
     settings = (f"data.source={images}", "train.epochs=50", "sweep.gpus_per_trial=0.5")
+    settings += ("train.device=cpu",)  # the GPUs are only Ray's word
     driver = geolip.start("sweep", "smoke", *settings, "--address", cluster.address, "--json")
     assert "2 at a time" in next(line for line in driver.stderr if "at a time" in line)
     images.unlink()
@@ -115,23 +125,27 @@ def test_trials_pack_onto_gpus_and_move_when_a_node_is_lost(
 
 
 @pytest.mark.slow
-def test_trials_take_a_gpu_by_default_where_there_is_one(cluster):
+def test_trials_take_a_gpu_by_default_and_never_idle_on_one(cluster):
     from geolip_experiments.config import load_config
     from geolip_tuning.ray_backend.cluster import connect
 
     cluster.grow()
-    for overrides, gpus, slots in (([], 1, 1), (["train.device=cpu"], None, 4)):
-        with connect(load_config("smoke", overrides), cluster.address) as joined:
-            assert (joined.per_trial.get("GPU"), joined.slots()) == (gpus, slots)
+    with connect(load_config("smoke", ["train.device=cpu"]), cluster.address) as joined:
+        assert (joined.per_trial.get("GPU"), joined.slots()) == (None, 4)
+    if not torch.cuda.is_available():
+        with pytest.raises(lab.UserError, match=r"(?s)Ray finds a GPU on .*train\.device=cpu"):
+            lab.sweep("smoke", address=cluster.address)
+        assert lab.runs().is_empty()
 
 
-def test_the_embedded_cluster_has_no_api_server_and_stays_on_loopback():
+def test_the_embedded_cluster_has_no_api_server_and_stays_on_loopback(monkeypatch, free_port):
     import psutil
 
     from geolip_experiments.config import Config
     from geolip_tuning.ray_backend.cluster import connect
 
-    with connect(Config(), None):
+    monkeypatch.setenv("RAY_ADDRESS", f"127.0.0.1:{free_port()}")
+    with connect(Config(), "local"):
         children = psutil.Process(os.getpid()).children(recursive=True)
         commands = [" ".join(child.cmdline()) for child in children]
         sockets = [each for child in children for each in child.net_connections("tcp")]

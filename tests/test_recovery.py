@@ -1,17 +1,22 @@
 """Interrupted drivers, and stores that are locked, full or shared."""
 
 import json
+import os
 import signal
 import sqlite3
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
+import torch
 from benchmarks.soak import audit
 
 import geolip_lab as lab
+from geolip_experiments import archive
 from geolip_experiments.training.loop import saved_history
 
 
@@ -36,6 +41,41 @@ def test_an_interrupted_sweep_resumes_without_redoing_a_trial(store, geolip):
     done = before.filter(state="COMPLETE")
     assert 3 <= len(done) < 8
     assert [after[number]["seconds"] for number in done["number"]] == list(done["seconds"])
+
+
+@pytest.mark.slow
+def test_a_signal_to_every_process_at_once_leaves_nothing_running(store, geolip, wait_for):
+    """In the middle of an epoch, where the next launch carries on."""
+    arguments = ("sweep", "smoke", "train.steps=1000000", "train.eval_every=1000000", "--trials", 1)
+    reached = [0]
+
+    def steps_saved():
+        files = store.home.checkpoints.glob("*/0/checkpoint.safetensors")
+        return max((archive.read_header(f.read_bytes(), "", 2)["steps"] for f in files), default=0)
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        driver = geolip.start(*arguments, start_new_session=True)
+        assert wait_for(lambda: steps_saved() != reached[-1] and steps_saved()) > reached[-1]
+        family = [leader := psutil.Process(driver.pid), *leader.children(recursive=True)]
+        for process in reversed(family):
+            with suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
+        assert "resumes" in driver.communicate(timeout=45)[1] and driver.returncode == 130
+        assert "RUNNING" not in {run.info.status for run in store.search({"geolip.kind": None})}
+        reached.append(steps_saved())
+
+
+@pytest.mark.slow
+def test_a_run_that_is_killed_within_an_epoch_resumes_to_the_same_weights(store, geolip, wait_for):
+    settings = ["train.batch_size=4", "train.epochs=1", "data.shift=1", "train.device=cpu"]
+    run = geolip.start("train", "smoke", *settings, "data.limit=null", "name=killed")
+    saved = wait_for(lambda: next(store.home.checkpoints.glob("*/checkpoint.safetensors"), None))
+    os.kill(run.pid, signal.SIGKILL)
+    run.wait()
+    assert saved_history(saved.read_bytes(), "") == []
+    runs = lab.train(resume="killed"), lab.train("smoke", [*settings, "data.limit=null"])
+    weights = [lab.load(run["run_id"]).network.state_dict() for run in runs]
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
 
 
 @pytest.mark.slow

@@ -59,11 +59,11 @@ def test_each_kind_of_failure_costs_one_trial(store, monkeypatch, tmp_path):
     from geolip_tuning.ray_backend import engine, worker
 
     class Faulty(worker.Worker):
-        def _advance(self, update):
+        def _advance(self, trainer, update):
             import os
             import time
 
-            super()._advance(update)
+            super()._advance(trainer, update)
             seed, once = self._trainer.config.seed, tmp_path / "died"
             if seed == 1:
                 raise KeyError("planted")
@@ -72,11 +72,14 @@ def test_each_kind_of_failure_costs_one_trial(store, monkeypatch, tmp_path):
             if seed == 3 and not once.exists() and len(self._trainer.history) == 2:
                 once.touch()
                 time.sleep(600)
+            if seed == 4 and not (faulted := tmp_path / "faulted").exists():
+                faulted.write_text(str(os.getpid()))
+                raise RuntimeError("CUDA error: CUBLAS_STATUS_EXECUTION_FAILED")
 
     monkeypatch.setattr(engine, "Worker", Faulty)
     monkeypatch.setattr("geolip_tuning.driver.MAX_LOSSES", 2)
     monkeypatch.setattr("geolip_tuning.driver.MIN_SILENCE", 5)
-    starts = [{"train.lr": 1e30}, {"model.quat_dim": 10**13}, {"seed": 1}, {"seed": 2}, {"seed": 3}]
+    starts = [{"train.lr": 1e30}, {"model.quat_dim": 10**13}, *({"seed": n} for n in range(1, 5))]
     sweep = lab.sweep("smoke", TINY | {"sweep.start": starts}, trials=6)
 
     assert states(sweep) == ["FAIL"] * 4 + ["COMPLETE"] * 2
@@ -85,6 +88,30 @@ def test_each_kind_of_failure_costs_one_trial(store, monkeypatch, tmp_path):
     for trial, reason in zip(sweep["trials"], reasons, strict=False):
         run = store.find(trial["run_id"])
         assert run.info.status == "FAILED" and run.data.tags["geolip.reason"].startswith(reason)
+    assert "Worker exit type" in sweep["trials"][3]["reason"]  # Ray's account of the death
+    worker_after_fault = store.find(sweep["trials"][5]["run_id"]).data.tags["worker.pid"]
+    assert worker_after_fault != (tmp_path / "faulted").read_text()
+
+
+def test_workers_that_cannot_start_end_the_sweep_with_the_cause(store, monkeypatch):
+    from geolip_tuning.ray_backend import engine, worker
+
+    class Stillborn(worker.Worker):
+        def setup(self, config):
+            raise ImportError("planted")
+
+    monkeypatch.setattr(engine, "Worker", Stillborn)
+    monkeypatch.setattr(engine, "MAX_FALSE_STARTS", 0)
+    with pytest.raises(lab.TrainingError, match=r"Workers fail to start.*ImportError: planted"):
+        lab.sweep("smoke", TINY)
+    assert "RUNNING" not in {run.info.status for run in store.search({"geolip.kind": None})}
+
+
+def test_hyperband_prunes_by_steps(home):
+    settings = TINY | {"train.steps": 18, "train.eval_every": 2, "sweep.pruner": "hyperband"}
+    trials = lab.sweep("smoke", settings, trials=14)["trials"]
+    assert {trial["epochs"] for trial in trials if trial["state"] == "COMPLETE"} == {9}
+    assert {trial["epochs"] for trial in trials if trial["state"] == "PRUNED"} in ({1}, {3}, {1, 3})
 
 
 def test_a_sweep_stops_early_when_all_trials_fail_alike(store):
@@ -152,6 +179,15 @@ def test_a_budget_in_time_ends_the_sweep_and_counts_across_launches(home):
     sweep = lab.sweep("smoke", settings)
     assert set(states(sweep)) <= {"COMPLETE", "PRUNED"}
     assert lab.sweep("smoke", settings) == sweep
+
+
+def test_a_budget_in_time_ends_an_epoch_and_leaves_a_model(home):
+    endless = {"train.steps": 10**7, "train.eval_every": 10**7, "sweep.time": "5s"}
+    sweep = lab.sweep("smoke", TINY | endless)
+    assert "COMPLETE" in states(sweep)
+    for trial in sweep["trials"]:
+        assert trial["value"] is not None and trial["reason"].startswith("Out of time")
+    assert lab.promote("smoke", "m")["version"] == 1
 
 
 @pytest.mark.parametrize(

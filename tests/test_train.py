@@ -112,3 +112,15 @@ def test_a_killed_run_resumes_to_the_same_weights(store, geolip, wait_for):
     with open_store() as store:
         weights = [store.download(run["run_id"], WEIGHTS_ARTIFACT) for run in (resumed, expected)]
     assert weights[0] == weights[1]
+
+
+def test_a_run_in_steps_is_logged_by_step_and_can_be_extended(store, capsys):
+    settings = {"data.limit": 64, "train.batch_size": 16, "train.steps": 5, "train.eval_every": 3}
+    run_id = lab.train("smoke", settings)["run_id"]
+    assert "step 3/5  train/loss" in capsys.readouterr().err
+    with pytest.raises(lab.UserError, match=r"train\.steps is below the 5 already done"):
+        lab.train(overrides={"train.steps": 4}, resume=run_id)
+    lab.train(overrides={"train.steps": 7}, resume=run_id)
+    assert [row.step for row in store.client.get_metric_history(run_id, "val/loss")] == [3, 5, 6, 7]
+    curve = lab.tables(run_id)["curves"].filter(metric="train/step")
+    assert curve.select("epoch", "value").rows() == [(1, 3), (2, 5), (3, 6), (4, 7)]

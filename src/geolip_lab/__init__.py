@@ -12,6 +12,7 @@ from geolip_lab import _bundled  # noqa: F401
 # isort: split
 from geolip_experiments.config import Options
 from geolip_experiments.errors import TrainingError, UserError
+from geolip_lab._machines import check, node
 from geolip_lab._models import Model, align, evaluate, load, predict, promote
 from geolip_lab._results import compare, doctor, report, runs, tables, ui
 from geolip_lab._training import autotune, presets, sweep, train
@@ -36,10 +37,12 @@ __all__ = [
     "UserError",
     "align",
     "autotune",
+    "check",
     "compare",
     "doctor",
     "evaluate",
     "load",
+    "node",
     "predict",
     "presets",
     "promote",

@@ -44,6 +44,7 @@ def train(
     from geolip_experiments import run
     from geolip_experiments.tasks import keep_task
     from geolip_experiments.tracking.store import open_store
+    from geolip_tuning.workers import local_workers
 
     with open_store(create=not resume) as store:
         earlier = store.find(resume) if resume else None
@@ -52,7 +53,7 @@ def train(
                 resolved = keep_task(resolved)
             except UserError as error:
                 say(f"{error} It will train, but cannot be promoted or loaded later.", "yellow")
-        result = run.train(store, resolved, earlier)
+        result = run.train(store, resolved, earlier, local_workers)
         return shown(result, store.links(store.client.get_run(result["run_id"])))
 
 
@@ -77,8 +78,8 @@ def sweep(  # type: ignore[misc]
     """Run a sweep, and return its `run_id`, its `trials` and the `best` of them.
 
     `config`, `overrides` and `data` are as for `train`. The same name resumes a sweep, and more
-    `trials` extend it. `address` joins a Ray cluster. `dry_run` returns the `space` and some
-    `samples` of it, and trains nothing.
+    `trials` extend it. `address` joins a Ray cluster; the default is `$RAY_ADDRESS`, or `local`.
+    `dry_run` returns the `space` and some `samples` of it, and trains nothing.
     """
     flags = {key: v for key, v in (("name", name), ("sweep.trials", trials)) if v is not None}
     resolved = load_config(_source(config, winner=False), overrides, flags)

@@ -131,6 +131,14 @@ class Alignment(TypedDict):
     scored: int
 
 
+class Checkup(TypedDict):
+    """Each machine's `facts` and test `trainings`, where results go, and any `problems`."""
+
+    machines: list[dict[str, Any]]
+    storage: dict[str, str]
+    problems: list[str]
+
+
 class ReportFile(TypedDict):
     """Where a report was written."""
 

@@ -11,6 +11,7 @@ from contextlib import suppress
 
 from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
+from geolip_experiments.machine import require_supported_platform
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.store import Store, ui_port
 
@@ -19,9 +20,10 @@ HOST = "127.0.0.1"
 
 def serve(store: Store, port: int | None) -> None:
     """Serve until interrupted. A team's server has its own UI, so only the links are printed."""
+    require_supported_platform()
     port = port or ui_port()
     if store.is_server:
-        say(f"The UI is at {store.uri}")
+        say(f"The runs are at {store.uri}, which has its own UI.")
         _print_links(store, port)
         return
     if _listening(port):

@@ -12,6 +12,7 @@ from geolip_experiments.errors import UserError
 from geolip_experiments.files import check_format
 
 FORMAT = 1
+CHECKPOINT_FORMAT = 2  # which may be taken within an epoch
 
 Tensors = dict[str, Tensor]
 
@@ -25,18 +26,20 @@ def pack(header: dict[str, Any], groups: Mapping[str, Mapping[str, Tensor]]) -> 
     return safetensors.torch.save(tensors, {"geolip": json.dumps({"format": FORMAT, **header})})
 
 
-def read_header(content: bytes, what: str) -> dict[str, Any]:
+def read_header(content: bytes, what: str, newest: int = FORMAT) -> dict[str, Any]:
     size = int.from_bytes(content[:8], "little")
     try:
         header = json.loads(json.loads(content[8 : 8 + size])["__metadata__"]["geolip"])
     except (ValueError, KeyError, TypeError):
         raise UserError(f"{what} is damaged, or was not written by GeoLIP Lab.") from None
-    check_format(what, header["format"], FORMAT)
+    check_format(what, header["format"], newest)
     return header
 
 
-def unpack(content: bytes, what: str) -> tuple[dict[str, Any], dict[str, Tensors]]:
-    header = read_header(content, what)
+def unpack(
+    content: bytes, what: str, newest: int = FORMAT
+) -> tuple[dict[str, Any], dict[str, Tensors]]:
+    header = read_header(content, what, newest)
     try:
         tensors = safetensors.torch.load(content)
     except SafetensorError as error:

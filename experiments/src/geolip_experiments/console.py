@@ -1,10 +1,35 @@
 """Progress and notices. They go to stderr, which leaves stdout to results."""
 
+import sys
+from contextlib import suppress
+from typing import Any
+
 from rich.console import Console
 
 from geolip_experiments.errors import redact
 
-console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+
+class _Stderr:
+    """Whatever stderr is at the moment. Work goes on when its terminal has been closed."""
+
+    @property
+    def _stream(self) -> Any:
+        return getattr(sys.stderr, "rich_proxied_file", sys.stderr)  # a live display redirects it
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> None:
+        with suppress(OSError):
+            self._stream.write(text)
+
+    def flush(self) -> None:
+        with suppress(OSError):
+            self._stream.flush()
+
+
+_stderr: Any = _Stderr()
+console = Console(file=_stderr, markup=False, emoji=False, highlight=False)
 
 
 def say(text: str, style: str | None = None) -> None:

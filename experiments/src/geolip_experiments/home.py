@@ -31,8 +31,9 @@ _PATH_COLUMNS = [
 class Home:
     """The store's paths and locks."""
 
-    def __init__(self) -> None:
-        self.path = Path(os.environ.get("GEOLIP_HOME") or "geolip-runs").expanduser().resolve()
+    def __init__(self, path: str | None = None) -> None:
+        path = path or os.environ.get("GEOLIP_HOME") or "geolip-runs"
+        self.path = Path(path).expanduser().resolve()
         self.database = self.path / "mlflow.db"
         self.artifacts = self.path / "artifacts"
         self.checkpoints = self.path / "checkpoints"

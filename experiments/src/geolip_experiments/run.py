@@ -1,9 +1,12 @@
 """One tracked run: the loop, with checkpoints, a progress bar and MLflow around it."""
 
+import math
 import uuid
-from contextlib import closing
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,18 +17,24 @@ from geolip_experiments.config import Config, differences, override
 from geolip_experiments.console import say
 from geolip_experiments.errors import TrainingError, UserError
 from geolip_experiments.files import write_atomically
+from geolip_experiments.machine import allowed_cpus
 from geolip_experiments.preparation import Setup
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.outbox import PATIENCE, Outbox
 from geolip_experiments.tracking.record import Record, RunWriter
 from geolip_experiments.tracking.store import Store
+from geolip_experiments.training.device import cuda_problem, nvidia_smi
 from geolip_experiments.training.history import best_epoch
 from geolip_experiments.training.loop import Trainer, describe_failure
-from geolip_experiments.training.progress import epochs_with_progress
+from geolip_experiments.training.progress import train_with_progress
+
+CHECKPOINT = "checkpoint.safetensors"
 
 # What may differ when a run resumes. The source may move, since its fingerprint is compared.
 _MAY_CHANGE = (
     "train.epochs",
+    "train.steps",
+    "train.workers",
     "train.patience",
     "train.device",
     "train.execution",
@@ -33,33 +42,53 @@ _MAY_CHANGE = (
     "tags",
 )
 
+# Starts the other ranks of `train.workers`, from a checkpoint, for as long as its block lasts.
+Workers = Callable[[Setup, bytes | None], AbstractContextManager[object]]
 
-def train(store: Store, config: Config, resume: Run | None = None) -> dict[str, Any]:
+
+def train(store: Store, config: Config, resume: Run | None, workers: Workers) -> dict[str, Any]:
     setup = Setup.load(override(config, {}))
     if resume:
         setup = replace(setup, config=_resumed_config(store, setup, resume))
     key = resume.data.tags[tags.ID] if resume else uuid.uuid4().hex
-    with store.home.lock(key, busy="This run is being trained by another process."):
-        return _TrackedRun(store, setup, key, resume).train()
+    torch.set_num_threads(min(torch.get_num_threads(), allowed_cpus()))
+    if config.train.device == "auto" and (problem := cuda_problem()) and nvidia_smi("-L"):
+        say(f"This machine has a GPU, but {problem}", "yellow")
+    with ExitStack() as stack:
+        stack.enter_context(store.home.lock(key, "This run is being trained by another process."))
+        saved = _saved(store.home.checkpoints / key / CHECKPOINT, resume)
+        if config.train.workers > 1:
+            stack.enter_context(workers(setup, saved))
+        trainer = Trainer(setup.config, setup.data, checkpoint=saved, pretrained=setup.pretrained)
+        if trainer.steps_done > trainer.schedule.steps:
+            done = trainer.steps_done
+            if config.train.steps:
+                raise UserError(f"train.steps is below the {done} already done.")
+            passes = math.ceil(done / trainer.schedule.per_pass)
+            raise UserError(f"train.epochs is below the {passes} already done.")
+        return _TrackedRun(store, setup, key, resume, trainer).train()
+
+
+def _saved(checkpoint: Path, resume: Run | None) -> bytes | None:
+    if checkpoint.exists():
+        return checkpoint.read_bytes()
+    if resume and "train/epoch" in resume.data.metrics:
+        raise UserError(
+            f"This run's checkpoint is not at {checkpoint}. Set GEOLIP_HOME to the folder "
+            f"that it trained in, or retrain it with: geolip train {resume.info.run_id}"
+        )
+    return None
 
 
 class _TrackedRun:
     """A trainer, and the checkpoint and MLflow run that follow it."""
 
-    def __init__(self, store: Store, setup: Setup, key: str, resume: Run | None) -> None:
-        self.store, self.setup, config = store, setup, setup.config
+    def __init__(
+        self, store: Store, setup: Setup, key: str, resume: Run | None, trainer: Trainer
+    ) -> None:
+        self.store, self.setup, self.trainer, config = store, setup, trainer, setup.config
         self.folder = store.home.checkpoints / key
-        self.checkpoint = self.folder / "checkpoint.safetensors"
-        saved = self.checkpoint.read_bytes() if self.checkpoint.exists() else None
-        if resume and not saved and "train/epoch" in resume.data.metrics:
-            raise UserError(
-                f"This run's checkpoint is not at {self.checkpoint}. Set GEOLIP_HOME to the folder "
-                f"that it trained in, or retrain it with: geolip train {resume.info.run_id}"
-            )
-        self.trainer = Trainer(config, setup.data, checkpoint=saved, pretrained=setup.pretrained)
-        if len(self.trainer.history) > config.train.epochs:
-            raise UserError(f"train.epochs is below the {len(self.trainer.history)} already done.")
-
+        self.checkpoint = self.folder / CHECKPOINT
         parameters = setup.task.count_parameters()
         self.record = Record(
             key,
@@ -79,9 +108,9 @@ class _TrackedRun:
     def train(self) -> dict[str, Any]:
         trainer, run_id = self.trainer, self.writer.run_id
         try:
-            for _ in epochs_with_progress(trainer):
+            for report in train_with_progress(trainer):
                 self._note_execution()
-                if trainer.checkpoint_due or trainer.finished or len(trainer.history) == 1:
+                if trainer.checkpoint_due or trainer.finished or (report and report.epoch == 1):
                     write_atomically(self.checkpoint, trainer.checkpoint())
                     self._update(history=tuple(trainer.history))
             test = self._finish()

@@ -25,7 +25,7 @@ from geolip_experiments.config import (
 )
 from geolip_experiments.errors import UserError
 from geolip_experiments.tasks import Task, as_user_error, make_task
-from geolip_experiments.training.device import pick_device
+from geolip_experiments.training.device import device_or_best
 
 
 @dataclass
@@ -61,18 +61,22 @@ class TrainedModel:
         return make_task(self.config, self.info)
 
     @cached_property
+    def device(self) -> torch.device:
+        return device_or_best(self.config.train.device)
+
+    @cached_property
     def network(self) -> nn.Module:
-        """In eval mode, on this machine's best device, wherever it was trained."""
+        """In eval mode, on `device`."""
         network = self.task.network()
         try:
             network.load_state_dict(self.weights)
         except RuntimeError as error:
             raise UserError(f"The weights do not fit their own config: {error}") from None
-        return network.to(pick_device()).eval()
+        return network.to(self.device).eval()
 
     @torch.no_grad()
     def score(self, split: Split, prefix: str) -> dict[str, float]:
-        batches = split.to(pick_device()).batches(self.config.train.batch_size)
+        batches = split.to(self.device).batches(self.config.train.batch_size)
         scores = self.task.score(self.network, batches)
         return {f"{prefix}/{name}": value for name, value in scores.items()}
 

@@ -14,11 +14,12 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from geolip_data import Dataset, Split
 from geolip_experiments.config import load_config
-from geolip_experiments.tasks import load_data
-from geolip_experiments.training import loop, replay
+from geolip_experiments.tasks import Task, load_data
+from geolip_experiments.training import loop, ranks, replay
 from geolip_experiments.training.device import autocast
 from geolip_experiments.training.execution import CompiledParts, Execution, choose, release_device
 from geolip_experiments.training.loop import Trainer
+from geolip_model.layers import rotation
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
@@ -31,6 +32,11 @@ OPTIONS = (
     "model.cm_gate=true model.svd_rank=4 model.tap_dim=4 model.rope=true model.alignment=whitening "
     "loss.spread=0.1 loss.bridge=0.1 loss.contrastive=0.1 loss.cv=0.1"
 )
+ANCHOR = "model.preset=modern model.attention=anchor model.window=2"
+
+# On a GPU these wait for the host, on at least one of the versions of torch that we support.
+WAITING = {"_local_scalar_dense", "nonzero", "equal", "linalg_inv_ex", "_linalg_solve_ex"}
+WAITING |= {"linalg_lu_factor_ex", "_linalg_eigh", "_linalg_svd", "_linalg_det", "masked_select"}
 
 
 class Graph(TorchDispatchMode):
@@ -43,7 +49,7 @@ class Graph(TorchDispatchMode):
         self.calls, self.fresh = [], True
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        if op.namespace == "aten" and op._opname in ("_local_scalar_dense", "nonzero", "equal"):
+        if op.namespace == "aten" and op._opname in WAITING:
             raise RuntimeError(f"{op} reads a value on the host")
         result = op(*args, **(kwargs or {}))
         if op.namespace == "aten" and torch.Tag.inplace_view not in op.tags:
@@ -93,6 +99,7 @@ def scores(run):
     return [{k: v for k, v in r.metrics.items() if "time/" not in k} for r in run.history]
 
 
+@mock.patch.object(rotation, "_inverse", rotation.inverse_by_products)  # as on a GPU
 def check_replay(make):
     expected, before = scores(make()), Graph.replays
     with replaying_on_the_cpu():
@@ -103,7 +110,7 @@ def check_replay(make):
 
 
 @pytest.mark.parametrize(
-    "settings", ["", RECIPE, OPTIONS, "model.architecture=plain", "model.architecture=conv"]
+    "settings", ["", RECIPE, OPTIONS, ANCHOR, "model.architecture=plain", "model.architecture=conv"]
 )
 def test_replayed_steps_train_as_eager_ones_do(data, settings):
     check_replay(lambda: trainer(data, settings))
@@ -125,6 +132,7 @@ def test_the_balancer_reaches_a_replayed_step(data, monkeypatch):
     check_replay(lambda: trainer(data, "train.balancer=true train.epochs=3"))
 
 
+@mock.patch.object(rotation, "_inverse", rotation.inverse_by_products)
 def test_a_step_that_cannot_be_recorded_still_trains(data):
     def make():
         run = trainer(data, "model.dropout=0")
@@ -154,13 +162,35 @@ def test_a_step_that_cannot_be_recorded_still_trains(data):
 )
 def test_longer_runs_earn_more_preparation(wanted, device, steps, expected, monkeypatch):
     monkeypatch.setattr("geolip_experiments.training.execution.can_compile", lambda device: True)
-    assert choose(wanted, torch.device(device), steps)[:2] == expected
+    train = load_config("smoke", {"train.execution": wanted}).train
+    assert choose(train, torch.device(device), steps, capturable=True)[:2] == expected
+
+
+def test_a_users_task_is_replayed_only_on_its_word_or_the_users():
+    cuda, train = torch.device("cuda"), load_config("smoke").train
+    assert choose(train, cuda, 500, Task.capturable)[:2] == (False, False)
+    assert choose(train.model_copy(update={"execution": "graph"}), cuda, 500, False).replay
+
+
+def test_a_compiler_that_fails_leaves_eager_training_and_a_note(data, monkeypatch):
+    compile, threads = torch.compile, set()
+
+    def failing(graph, inputs, options):
+        threads.add(options["compile_threads"])
+        raise RuntimeError("no kernel")
+
+    monkeypatch.setattr("geolip_experiments.training.execution.can_compile", lambda device: True)
+    monkeypatch.setattr(torch, "compile", lambda f, **kw: compile(f, backend=failing, **kw))
+    run = trainer(data, "train.epochs=1 train.execution=compile")
+    assert scores(run) == scores(trainer(data, "train.epochs=1"))
+    assert run.step.mode == "eager" and "without compilation, which failed" in run.step.notice
+    assert threads == {torch.get_num_threads()}
 
 
 def test_layers_that_are_alike_are_compiled_once(data, monkeypatch):
     graphs, compile = [], torch.compile
 
-    def counting(graph, inputs):
+    def counting(graph, inputs, options):
         graphs.append(graph)
         return graph
 
@@ -222,6 +252,38 @@ def test_on_a_gpu_the_tuned_path_follows_eager_training_and_resumes(data, execut
     assert losses(resumed) == pytest.approx(expected, rel=0.05)
     assert (first.step.notice, resumed.step.notice) == ("", "")
     assert resumed.step.mode.endswith("graph")
+
+
+@needs_gpu
+def test_on_a_gpu_training_goes_on_after_a_recording_fails(data, monkeypatch):
+    monkeypatch.setattr(replay, "_noting_waits", lambda: nullcontext([]))
+    run = trainer(data, "train.device=cuda train.execution=graph")  # its dropout draws numbers
+    run.network.register_forward_pre_hook(lambda _, args: args[0]["image"].sum().item() and None)
+    assert len(scores(run)) == run.config.train.epochs
+    assert "recording it failed" in run.step.notice
+
+
+@pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs Apple's GPU")
+def test_apples_gpu_trains_as_the_cpu_does(data):
+    found, expected = (
+        scores(trainer(data, f"model.dropout=0 train.device={device}"))[-1]["val/loss"]
+        for device in ("mps", "cpu")
+    )
+    assert found == pytest.approx(expected, rel=0.05)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_lone_rank_trains_as_a_plain_run_does(data, device):
+    """It needs no Ray, so that it can try NCCL on any machine with a GPU."""
+    settings = f"train.device={device} train.execution=eager train.epochs=1 model.dropout=0"
+    run = trainer(data, settings)
+    ranks.lead("127.0.0.1", 1, run.device, lambda meeting: None)
+    try:
+        run.step._objective = ranks.SharedObjective(run.task, run.network)
+        found = scores(run)[-1]["val/loss"]
+    finally:
+        ranks.leave()
+    assert found == pytest.approx(scores(trainer(data, settings))[-1]["val/loss"], rel=0.01)
 
 
 @needs_gpu

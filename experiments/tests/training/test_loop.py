@@ -143,3 +143,43 @@ def test_each_loss_is_logged_and_falls_under_its_weight(data, name, architecture
         f"train/{name}_loss",
         "train/initial_loss",
     }
+
+
+@pytest.mark.parametrize("extra", ["", "train.eval_every=3", "train.steps=9 train.average=0.9"])
+def test_a_run_that_stops_after_every_step_repeats_an_unbroken_one(data, extra):
+    settings = f"train.batch_size=25 train.epochs=2 data.shift=1 {extra}".split()
+    whole, broken = trainer(data, *settings), trainer(data, *settings)
+    while not broken.finished:
+        broken.advance(0)
+        torch.rand(1)  # whatever else the process does
+        broken = trainer(data, *settings, checkpoint=broken.checkpoint())
+    assert finish(broken) == finish(whole)
+    weights = broken.network.state_dict(), whole.network.state_dict()
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("settings", "steps"),
+    [
+        ("train.steps=6", [4, 6]),
+        ("train.steps=7 train.eval_every=3", [3, 6, 7]),
+        ("train.epochs=2 train.eval_every=5", [5, 8]),
+        ("train.steps=99 train.eval_every=2 train.patience=2 train.lr=1e-30", [2, 4, 6]),
+        ("train.epochs=2", [None, None]),
+    ],
+)
+def test_scoring_and_patience_follow_the_steps(data, settings, steps):
+    run = trainer(data, "train.batch_size=25", *settings.split())
+    for part in run.network.modules():
+        part.momentum = 0  # so that without learning, the score stays as it is
+    assert [metrics.get("train/step") for metrics in finish(run)] == steps
+
+
+def test_scoring_more_often_changes_no_weight(data):
+    runs = [
+        trainer(data, "train.batch_size=25", *settings)
+        for settings in (["train.epochs=2"], ["train.steps=8", "train.eval_every=3"])
+    ]
+    rates = [finish(run)[-1]["train/lr"] for run in runs]
+    assert rates[0] == rates[1] < runs[0].config.train.lr / 20
+    torch.testing.assert_close(*(run.network.state_dict() for run in runs), rtol=0, atol=0)

@@ -1,7 +1,6 @@
 """The `geolip` command. Each subcommand calls one function of `geolip_lab` and prints it."""
 
 import re
-import signal
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
@@ -13,6 +12,7 @@ from typer import Argument, Option
 import geolip_lab as lab
 from geolip_experiments.config import TASK_FORMS
 from geolip_experiments.console import say
+from geolip_experiments.signals import on_stop
 from geolip_lab.cli import printing
 
 app = typer.Typer(
@@ -24,7 +24,9 @@ app = typer.Typer(
 )
 
 CONFIG = "A preset, a YAML file, or a run or model whose config to reuse."
-Address = Annotated[str | None, Option(help="Join this Ray cluster: auto or HOST:PORT.")]
+Address = Annotated[
+    str | None, Option(help="A cluster: HOST:PORT or auto. Default: $RAY_ADDRESS, or local.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Model = Annotated[str, Argument(help="A run id, or models:/NAME@ALIAS.")]
 Overrides = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Such as seed=1.")]
@@ -201,6 +203,25 @@ def ui(
 
 
 @app.command()
+def node(
+    address: Annotated[str | None, Option(help="Join the head at HOST:PORT.")] = None,
+    host: Annotated[
+        str | None, Option(help="This machine's address, for others to reach. Default: loopback.")
+    ] = None,
+    port: Annotated[int, Option(min=1, max=65535, help="Of a head.")] = 6379,
+) -> None:
+    """Start a cluster on this machine, or add this machine to one."""
+    lab.node(address, host=host, port=port)
+
+
+@app.command()
+def check(address: Address = None, json: Json = False) -> None:
+    """Say what this machine or cluster will use, and test it. Attach this to a bug report."""
+    if _show(lambda: lab.check(address), printing.checkup, json)["problems"]:
+        raise typer.Exit(1)
+
+
+@app.command()
 def presets(
     name: Annotated[str | None, Argument(help="Print this one, to copy and edit.")] = None,
     json: Json = False,
@@ -214,7 +235,7 @@ def _overrides_apart(words: list[str]) -> tuple[list[str], list[str]]:
     return [word for word in words if word not in overrides], overrides
 
 
-def _show(call: Callable[[], Any], for_people: Callable[[Any], None], json: bool) -> None:
+def _show(call: Callable[[], Any], for_people: Callable[[Any], None], json: bool) -> Any:
     try:
         with redirect_stdout(sys.stderr):  # Ray prints its own notices, as when a node is lost
             result = call()
@@ -222,12 +243,17 @@ def _show(call: Callable[[], Any], for_people: Callable[[Any], None], json: bool
         (printing.json if json else printing.failed)(error.result)
         raise
     (printing.json if json else for_people)(result)
+    return result
+
+
+def _interrupt() -> None:
+    raise KeyboardInterrupt
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as tidily as on Ctrl-C
     try:
-        app(prog_name="geolip")
+        with on_stop(_interrupt):
+            app(prog_name="geolip")
     except (lab.UserError, lab.TrainingError) as error:
         say(f"Error: {error}", "red")
         sys.exit(2 if isinstance(error, lab.UserError) else 1)

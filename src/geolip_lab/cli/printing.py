@@ -60,6 +60,22 @@ def sweep(result: Result) -> None:
     _line(f"A page to share: geolip report {shlex.quote(result['name'])}")
 
 
+def checkup(result: Result) -> None:
+    for machine in result["machines"]:
+        for name, fact in machine["facts"].items():
+            _line(f"{name:<20} {fact}")
+        for each in machine["trainings"]:
+            way = f"{each['device']} {each['execution']} {each['precision']}"
+            loss = "no result" if each["loss"] is None else f"loss {each['loss']:.4f}"
+            _line(
+                f"{way:<20} {loss}, {'ok' if each['agrees'] else 'WRONG'}. {each['note']}".strip()
+            )
+        _line("")
+    for name, fact in result["storage"].items():
+        _line(f"{name:<20} {fact}")
+    _line("\n" + ("\n".join(result["problems"]) or "No problems were found."))
+
+
 def plan(result: Result) -> None:
     sys.stdout.write(result["config"])
 
@@ -85,8 +101,9 @@ def leaderboard(reference: str, limit: int | None = None, *, promoted: bool = Fa
         shown = [trial for trial in board.trials if trial in notable]
         _table(trial_table(board, shown, sweep.metric, _stdout().width))
     _line(f"\n{sweep.name}: {sweep.counts()}.")
-    for reason, count in Counter(t.reason for t in board.trials if t.reason).most_common(3):
-        _line(f"{count} failed. {reason}")
+    ends = Counter((t.state == "FAIL", t.reason) for t in board.trials if t.reason)
+    for (failed, reason), count in ends.most_common(3):
+        _line(f"{count} {'failed' if failed else 'stopped early'}. {reason}")
     command = sweep.promote_command()
     if len(summaries := summary_rows(board, sweep.metric)) > 1:
         _line("")

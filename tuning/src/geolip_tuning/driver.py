@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 MAX_LOSSES = 4  # workers that may die under one trial with no checkpoint between them
 MAX_ALIKE = 5  # failures of one kind in a row that end a sweep; twice that after a success
 MIN_SILENCE = 1800  # seconds, and ten epochs, after which a worker is taken to have hung
+OUT_OF_TIME = "Out of time: sweep.time ended before the last step."
 
 
 @dataclass
@@ -70,6 +71,7 @@ class Driver:
         if update.notice not in self._said:
             self._said.add(update.notice)
             say(update.notice, "yellow")
+        self.display.paces[number] = update.pace
         if update.parameters:
             self.study.update(number, parameters=update.parameters)
         prune = bool(update.report and self._score(number, update.report))
@@ -77,6 +79,8 @@ class Driver:
             self.on_worker_lost(number, update.failure)
         elif update.failure:
             self._finish(number, "FAIL", reason=update.failure)
+        elif update.out_of_time:
+            self._finish_out_of_time(number, update.weights)
         elif update.finished:
             self._finish(number, "COMPLETE", weights=update.weights)
         elif prune:
@@ -128,6 +132,14 @@ class Driver:
         )
         return self.study.report(number, report.epoch, value) and self.queue.may_prune(result)
 
+    def _finish_out_of_time(self, number: int, weights: bytes | None) -> None:
+        """It counts as complete if it leads already, so that the best model can be promoted."""
+        self.study.update(number, state="COMPLETE")
+        if self.study.leaderboard().complete[0].number == number:
+            self._finish(number, "COMPLETE", OUT_OF_TIME, weights)
+        else:
+            self._finish(number, "PRUNED", OUT_OF_TIME)
+
     def _log(self, number: int) -> None:
         live = self._live[number]
         self.recorder.log(self.study.results[number], live.history[: live.saved], live.tags)
@@ -136,6 +148,7 @@ class Driver:
         self, number: int, state: str, reason: str = "", weights: bytes | None = None
     ) -> None:
         live = self._live.pop(number)
+        self.display.paces.pop(number, None)
         result = self.study.update(number, state=state, reason=reason[:2000])
         if state == "FAIL":
             result = self.study.update(number, value=None, loss=None)

@@ -8,6 +8,7 @@ import optuna
 from geolip_experiments.console import say
 from geolip_experiments.errors import TrainingError, UserError
 from geolip_experiments.preparation import Setup
+from geolip_experiments.signals import on_stop
 from geolip_experiments.tracking.outbox import PATIENCE
 from geolip_experiments.tracking.store import Store
 from geolip_tuning.driver import Driver
@@ -76,6 +77,7 @@ def _drive(recorder: TrialRecorder, cluster: Cluster) -> None:
         raise TrainingError(str(error), {"run_id": recorder.run_id}) from None
     except BaseException:
         say("Stopped. The same command resumes the sweep.")
-        recorder.close("INTERRUPTED", "", patience=10)
+        with on_stop(lambda: None):  # a second signal must not leave its runs RUNNING
+            recorder.close("INTERRUPTED", "", patience=10)
         raise
     recorder.close("COMPLETE", "", PATIENCE)

@@ -16,13 +16,13 @@ _OURS = ("train/", "val/", "best/", "geometry/", "balancer/", "time/")
 
 def read_history(store: Store, run: Run) -> list[EpochMetrics]:
     """The epochs that had been logged whole when `run` was fetched."""
-    epochs: dict[int, dict[str, float]] = defaultdict(dict)
+    steps: dict[int, dict[str, float]] = defaultdict(dict)
     for key in run.data.metrics:
         if key.startswith(_OURS):
             for row in store.client.get_metric_history(run.info.run_id, key):
-                epochs[row.step][key] = row.value
+                steps[row.step][key] = row.value
     last = int(run.data.metrics.get(EPOCH, 0))
-    return [EpochMetrics(epoch, epochs[epoch], 0) for epoch in range(1, last + 1)]
+    return [EpochMetrics(n, steps[step], 0) for n, step in enumerate(sorted(steps)[:last], 1)]
 
 
 def findings_of(store: Store, run: Run, history: list[EpochMetrics]) -> list[Finding]:

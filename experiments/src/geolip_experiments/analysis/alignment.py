@@ -11,7 +11,6 @@ from geolip_experiments.config import flatten, override
 from geolip_experiments.errors import UserError
 from geolip_experiments.tasks import load_data
 from geolip_experiments.trained import TrainedModel
-from geolip_experiments.training.device import pick_device
 from geolip_model import fit_procrustes
 from geolip_model.analysis import watch
 
@@ -68,7 +67,7 @@ def align_models(a: TrainedModel, b: TrainedModel, cache: Path) -> dict[str, Any
 @torch.no_grad()
 def _outputs(model: TrainedModel, split: Split) -> tuple[list[Tensor], Tensor]:
     """Each layer's output (N, L, D), and which positions (N, L) are real."""
-    sample, layers, real = Split(split.sample(MAX_EXAMPLES)).to(pick_device()), [], []
+    sample, layers, real = Split(split.sample(MAX_EXAMPLES)).to(model.device), [], []
     for batch in sample.batches(model.config.train.batch_size):
         with watch(model.network) as seen:
             model.network(batch)

@@ -127,7 +127,8 @@ def _underfitting(config: Config, history: History) -> Iterator[Finding]:
             f"After {len(history)} epochs the loss is {loss:.3g}, still "
             f"{share:.0%} of the untrained model's."
         )
-        advice = f"train.epochs={3 * config.train.epochs}"
+        length = "steps" if config.train.steps else "epochs"
+        advice = f"train.{length}={3 * getattr(config.train, length)}"
         if config.train.lr < 1e-3:
             advice += f" train.lr={max(1e-3, 3 * config.train.lr):.2g}"
         yield from memory_findings(config, history[-1])

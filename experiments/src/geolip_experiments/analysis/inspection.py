@@ -8,7 +8,6 @@ from torch import Tensor
 from geolip_data import Split
 from geolip_experiments.tasks import Chart
 from geolip_experiments.trained import TrainedModel
-from geolip_experiments.training.device import pick_device
 from geolip_model.analysis import LayerCall, routed_to, watch
 from geolip_model.geometry import unit
 
@@ -21,7 +20,7 @@ Columns = dict[str, list[Any]]
 def inspect_model(model: TrainedModel, val: Split) -> dict[str, Columns]:
     """Those of `confusion`, `anchor_use` and `constellation` that suit the model."""
     size, tables = model.config.train.batch_size, {}
-    val = val.to(pick_device())
+    val = val.to(model.device)
     if classes := model.info.get("classes"):
         pairs = [(b["label"], model.network(b).argmax(-1)) for b in val.batches(size)]
         cells, counts = torch.cat([torch.stack(p, 1) for p in pairs]).unique(
@@ -52,7 +51,7 @@ def inspect_model(model: TrainedModel, val: Split) -> dict[str, Columns]:
 
 @torch.no_grad()
 def task_charts(model: TrainedModel, val: Split) -> list[Chart]:
-    sample = Split(val.sample(MAX_POINTS)).to(pick_device())
+    sample = Split(val.sample(MAX_POINTS)).to(model.device)
     return list(model.task.report_charts(model.network, sample))
 
 

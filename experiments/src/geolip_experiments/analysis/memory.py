@@ -10,7 +10,7 @@ from geolip_experiments.config import Config
 from geolip_experiments.tasks import Finding
 from geolip_experiments.training.history import EpochMetrics
 
-CROWDED = 0.75  # of a read that other positions wrote
+CROWDED = 0.6  # of a read that other positions wrote
 FEW_SLOTS = 0.1  # of the slots in use
 
 

@@ -18,7 +18,7 @@ from geolip_model.config import MODERN
 
 # All trials of a sweep share one data set and one score, or their results could not be compared.
 _SEARCHABLE = ("seed", "model.", "stem.", "loss.", "train.", "options.")
-_FIXED = ("train.metric", "train.device", "train.init_from")
+_FIXED = ("train.metric", "train.device", "train.workers", "train.init_from")
 
 # Said in the place of a regular expression.
 _FORMS = {

@@ -53,8 +53,12 @@ class TrainConfig(Section):
 
     epochs: int = Field(10, ge=1)
     """Passes over the training split."""
+    steps: int | None = Field(None, ge=1)
+    """Steps of the optimiser. If set, it decides the run's length, and `train.epochs` does not."""
+    eval_every: int | None = Field(None, ge=1)
+    """Score after every so many steps, and not after each pass. Each stretch counts as an epoch."""
     batch_size: int = Field(64, ge=1)
-    """Rows in one forward pass."""
+    """Rows in one forward pass, over all workers."""
     accumulate: int = Field(1, ge=1)
     """Forward passes in one optimiser step."""
     optimizer: Literal["adamw", "muon"] = "adamw"
@@ -79,6 +83,8 @@ class TrainConfig(Section):
     """Re-seed dead anchors, and raise regularisation when overfitting sets in."""
     device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     """`auto` (CUDA if there is one), `cpu`, `cuda`, `cuda:N` or `mps`."""
+    workers: int = Field(1, ge=1)
+    """Processes that share each batch, each on a GPU of its own if there are GPUs."""
     precision: Literal["auto", "float32", "bf16"] = "auto"
     """`auto` trains in bf16 on CUDA and in float32 elsewhere. Scoring is always in float32."""
     execution: Literal["auto", "eager", "graph", "compile"] = "auto"
@@ -122,6 +128,10 @@ class Config(Section):
     def _check(self) -> Self:
         if self.model.vocab_size is not None:
             raise ValueError("model.vocab_size does not apply: each task embeds its own tokens")
+        if (train := self.train).workers > train.batch_size:
+            raise ValueError("train.workers cannot exceed train.batch_size, which they share")
+        if train.workers > 1 and (train.balancer or train.device not in ("auto", "cpu", "cuda")):
+            raise ValueError("train.workers needs train.device auto, cpu or cuda, and no balancer")
         conv = self.model.architecture == "conv"
         if self.loss.cv and conv and self.train.batch_size < 10:
             raise ValueError("loss.cv needs 10 points, so conv needs a train.batch_size of 10")

@@ -69,7 +69,8 @@ class SweepConfig(Section):
     trials: int | None = Field(20, ge=1)
     """The budget in trials; `null` leaves only the budget in time."""
     time: str | None = Field(None, pattern=DURATION)
-    """The budget in time, such as `90s`, `1h30m` or `7d`. Confirmation comes out of it."""
+    """The budget in time, such as `90s`, `1h30m` or `7d`. Confirmation comes out of it. Trials that
+    are running when it ends are scored as they are."""
     sampler: Literal["tpe", "random", "grid", "gp"] = "tpe"
     """What proposes trials; `gp` is Optuna's Gaussian process."""
     pruner: Literal["median", "hyperband", "none"] = "median"
@@ -87,7 +88,7 @@ class SweepConfig(Section):
     keep_weights: int = Field(5, ge=1)
     """Keep the weights of this many of the best trials."""
     cpus_per_trial: float = Field(1, ge=0.01)
-    """CPUs that Ray reserves for each trial."""
+    """CPUs that Ray reserves for each trial, or for each of its `train.workers`."""
     gpus_per_trial: float | None = Field(None, ge=0)
     """GPUs for each trial; 0.25 packs four on one. The default is 1 if the cluster has any."""
     parallel: int | None = Field(None, ge=1)
@@ -102,7 +103,7 @@ class SweepConfig(Section):
         if self.control and not self.confirm_top:
             raise ValueError("control follows confirmation, so it needs sweep.confirm_top")
         if self.gpus_per_trial and self.gpus_per_trial > 1:
-            raise ValueError("gpus_per_trial cannot exceed 1: a trial trains on one GPU")
+            raise ValueError("gpus_per_trial cannot exceed 1: set train.workers to use more GPUs")
         return self
 
     @property

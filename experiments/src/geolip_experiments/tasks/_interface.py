@@ -66,6 +66,10 @@ class Task(ABC):
     architectures: ClassVar[tuple[str, ...]] = ("geometric", "plain")
     """The values of `model.architecture` that `network` can build."""
 
+    capturable: ClassVar[bool] = False
+    """Whether a GPU may record `loss` once and replay it. It must then take all of its randomness
+    from torch, keep all of its state in tensors, and do the same work for every full batch."""
+
     autotune_preset: ClassVar[str] = "quickstart"
     """The preset from which autotune takes all that it does not choose."""
     autotune_space: ClassVar[Mapping[str, Any]] = {}

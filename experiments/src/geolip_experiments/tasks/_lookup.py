@@ -16,6 +16,7 @@ from geolip_experiments.config import Config, build, flatten, read
 from geolip_experiments.errors import UserError
 from geolip_experiments.files import write_atomically
 from geolip_experiments.home import Home
+from geolip_experiments.machine import require_supported_platform
 from geolip_experiments.tasks._interface import Task
 
 CAPTURED = "geolip_task_"  # and a hash of its source: the module of a script's or notebook's task
@@ -54,6 +55,7 @@ def make_task(config: Config, info: dict[str, Any]) -> Task:
 
 
 def load_data(config: Config, cache: Path, like: dict[str, Any] | None = None) -> Dataset:
+    require_supported_platform()
     config, source = _checked(config), config.data.source
     with as_user_error():
         data = config.data.model_copy(update={"source": locate(source, cache)})

@@ -40,6 +40,7 @@ class LanguageModelling(Task):
 
     metrics = MappingProxyType({"loss": False})
     columns: ClassVar = {"prompt": "string"}
+    capturable = True
     autotune_preset = "shakespeare"
     Data = TokenData
 

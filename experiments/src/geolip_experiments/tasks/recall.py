@@ -52,6 +52,7 @@ class Recall(Task):
 
     metrics = MappingProxyType({"accuracy": True, "loss": False})
     columns: ClassVar = {"pairs": "string"}
+    capturable = True
     autotune_preset = "recall"
 
     class Options(settings.Options):

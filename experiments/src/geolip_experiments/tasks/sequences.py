@@ -46,6 +46,7 @@ class Sequences(Task):
     """Classifies or scores sequences of feature vectors."""
 
     columns: ClassVar = {"features": "matrix"}
+    capturable = True
     autotune_preset = "sequences"
 
     def __init__(self, config: Config, info: dict[str, Any]) -> None:

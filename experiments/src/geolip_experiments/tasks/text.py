@@ -58,6 +58,7 @@ class TextClassification(Task):
 
     metrics = MappingProxyType({"accuracy": True, "macro_f1": True, "loss": False})
     columns: ClassVar = {"text": "string"}
+    capturable = True
     autotune_preset = "text"
 
     class Data(TableData, TokenData):

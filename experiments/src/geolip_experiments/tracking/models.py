@@ -21,7 +21,7 @@ def load_model(store: Store, reference: str) -> TrainedModel:
     if not reference.startswith("models:"):
         return TrainedModel.from_bytes(run_weights(store, store.find(reference)), reference)
     source = str(find_version(store, reference).source)
-    files = get_artifact_repository(source, tracking_uri=store.uri)
+    files = get_artifact_repository(source, store.uri, store.registry_uri)
     content = read_download(lambda folder: files.download_artifacts(REGISTERED_WEIGHTS, folder))
     return TrainedModel.from_bytes(content, reference)
 
@@ -65,7 +65,7 @@ def find_version(store: Store, reference: str) -> ModelVersion:
         return store.client.get_model_version(name, number)
     except MlflowException:
         if name not in models:
-            hint = did_you_mean(name, models)
-            raise UserError(f"No model named {name} is registered in {store.uri}.{hint}") from None
+            hint, where = did_you_mean(name, models), store.registry_uri
+            raise UserError(f"No model named {name} is registered in {where}.{hint}") from None
         aliases = ", ".join(models[name].aliases) or "none"
         raise UserError(f"There is no {reference}. The aliases of {name}: {aliases}.") from None

@@ -86,4 +86,6 @@ class Outbox:
 def _may_pass(error: Exception) -> bool:
     if isinstance(error, MlflowException):
         return error.error_code not in _REFUSALS
+    if type(error).__module__.startswith(("boto", "google", "azure")):  # an artifact store's client
+        return True
     return isinstance(error, OSError) and not isinstance(error, FileNotFoundError)

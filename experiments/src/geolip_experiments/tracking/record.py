@@ -72,12 +72,12 @@ class RunWriter:
         # EPOCH comes last in each epoch's rows. Once it is stored, so are the others.
         reports = record.history[self._epoch :]
         rows = [
-            Metric(safe_key(key), value, report.timestamp, report.epoch)
+            Metric(safe_key(key), value, report.timestamp, report.step)
             for report in reports
             for key, value in (*report.metrics.items(), (EPOCH, report.epoch))
         ]
         for last in record.history[-1:]:
-            rows += [Metric(k, v, last.timestamp, last.epoch) for k, v in record.scores.items()]
+            rows += [Metric(k, v, last.timestamp, last.step) for k, v in record.scores.items()]
         wanted = record.tags | {tags.STATE: record.state, tags.REASON: record.reason}
         if record.state in ("COMPLETE", "PRUNED", "FAIL") and record.tags[tags.KIND] != "sweep":
             wanted[tags.NOTE] = as_markdown(

@@ -101,7 +101,8 @@ def _register(
     scores = {key: value for key, value in run.data.metrics.items() if key.startswith("test/")}
     if not scores or run.data.tags[tags.STATE] != "COMPLETE":
         scores = _score_test(store, model)
-        log_scores(store, run_id, scores, int(run.data.metrics["train/epoch"]))
+        logged = run.data.metrics
+        log_scores(store, run_id, scores, int(logged.get("train/step") or logged["train/epoch"]))
 
     # A resumed run may be promoted again, and must not overwrite its earlier version.
     artifact = f"model-{digest[:8]}"

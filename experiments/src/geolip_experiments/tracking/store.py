@@ -5,6 +5,7 @@ import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from urllib.parse import quote, urlencode, urlsplit
 
@@ -20,6 +21,14 @@ from geolip_experiments.tracking import tags
 
 CONFIG_ARTIFACT = "config.yaml"
 
+_DATABASES = ("sqlite", "postgresql", "mysql", "mssql", "file:")
+# By the scheme of an artifact location: the module that MLflow needs, and its package.
+_CLIENTS = {
+    "s3": ("boto3", "boto3"),
+    "gs": ("google.cloud.storage", "google-cloud-storage"),
+    "wasbs": ("azure.storage.blob", "azure-storage-blob"),
+}
+
 
 class Store:
     """An MLflow client, for the store's own database or a team's server."""
@@ -27,9 +36,10 @@ class Store:
     def __init__(self, home: Home, uri: str) -> None:
         self.home, self.uri = home, uri
         self.id = home.prepare()
-        self.is_server = uri.startswith(("http://", "https://"))
+        self.is_server = uri == "databricks" or (":" in uri and not uri.startswith(_DATABASES))
+        self.registry_uri = os.environ.get("MLFLOW_REGISTRY_URI") or uri
         with home.lock("store"):  # two processes must not create the tables at once
-            self.client = MlflowClient(uri, uri)
+            self.client = MlflowClient(uri, self.registry_uri)
 
     def experiment_id(self, name: str) -> str:
         with self.home.lock("store"):
@@ -37,13 +47,15 @@ class Store:
             if experiment is None:
                 location = None if self.is_server else self.home.artifacts.as_uri()
                 kind = {"mlflow.experimentKind": "custom_model_development"}
-                return self.client.create_experiment(name, location, kind)
+                created = self.client.create_experiment(name, location, kind)
+                experiment = self.client.get_experiment(created)
         if experiment.lifecycle_stage != "active":
             raise UserError(
                 f"The experiment {name} was deleted. Restore it with "
                 f"`{self._mlflow()} experiments restore -x {experiment.experiment_id}`, "
                 "or start afresh with experiment=NEW_NAME (and a new --name for a sweep)."
             )
+        _require_client(experiment.artifact_location)
         return experiment.experiment_id
 
     def search(
@@ -124,6 +136,8 @@ class Store:
 
     def link(self, run: Run, port: int | None = None) -> str:
         """The run's page in the MLflow UI or, for a sweep, its trials' charts, best first."""
+        if self.is_server and not self.uri.startswith(("http://", "https://")):
+            return f"Run {run.info.run_id} of experiment {run.info.experiment_id} in {self.uri}"
         if self.is_server:
             parts = urlsplit(self.uri)
             base = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
@@ -157,6 +171,14 @@ class Store:
 
     def _mlflow(self) -> str:
         return f"MLFLOW_TRACKING_URI={self.uri!r} mlflow"
+
+
+def _require_client(location: str) -> None:
+    if needed := _CLIENTS.get(urlsplit(location).scheme):
+        try:
+            import_module(needed[0])
+        except ImportError:
+            raise UserError(f"Artifacts go to {location}. Run: pip install {needed[1]}") from None
 
 
 def read_download(download: Callable[[str], str]) -> bytes:

@@ -34,8 +34,8 @@ class Balancer:
         self.config, self.network, self.optimizer = config, network, optimizer
         self._own_rates = {m: m.p for m in network.modules() if isinstance(m, nn.Dropout)}
 
-    def act(self, history: History, batch: Batch) -> dict[str, float]:
-        """Respond to the last epoch of `history`. `batch` is training data."""
+    def act(self, history: History, batch: Batch, progress: float) -> dict[str, float]:
+        """Respond to the last epoch of `history`, at `progress` from 0 to 1, on training rows."""
         levels = [0.0, *(report.metrics["balancer/level"] for report in history[:-1])]
         level, last = levels[-1], history[-1]
         if overfitting_onset(history) and len(set(levels[-REST:])) == 1:
@@ -46,7 +46,7 @@ class Balancer:
         ailing |= {
             depth: use for depth, use in last.by_layer("slot_use").items() if use < FEW_SLOTS
         }
-        if ailing and last.epoch <= LAST_RESEED * self.config.train.epochs:
+        if ailing and progress <= LAST_RESEED:
             layers = geometric_layers(self.network)
             for depth, rows in observe(self.network, batch).items():
                 if depth in ailing and (

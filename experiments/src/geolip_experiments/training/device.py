@@ -1,19 +1,90 @@
 """Where a run computes, and in what precision."""
 
+import re
+import shutil
+import subprocess
+import warnings
+from contextlib import suppress
+from functools import cache
+
 import torch
 
 from geolip_experiments.errors import UserError
 
+_INSTALL = "pip install --force-reinstall torch torchvision"
+_OLDER_CUDA = f"{_INSTALL} --index-url https://download.pytorch.org/whl/cu126"
+_FAULT = re.compile(r"CUDA (driver )?error|CUBLAS_STATUS|CUDNN_STATUS|cuDNN error|NCCL error")
+
 
 def pick_device(name: str = "auto") -> torch.device:
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        name = "cpu" if cuda_problem() else "cuda"
     device = torch.device(name)
+    if device.type == "cuda" and (problem := cuda_problem()):
+        raise UserError(f"train.device is {name}, but {problem}")
     if device.type != "cpu":
         found = torch.get_device_module(device).device_count()
         if (device.index or 0) >= found:
             raise UserError(f"train.device is {name}, and torch finds {found} such devices here.")
     return device
+
+
+def device_or_best(name: str) -> torch.device:
+    """For a trained model: the device that its config names, if this machine has it."""
+    with suppress(UserError):
+        return pick_device(name)
+    return pick_device()
+
+
+def cuda_problem() -> str:
+    """Why torch cannot train on CUDA here, and what to do about it. Empty if it can."""
+    build = f"torch {torch.__version__}"
+    if not torch.backends.cuda.is_built():
+        return f"{build} was built without CUDA. Install a build that has it: {_INSTALL}"
+    with warnings.catch_warnings(action="ignore"):  # torch's own say less than this
+        if torch.cuda.is_available():
+            major, minor = torch.cuda.get_device_capability(0)
+            built = [int(n) for a in torch.cuda.get_arch_list() for n in re.findall(r"_(\d+)", a)]
+            if torch.version.hip or 10 * major + minor >= min(built, default=0):
+                return ""
+            name = torch.cuda.get_device_name(0)
+            return f"{build} has no kernels for the {name}. Install one that has: {_OLDER_CUDA}"
+    driver = re.search(r"CUDA Version: *(\d+)\.\d+", nvidia_smi())
+    if driver and int(driver[1]) < int(str(torch.version.cuda or 0).partition(".")[0]):
+        return (
+            f"{build} needs a driver for CUDA {torch.version.cuda}, and this one is for CUDA "
+            f"{driver[1]}. Update the driver, or install an older build: {_OLDER_CUDA}"
+        )
+    return "torch finds no GPU here. Check nvidia-smi and CUDA_VISIBLE_DEVICES."
+
+
+@cache
+def nvidia_smi(*arguments: str) -> str:
+    """What NVIDIA's driver says, if there is one."""
+    if not shutil.which("nvidia-smi"):
+        return ""
+    done = subprocess.run(["nvidia-smi", *arguments], capture_output=True, text=True)
+    return "" if done.returncode else done.stdout.strip()
+
+
+def is_device_fault(error: BaseException) -> bool:
+    """After one of these, every later call on the device in this process may fail too."""
+    if isinstance(error, torch.OutOfMemoryError):
+        return False
+    return isinstance(error, torch.AcceleratorError) or bool(_FAULT.search(str(error)))
+
+
+def random_state(device: torch.device) -> dict[str, torch.Tensor]:
+    states = {"cpu": torch.get_rng_state()}
+    if device.type != "cpu":
+        states[device.type] = torch.get_device_module(device).get_rng_state(device)
+    return states
+
+
+def set_random_state(states: dict[str, torch.Tensor], device: torch.device) -> None:
+    torch.set_rng_state(states["cpu"])
+    if device.type != "cpu" and device.type in states:
+        torch.get_device_module(device).set_rng_state(states[device.type], device)
 
 
 def autocast(device: torch.device, precision: str) -> torch.autocast:

@@ -4,11 +4,12 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
+from geolip_experiments.config.schema import TrainConfig
 from geolip_model import ConvSVD
 from geolip_model.analysis import layers_of
 
@@ -26,12 +27,15 @@ class Execution(NamedTuple):
     """Why it is less than was wanted."""
 
 
-def choose(wanted: str, device: torch.device, steps: int) -> Execution:
-    """`wanted` is `train.execution`, and `steps` the length of the whole run."""
-    cuda = device.type == "cuda"
+def choose(train: TrainConfig, device: torch.device, steps: int, capturable: bool) -> Execution:
+    """`steps` is the length of the whole run, and `capturable` is the task's word."""
+    wanted, cuda = train.execution, device.type == "cuda"
+    if train.workers > 1:
+        asked = wanted in ("graph", "compile")
+        return Execution(False, False, "Training eagerly, as several workers do." if asked else "")
     if wanted == "auto":
-        lengthy = "compile" if steps >= COMPILE_FROM else "graph"
-        wanted = lengthy if cuda and steps >= REPLAY_FROM else "eager"
+        wanted = "compile" if steps >= COMPILE_FROM else "graph"
+        wanted = wanted if cuda and capturable and steps >= REPLAY_FROM else "eager"
     if wanted == "graph" and not cuda:
         return Execution(False, False, "Training eagerly: only CUDA can replay a graph.")
     if wanted == "compile" and not can_compile(device):
@@ -43,10 +47,15 @@ def choose(wanted: str, device: torch.device, steps: int) -> Execution:
 @cache
 def can_compile(device: torch.device) -> bool:
     try:
-        torch.compile(lambda x: x.sin() + 1)(torch.ones(8, device=device))
+        torch.compile(lambda x: x.sin() + 1, options=_options())(torch.ones(8, device=device))
     except RuntimeError:
         return False
     return True
+
+
+def _options() -> dict[str, Any]:
+    """Left alone, the compiler of every trial would start a worker for each core of the machine."""
+    return {"compile_threads": torch.get_num_threads()}
 
 
 class CompiledParts:
@@ -60,7 +69,7 @@ class CompiledParts:
         torch.compiler.reset()  # or earlier trials' shapes would use up the limit on recompiles
         stems = [part for part in network.modules() if isinstance(part, ConvSVD)]
         self._forwards = {
-            part: torch.compile(part.forward, dynamic=False)
+            part: torch.compile(part.forward, dynamic=False, options=_options())
             for part in (*stems, *layers_of(network))
         }
 

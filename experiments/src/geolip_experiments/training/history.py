@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+STEP = "train/step"  # logged by runs that set `train.steps` or `train.eval_every`
+
 
 @dataclass(frozen=True)
 class EpochMetrics:
@@ -14,6 +16,11 @@ class EpochMetrics:
     """`train/…`, `val/…`, `geometry/…`, `time/…`, and `best/…`: `val/…` at the best epoch yet."""
     timestamp: int
     """In milliseconds. It travels with the report, so that logging it twice gives one row."""
+
+    @property
+    def step(self) -> int:
+        """Its place on MLflow's axis: the optimiser's step in a run that counts those."""
+        return int(self.metrics.get(STEP, self.epoch))
 
     def by_layer(self, statistic: str) -> dict[int, float]:
         """The values of `geometry/STATISTIC.LAYER`, by layer."""

@@ -2,13 +2,13 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict
 
 import numpy as np
 import torch
 
-from geolip_data import Dataset
+from geolip_data import Batch, Dataset
 from geolip_experiments import archive
 from geolip_experiments.config import Config
 from geolip_experiments.errors import TrainingError
@@ -16,21 +16,23 @@ from geolip_experiments.tasks import make_task
 from geolip_experiments.trained import TrainedModel, rows_fingerprint
 from geolip_experiments.training.averaging import Average
 from geolip_experiments.training.balancer import Balancer
-from geolip_experiments.training.device import pick_device
+from geolip_experiments.training.device import pick_device, random_state, set_random_state
 from geolip_experiments.training.execution import choose
-from geolip_experiments.training.history import EpochMetrics, best_epoch, merit
+from geolip_experiments.training.history import STEP, EpochMetrics, best_epoch, merit
 from geolip_experiments.training.optimizer import Optimizer
 from geolip_experiments.training.probing import Prober
+from geolip_experiments.training.schedule import Schedule
 from geolip_experiments.training.step import Step
 
 EXPLODED = 100  # times the loss of the first batch
 
 
 class Trainer:
-    """Trains one config, an epoch at a time.
+    """Trains one config, and can stop after any step.
 
-    All randomness in an epoch derives from the seed and the epoch's number, so a checkpoint needs
-    no generator state, and a resumed run repeats an unbroken one.
+    Each pass over the data is seeded by its number, and a checkpoint within a pass holds the random
+    state. So a resumed run repeats an unbroken one. With `train.workers`, the process must have
+    joined the others first.
     """
 
     def __init__(
@@ -49,7 +51,7 @@ class Trainer:
         self.val_split = data.val.to(self.device) if data.val else None
         self.val_fingerprint = rows_fingerprint(data)
 
-        self._seed(0)
+        torch.manual_seed(self._seeds(0)[0])
         self.network = self.task.network()
         if pretrained:
             pretrained.initialise(self.task, self.network)
@@ -58,14 +60,18 @@ class Trainer:
         self.optimizer = Optimizer(self.network, train)
         self.average = Average(self.network, train.average) if train.average else None
         self._scored = self.average.network if self.average else self.network
-        self._steps = math.ceil(len(data.train) / (train.batch_size * train.accumulate))
-        execution = choose(train.execution, self.device, self._steps * train.epochs)
+        self.schedule = Schedule(train, len(data.train))
+        execution = choose(train, self.device, self.schedule.steps, self.task.capturable)
         self.step = Step(self.task, self.network, self.optimizer, execution)
         probed = self.val_split or self.train_split
         self.prober = Prober(self.task, self.network, self.train_split, probed)
         self.balancer = Balancer(config, self.network, self.optimizer) if train.balancer else None
 
         self.history: list[EpochMetrics] = []
+        self.steps_done = 0
+        self._epoch_seconds, self._epoch_rows = 0.0, 0  # of the epoch under way
+        self._batches: Iterator[Batch] | None = None
+        self._random = random_state(self.device)
         self._best_weights: archive.Tensors = {}
         self._saved_at = time.monotonic()
         if checkpoint:
@@ -73,29 +79,63 @@ class Trainer:
 
     @property
     def finished(self) -> bool:
-        done, train = len(self.history), self.config.train
+        done, patience = len(self.history), self.config.train.patience or math.inf
         stale = done - self.history[-1].metrics["best/epoch"] if done else 0
-        return done >= train.epochs or stale >= (train.patience or math.inf)
+        return not self._epoch_rows and (
+            self.steps_done >= self.schedule.steps or stale >= patience
+        )
 
-    def epochs(self, on_step: Callable[[float], None] | None = None) -> Iterator[EpochMetrics]:
-        """Train to the end. `on_step` hears how many epochs are done, as a fraction."""
+    @property
+    def seconds(self) -> float:
+        """Spent on the run so far, over all of its launches."""
+        before = self.history[-1].metrics["time/total_seconds"] if self.history else 0
+        return before + self._epoch_seconds
+
+    def epochs(self) -> Iterator[EpochMetrics]:
+        """Train to the end."""
         while not self.finished:
-            epoch, start = len(self.history) + 1, time.perf_counter()
+            if report := self.advance():
+                yield report
+
+    def advance(self, seconds: float = math.inf) -> EpochMetrics | None:
+        """Train to the end of the epoch and report on it, or stop once `seconds` have passed."""
+        start = time.perf_counter()
+        if not self._epoch_rows:
             self.prober.mark()
-            metrics = self._fit(epoch, on_step) | self._validate()
-            self._check_finite(epoch, metrics)
-            metrics |= self._keep_best(epoch, metrics) | self.prober.measure()
-            if self.balancer:
-                level = self.history[-1].metrics["balancer/level"] if self.history else 0
-                history = [*self.history, EpochMetrics(epoch, metrics, 0)]
-                metrics |= self.balancer.act(history, self.prober.train_batch)
-                if metrics["balancer/level"] != level:
-                    self.step.forget_graph()
-            seconds = time.perf_counter() - start
-            before = self.history[-1].metrics["time/total_seconds"] if self.history else 0
-            metrics |= {"time/epoch_seconds": seconds, "time/total_seconds": before + seconds}
-            self.history.append(EpochMetrics(epoch, metrics, time.time_ns() // 1_000_000))
-            yield self.history[-1]
+        self.network.train()
+        set_random_state(self._random, self.device)
+        while not (ended := self._epoch_is_over()):
+            self._train_step()
+            if not (ended := self._epoch_is_over()) and time.perf_counter() - start >= seconds:
+                break
+        self._random = random_state(self.device)
+        self._epoch_seconds += time.perf_counter() - start
+        return self.end_epoch() if ended else None
+
+    def follow(self) -> None:
+        """Train to the last step without scoring, as every rank but 0 does."""
+        self.network.train()
+        while self.steps_done < self.schedule.steps:
+            self._train_step()
+
+    def end_epoch(self) -> EpochMetrics:
+        """Score the model as it is now."""
+        epoch, start = len(self.history) + 1, time.perf_counter()
+        metrics = self._training_metrics() | self._validate()
+        self._check_finite(epoch, metrics)
+        metrics |= self._keep_best(epoch, metrics) | self.prober.measure()
+        if self.balancer:
+            level = self.history[-1].metrics["balancer/level"] if self.history else 0
+            history = [*self.history, EpochMetrics(epoch, metrics, 0)]
+            progress = self.steps_done / self.schedule.steps
+            metrics |= self.balancer.act(history, self.prober.train_batch, progress)
+            if metrics["balancer/level"] != level:
+                self.step.forget_graph()
+        self._epoch_seconds += time.perf_counter() - start
+        metrics |= {"time/epoch_seconds": self._epoch_seconds, "time/total_seconds": self.seconds}
+        self._epoch_seconds, self._epoch_rows = 0.0, 0
+        self.history.append(EpochMetrics(epoch, metrics, time.time_ns() // 1_000_000))
+        return self.history[-1]
 
     def best_model(self) -> TrainedModel:
         best = best_epoch(self.history).metrics
@@ -112,45 +152,72 @@ class Trainer:
 
     def checkpoint(self) -> bytes:
         self._saved_at = time.monotonic()
-        header = {"history": [asdict(report) for report in self.history]}
+        header = {
+            "format": archive.CHECKPOINT_FORMAT,
+            "history": [asdict(report) for report in self.history],
+            "steps": self.steps_done,
+            "epoch": {"seconds": self._epoch_seconds, "rows": self._epoch_rows},
+        }
         groups = {
             "network": self.network.state_dict(),
             "best": self._best_weights,
             "optimizer": self.optimizer.state(),
             "average": self.average.network.state_dict() if self.average else {},
+            "step": self.step.state(),
+            "marked": self.prober.marked,
+            "random": self._random,
         }
         return archive.pack(header, groups)
 
     def _restore(self, checkpoint: bytes) -> None:
-        header, groups = archive.unpack(checkpoint, "The checkpoint")
+        header, groups = archive.unpack(checkpoint, "The checkpoint", archive.CHECKPOINT_FORMAT)
         self.history = [EpochMetrics(**report) for report in header["history"]]
-        self.step.first_loss = torch.tensor(self.history[0].metrics["train/initial_loss"])
-        self._best_weights = groups["best"]
+        if header["format"] == 1:  # taken between two passes
+            self.steps_done = len(self.history) * self.schedule.per_pass
+            self.step.first_loss = torch.tensor(self.history[0].metrics["train/initial_loss"])
+        else:
+            self.steps_done, self._random = header["steps"], groups["random"]
+            self._epoch_seconds, self._epoch_rows = map(header["epoch"].get, ("seconds", "rows"))
+            self.step.load(groups["step"])
+            self.prober.marked = {k: t.to(self.device) for k, t in groups.get("marked", {}).items()}
+        self._best_weights = groups.get("best", {})
         self.network.load_state_dict(groups["network"])
         self.optimizer.load(groups["optimizer"])
         if self.average:
             self.average.network.load_state_dict(groups["average"])
-        if self.balancer:
+        if self.balancer and self.history:
             self.balancer.regularise(self.history[-1].metrics["balancer/level"])
 
-    def _seed(self, epoch: int) -> torch.Generator:
-        """Seed torch, and return the batch order's own generator: the same for every model."""
-        noise, order = np.random.SeedSequence([self.config.seed, epoch]).generate_state(2).tolist()
-        torch.manual_seed(noise)
-        return torch.Generator().manual_seed(order)
+    def _seeds(self, *keys: int) -> list[int]:
+        """One for torch, and one for the order of the batches: the same for every model."""
+        return np.random.SeedSequence([self.config.seed, *keys]).generate_state(2).tolist()
 
-    def _fit(self, epoch: int, on_step: Callable[[float], None] | None) -> dict[str, float]:
-        train, steps = self.config.train, self._steps
-        batches = self.train_split.batches(train.batch_size * train.accumulate, self._seed(epoch))
-        self.network.train()
-        for index, batch in enumerate(batches):
-            self.step(batch, (epoch - 1 + (index + 0.5) / steps) / train.epochs)
-            if self.average:
-                self.average.update((epoch - 1) * steps + index + 1)
-            if on_step:
-                on_step(epoch - 1 + (index + 1) / steps)
+    def _epoch_is_over(self) -> bool:
+        return bool(self._epoch_rows) and self.schedule.ends_epoch(self.steps_done)
+
+    def _train_step(self) -> None:
+        train, (passes, index) = self.config.train, divmod(self.steps_done, self.schedule.per_pass)
+        if index == 0 or self._batches is None:
+            noise, order = self._seeds(passes + 1)
+            size, generator = train.batch_size * train.accumulate, torch.Generator()
+            skip = [index] if index else []  # a user's subclass of Split need not take it
+            self._batches = self.train_split.batches(size, generator.manual_seed(order), *skip)
+            if index == 0:
+                torch.manual_seed(noise)
+        if train.workers > 1:  # only rank 0 saves its random state, so the others' must follow
+            torch.manual_seed(self._seeds(passes + 1, index, torch.distributed.get_rank())[0])
+        batch = next(self._batches)
+        self.step(batch, self.schedule.progress(self.steps_done))
+        self.steps_done += 1
+        self._epoch_rows += len(next(iter(batch.values())))
+        if self.average:
+            self.average.update(self.steps_done)
+
+    def _training_metrics(self) -> dict[str, float]:
         totals = self.step.take_totals()
-        metrics = {f"train/{name}": total / len(self.train_split) for name, total in totals.items()}
+        metrics = {f"train/{name}": total / self._epoch_rows for name, total in totals.items()}
+        if self.schedule.in_steps:
+            metrics[STEP] = self.steps_done
         assert self.step.first_loss is not None
         metrics["train/initial_loss"] = self.step.first_loss.item()
         return metrics | {"train/lr": self.optimizer.rate.item()}
@@ -189,10 +256,11 @@ class Trainer:
 
 
 def saved_history(checkpoint: bytes, what: str) -> list[EpochMetrics]:
-    return [EpochMetrics(**report) for report in archive.read_header(checkpoint, what)["history"]]
+    header = archive.read_header(checkpoint, what, archive.CHECKPOINT_FORMAT)
+    return [EpochMetrics(**report) for report in header["history"]]
 
 
-def describe_failure(error: Exception) -> str:
+def describe_failure(error: BaseException) -> str:
     """Why training stopped, as `KIND: DETAIL`."""
     if isinstance(error, TrainingError):
         return str(error)

@@ -51,7 +51,7 @@ class Optimizer:
 
     def step(self) -> None:
         if self.config.clip:
-            nn.utils.clip_grad_norm_(self.parameters, self.config.clip, foreach=True)
+            nn.utils.clip_grad_norm_(self.parameters, self.config.clip)
         for part in self._parts:
             part.step()
         self.zero_grad()

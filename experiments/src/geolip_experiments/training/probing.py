@@ -19,11 +19,11 @@ class Prober:
         self.task, self.network = task, network
         rows = min(MAX_ROWS, 2 * task.config.train.batch_size)
         self.train_batch, self.val_batch = train.sample(rows), val.sample(rows)
-        self._initial = self._last = snapshot(network)
+        self._initial = self.marked = snapshot(network)
 
     def mark(self) -> None:
         """Measure the next movement from the weights as they are now."""
-        self._last = snapshot(self.network)
+        self.marked = snapshot(self.network)
 
     def measure(self) -> dict[str, float]:
         network = self.network
@@ -35,7 +35,7 @@ class Prober:
             metrics[f"train_val_similarity.{depth}"] = similarity
 
         now = snapshot(network)
-        metrics |= movement(self._last, now)
+        metrics |= movement(self.marked, now)
         for key, angle in movement(self._initial, now).items():
             if key.startswith("anchor"):
                 metrics[key.replace("movement", "drift")] = angle

@@ -66,6 +66,12 @@ class Replay:
         except RuntimeError as error:
             cause = error.__context__ or error  # ending a spoilt recording raises an error too
             self.obstacle = f"recording it failed ({str(cause).splitlines()[0]})"
+            # A recording that fails leaves the random generator recording, until one succeeds.
+            with (
+                warnings.catch_warnings(action="ignore"),
+                torch.cuda.graph(torch.cuda.CUDAGraph(), stream=side),
+            ):
+                pass
         else:
             self.graph = graph
 

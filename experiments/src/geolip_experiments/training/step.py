@@ -1,6 +1,7 @@
 """One step of the optimiser. It leaves its sums on the device, and never waits for them."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +12,7 @@ from geolip_experiments.training.device import autocast
 from geolip_experiments.training.execution import CompiledParts, Execution
 from geolip_experiments.training.objective import objective
 from geolip_experiments.training.optimizer import Optimizer
+from geolip_experiments.training.ranks import SharedObjective
 from geolip_experiments.training.replay import Replay
 
 
@@ -24,6 +26,10 @@ class Step:
         self.device, self.train = optimizer.rate.device, task.config.train
         self.first_loss: Tensor | None = None
         self._execution = execution
+        alone = self.train.workers == 1
+        self._objective = (
+            partial(objective, task, network) if alone else SharedObjective(task, network)
+        )
         self._compiled = CompiledParts(network) if execution.compile else None
         self._totals: dict[str, Tensor] = {}
         self._used: set[str] = set()
@@ -61,25 +67,39 @@ class Step:
             total.zero_()  # in place, since a graph adds to these very tensors
         return totals
 
+    def state(self) -> dict[str, Tensor]:
+        assert self.first_loss is not None
+        return {"first_loss": self.first_loss} | {f"sum.{k}": t for k, t in self._totals.items()}
+
+    def load(self, tensors: dict[str, Tensor]) -> None:
+        own = {key.removeprefix("sum."): t.to(self.device, copy=True) for key, t in tensors.items()}
+        self.first_loss, self._totals = own.pop("first_loss"), own
+
     def _whole(self, batch: Batch) -> None:
         if self._compiled is None:
             return self._eager(batch)
-        self._used.add("compile")
-        with self._compiled.applied():
+        try:
+            with self._compiled.applied():
+                self._eager(batch)
+            self._used.add("compile")
+        except torch._dynamo.exc.TorchDynamoException as error:
+            cause = str(error).strip().splitlines()[0]
+            notice = f"Training without compilation, which failed ({cause})."
+            self._compiled, self._execution = None, self._execution._replace(notice=notice)
             self._eager(batch)
 
     def _eager(self, batch: Batch) -> None:
         self.optimizer.zero_grad()  # a failed recording leaves some behind
         for part in _parts(batch, self.train.batch_size):
             with autocast(self.device, self.train.precision):
-                total, means = objective(self.task, self.network, part)
+                total, means = self._objective(part)
             (total * (_rows(part) / _rows(batch))).backward()
             for name, mean in means.items():
                 if name not in self._totals:
                     self._totals[name] = torch.zeros((), device=self.device)
                 self._totals[name].add_(mean.detach(), alpha=_rows(part))
             if self.first_loss is None:
-                self.first_loss = means["loss"].detach()
+                self.first_loss = means["loss"].detach().clone()
         self.optimizer.step()
 
 

@@ -12,7 +12,20 @@ from torch.testing import assert_close
 from geolip_model import CayleyOrthogonal, ConstellationObserver, FiLMLayer
 from geolip_model.layers.patchwork import Patchwork
 from geolip_model.layers.quaternion import hamilton
-from geolip_model.layers.rotation import cayley
+from geolip_model.layers.rotation import cayley, inverse_by_products
+
+
+@pytest.mark.parametrize(("dim", "scale"), [(1, 1), (5, 0), (24, 0.1), (64, 3), (255, 1)])
+def test_the_inverse_for_gpus_has_the_solvers_value_and_gradient(dim, scale):
+    torch.manual_seed(0)
+    u = (scale * torch.randn(2, dim, dim)).requires_grad_()
+    a, weights = torch.eye(dim) + u - u.mT, torch.randn(2, dim, dim)
+    with torch.autocast("cpu", torch.bfloat16):
+        ours = inverse_by_products(a)
+    exact = torch.stack([matrix.inverse() for matrix in a.double()]).float()
+    assert_close(ours, exact, atol=1e-5, rtol=0)
+    gradients = [torch.autograd.grad((x * weights).sum(), a)[0] for x in (ours, exact)]
+    assert_close(*gradients, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("dim", [1, 2, 5, 24])

@@ -41,7 +41,7 @@ CONFIRMATION = {"sweep.confirm_top": 2, "sweep.control": True}
 CHOSEN = (
     *CARD,
     *("task", "data.source", "model.architecture", "train.init_from"),
-    *("train.lr", "train.epochs", "train.batch_size"),
+    *("train.lr", "train.epochs", "train.steps", "train.batch_size"),
     *(f"sweep.{key}" for key in ("space", "start", "ablate", "trials", "time", "second_objective")),
 )
 INCIDENTAL = ("name", "tags", "data.source", "train.device", "train.execution", "sweep.")

@@ -33,6 +33,7 @@ class EpochTimer:
 
     def epoch_seconds(self, config: Config) -> float:
         brief = {"train.epochs": 3, "train.patience": None, "train.init_from": None}
+        brief |= {"train.eval_every": None, "train.workers": 1}
         trainer = Trainer(override(config, brief), self.sample)
         seconds = min(report.metrics["time/epoch_seconds"] for report in trainer.epochs())
         start = time.perf_counter()

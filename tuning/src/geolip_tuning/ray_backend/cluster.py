@@ -1,47 +1,23 @@
-"""Starting or joining Ray. Nothing else in the lab does either."""
+"""Starting or joining Ray for a sweep, and what its trials ask of it."""
 
 import logging
 import os
-import secrets
-import socket
-import tempfile
+import platform
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeVar
+
+import torch
 
 from geolip_experiments.config import Config
 from geolip_experiments.errors import UserError
+from geolip_experiments.training.device import cuda_problem, pick_device
+from geolip_tuning.ray_backend.guard import make_token, offered, private_ray
+from geolip_tuning.ray_backend.head import check_head
 
 T = TypeVar("T")
-
-# Ray reads these as it is imported.
-_ENVIRONMENT = {
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` uploads the working directory to workers
-}
-
-
-@contextmanager
-def private_ray() -> Iterator[None]:
-    """Ray nodes started in this block listen on loopback only, and contact no other host.
-
-    Stock Ray starts an API server even without a dashboard, and that process requests the
-    metadata addresses of cloud providers. Tune does not need it.
-    """
-    os.environ.update(_ENVIRONMENT, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
-    from ray._private import node, ray_constants
-
-    _make_token()
-    # Reading them first raises if a later Ray has moved either.
-    before = node.Node.start_api_server, ray_constants.ENABLE_RAY_CLUSTER
-    node.Node.start_api_server = lambda *_, **__: None  # type: ignore[method-assign]
-    ray_constants.ENABLE_RAY_CLUSTER = False  # in case Ray was imported before us
-    try:
-        yield
-    finally:
-        node.Node.start_api_server, ray_constants.ENABLE_RAY_CLUSTER = before  # type: ignore[method-assign]
 
 
 class Cluster:
@@ -49,29 +25,31 @@ class Cluster:
 
     def __init__(self, config: Config, may_grow: bool) -> None:
         sweep, device = config.sweep, config.train.device
-        if device not in ("auto", "cpu", "cuda"):
-            raise UserError(f"In a sweep, train.device is auto, cpu or cuda, and not {device}.")
+        if device.startswith("cuda:"):
+            raise UserError(f"In a sweep, train.device is not {device}: set CUDA_VISIBLE_DEVICES.")
         nodes, gpus = _nodes(), sweep.gpus_per_trial
         if gpus is None:
             present = any(node.get("GPU") for node in nodes)
             gpus = float(device == "cuda" or (device == "auto" and present))
         self.per_trial = {"CPU": sweep.cpus_per_trial} | ({"GPU": gpus} if gpus else {})
-        self._parallel, self._counted_at = sweep.parallel, time.monotonic()
-        self._fit = sum(map(self._count_on, nodes))
+        self.bundles = [self.per_trial] * config.train.workers
+        """One for each of a trial's processes."""
+        self._config, self._counted_at = config, time.monotonic()
+        self._parallel = sweep.parallel or (1 if device == "mps" else None)
+        self._fit = self._count(nodes)
+        if len(self.bundles) > 1 and 0 < gpus < 1 and device != "cpu":
+            raise UserError("With train.workers, each takes a whole GPU: unset gpus_per_trial.")
         if not self._fit and not (may_grow and sweep.parallel):
-            most = {kind: max(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU")}
-            raise UserError(
-                f"Each trial asks for {sweep.cpus_per_trial:g} CPUs and {gpus:g} GPUs, but the "
-                f"most available on a node is {most['CPU']:g} CPUs and {most['GPU']:g} GPUs. "
-                "Lower sweep.cpus_per_trial or sweep.gpus_per_trial."
-            )
+            raise UserError(self._shortage(nodes))
+        if gpus and self._fit and device != "cpu":
+            self.call(bool)  # which refuses a GPU that torch cannot use
         if self._parallel and not may_grow:
             self._parallel = min(self._parallel, self._fit)
 
     def slots(self) -> int:
         """Trials to have under way now. With every node gone, one waits for the next to join."""
         if time.monotonic() - self._counted_at > 2:
-            self._fit, self._counted_at = sum(map(self._count_on, _nodes())), time.monotonic()
+            self._fit, self._counted_at = self._count(_nodes()), time.monotonic()
         return self._parallel or max(1, self._fit)
 
     def call(self, function: Callable[[], T]) -> T:
@@ -81,9 +59,23 @@ class Cluster:
         cpus, gpus = self.per_trial["CPU"], self.per_trial.get("GPU", 0)
         remote: Any = ray.remote(num_cpus=cpus, num_gpus=gpus, max_calls=1)(_call_with)
         try:
-            return ray.get(remote.remote(function, cpus, gpus))
+            return ray.get(remote.remote(function, self._config, cpus))
         except ray.exceptions.RayTaskError as error:
             raise error.cause from None
+
+    def _count(self, nodes: list[dict[str, float]]) -> int:
+        return sum(map(self._count_on, nodes)) // len(self.bundles)
+
+    def _shortage(self, nodes: list[dict[str, float]]) -> str:
+        asked = f"{self.per_trial['CPU']:g} CPUs and {self.per_trial.get('GPU', 0):g} GPUs"
+        if room := sum(map(self._count_on, nodes)):
+            workers = len(self.bundles)
+            return f"train.workers is {workers}, and only {room} fit when each takes {asked}."
+        most = {kind: max(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU")}
+        return (
+            f"Each trial asks for {asked}, but the most available on a node is {most['CPU']:g} "
+            f"CPUs and {most['GPU']:g} GPUs. Lower sweep.cpus_per_trial or sweep.gpus_per_trial."
+        )
 
     def _count_on(self, node: dict[str, float]) -> int:
         fit = int(node.get("CPU", 0) / self.per_trial["CPU"] + 1e-6)
@@ -94,52 +86,64 @@ class Cluster:
 
 @contextmanager
 def connect(config: Config, address: str | None) -> Iterator[Cluster]:
-    """Join the cluster at `address`, or start one. A Ray already running is used as it is."""
-    os.environ.update(_ENVIRONMENT)
-    if address:
-        _check_listening(address)
-    else:
-        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-    import ray
+    with ray_session(address) as may_grow:
+        yield Cluster(config, may_grow)
 
+
+@contextmanager
+def ray_session(address: str | None) -> Iterator[bool]:
+    """Join the cluster at `address` or `$RAY_ADDRESS`, or else start one, as `local` always does.
+    A Ray already running is used as it is. Gives whether the cluster is someone else's."""
+    address = address or os.environ.get("RAY_ADDRESS") or "local"
+    with private_ray():
+        import ray
     if ray.is_initialized():
-        yield Cluster(config, may_grow=True)
+        yield True
         return
+    init = partial(ray.init, address, logging_level=logging.CRITICAL, log_to_driver=False)
     try:
-        if address:
-            try:
-                ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False)
-            except (ConnectionError, ray.exceptions.RayError) as error:
-                raise UserError(f"Cannot join the Ray cluster at {address}: {error}") from None
-        else:
-            with private_ray():
-                ray.init(
-                    "local",
-                    include_dashboard=False,
-                    logging_level=logging.CRITICAL,
-                    log_to_driver=False,
-                )
-        yield Cluster(config, may_grow=bool(address))
+        with private_ray():
+            if address == "local":
+                make_token()
+                init(include_dashboard=False, **offered())
+            else:
+                _join(init, address)
+        yield address != "local"
     finally:
         ray.shutdown()
 
 
-def _make_token() -> None:
-    """The file that Ray would make on its first start, when it also logs a line to the terminal."""
-    folder = Path.home() / ".ray"
-    with suppress(OSError):  # there is one already, or Ray will say what is wrong
-        folder.mkdir(mode=0o700, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=folder, buffering=0) as draft:
-            draft.write(secrets.token_hex(32).encode())
-            os.link(draft.name, folder / "auth_token")
+def _join(init: Callable[[], object], address: str) -> None:
+    import ray
+
+    try:
+        if address != "auto":
+            check_head(address)
+        init()
+    except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
+        hint = " The sweep must run on one of its nodes." if error.__cause__ else ""
+        raise UserError(f"Cannot join the Ray cluster at {address}: {error}.{hint}") from None
+    if address == "auto":
+        check_head(ray.get_runtime_context().gcs_address)
 
 
-def _call_with(function: Callable[[], T], cpus: float, gpus: float) -> T:
-    import torch
+def claim_device(config: Config, cpus: float) -> torch.device:
+    """In a worker: keep to the CPUs and GPUs that Ray gave it, and never idle on such a GPU."""
+    import ray
 
-    if not gpus:
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
     torch.set_num_threads(max(1, int(cpus)))
+    if not ray.get_gpu_ids():
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the GPUs here belong to other trials
+    elif config.train.device != "cpu" and (problem := cuda_problem()):
+        raise UserError(
+            f"Ray finds a GPU on {platform.node()}, but {problem}\n"
+            "To train on the CPUs instead, set train.device=cpu."
+        )
+    return pick_device(config.train.device)
+
+
+def _call_with(function: Callable[[], T], config: Config, cpus: float) -> T:
+    claim_device(config, cpus)
     return function()
 
 
@@ -153,16 +157,3 @@ def _nodes() -> list[dict[str, float]]:
     import ray
 
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]
-
-
-def _check_listening(address: str) -> None:
-    """Ray itself would retry a wrong address for minutes."""
-    host, _, port = address.rpartition(":")
-    if address == "auto":
-        return
-    if "/" in address or not port.isdigit():
-        raise UserError(f"--address is `auto` or the head node's HOST:PORT, not {address}.")
-    try:
-        socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
-    except (OSError, OverflowError) as error:
-        raise UserError(f"No Ray cluster answers at {address}: {error}") from None

@@ -5,12 +5,11 @@ and each attempt at a trial is a new Tune trial.
 """
 
 import logging
-import signal
 import tempfile
-import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -23,6 +22,7 @@ from geolip_experiments.config import Config
 from geolip_experiments.environment import environment
 from geolip_experiments.errors import TrainingError
 from geolip_experiments.preparation import Setup
+from geolip_experiments.signals import on_stop
 from geolip_tuning.driver import Driver
 from geolip_tuning.ray_backend.cluster import Cluster, lost_nodes
 from geolip_tuning.ray_backend.worker import Worker
@@ -39,7 +39,7 @@ _TUNE_SETTINGS = {
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
     "TUNE_MAX_PENDING_TRIALS_PG": "10000",  # `Cluster.slots` is the limit
     "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
-    "TUNE_FORCE_TRIAL_CLEANUP_S": "10",
+    "TUNE_FORCE_TRIAL_CLEANUP_S": "3",
 }
 
 
@@ -48,7 +48,7 @@ def run(driver: Driver, cluster: Cluster) -> None:
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     with (
         tempfile.TemporaryDirectory() as scratch,
-        _catching_signals(session.interrupt),
+        on_stop(session.interrupt),  # so that the sweep stops between two writes
         environment(_TUNE_SETTINGS),
         suppress(_Abort),
     ):
@@ -58,7 +58,7 @@ def run(driver: Driver, cluster: Cluster) -> None:
             search_alg=_Searcher(session),
             scheduler=_Scheduler(session),
             callbacks=[_Events(session)],
-            resources_per_trial=tune.PlacementGroupFactory([cluster.per_trial]),
+            resources_per_trial=tune.PlacementGroupFactory(cluster.bundles),
             reuse_actors=True,
             storage_path=scratch,
             trial_dirname_creator=lambda trial: trial.trial_id,
@@ -116,9 +116,7 @@ class _Session:
                 worker: Any = trial.temporary_state.ray_actor
                 ray.kill(worker)
         for trial in [trial for trial in self.trials.values() if trial.status == Trial.ERROR]:
-            lines = str(trial.get_error() or "").strip().splitlines()
-            causes = [line for line in lines if "Error" in line or "exit" in line]
-            cause = causes[-1].strip()[:500] if causes else ""
+            cause = _cause(trial)
             if trial.trial_id in self.started:
                 preempted = lost_nodes() > self.started[trial.trial_id]
                 self.driver.on_worker_lost(trial.config["number"], cause, preempted)
@@ -194,10 +192,11 @@ class _Events(tune.Callback):
         session.started[trial.trial_id] = lost_nodes()
         session.false_starts = 0
         with session.guard():
-            config, checkpoint = session.driver.assignment(trial.config["number"])
+            config, checkpoint = session.driver.assignment(number := trial.config["number"])
             worker: Any = trial.temporary_state.ray_actor
             cpus = session.cluster.per_trial["CPU"]
-            worker.assign.remote(config, checkpoint, [session.shared(config)], cpus)
+            seconds = session.driver.queue.seconds_left(number)
+            worker.assign.remote(config, checkpoint, [session.shared(config)], cpus, seconds)
 
     def on_trial_result(
         self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **info: Any
@@ -205,20 +204,10 @@ class _Events(tune.Callback):
         del result["update"]  # Tune keeps each trial's last result, and this one may hold weights
 
 
-@contextmanager
-def _catching_signals(handle: Callable[[], None]) -> Iterator[None]:
-    """The first Ctrl-C or SIGTERM stops the sweep between two writes. A second does not wait."""
-    main = threading.current_thread() is threading.main_thread()
-    before = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM) if main}
-
-    def on_signal(number: int, frame: object) -> None:
-        handle()
-        signal.signal(number, signal.default_int_handler)
-
-    for number in before:
-        signal.signal(number, on_signal)
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+def _cause(trial: Trial) -> str:
+    """Why Ray says that the trial's worker died. `Trial.get_error` looks in the wrong folder."""
+    text = Path(trial.error_file).read_text() if trial.error_file else ""
+    if "running low on memory" in text:
+        return "Out of memory: Ray stopped it, as its node had none left."
+    causes = [line for line in text.splitlines() if "Error" in line or "exit" in line]
+    return causes[-1].strip()[:500] if causes else ""

@@ -2,19 +2,25 @@
 
 import os
 import platform
+import time
 import traceback
 from dataclasses import dataclass, field
 from typing import Any
 
 import ray
-import torch
 from ray import tune
 
 from geolip_experiments.config import Config
 from geolip_experiments.errors import TrainingError
+from geolip_experiments.training.device import is_device_fault
 from geolip_experiments.training.execution import release_device
 from geolip_experiments.training.history import EpochMetrics
 from geolip_experiments.training.loop import Trainer, describe_failure
+from geolip_experiments.training.progress import pace
+from geolip_tuning.ray_backend.cluster import claim_device
+from geolip_tuning.ray_backend.followers import Followers
+
+TURN = 2  # seconds of training between two updates
 
 
 @dataclass
@@ -24,6 +30,9 @@ class Update:
     report: EpochMetrics | None = None
     checkpoint: bytes | None = None
     finished: bool = False
+    out_of_time: bool = False
+    """It finished only because `sweep.time` is spent."""
+    pace: str = ""
     weights: bytes | None = None
     failure: str = ""
     device_fault: bool = False
@@ -37,56 +46,79 @@ class Worker(tune.Trainable):
     """Reused from trial to trial, which spares each a new process and a copy of the data."""
 
     def setup(self, config: dict[str, Any]) -> None:
-        if not ray.get_gpu_ids():
-            os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the GPUs here belong to other trials
         self._reference: Any = None
         self._trainer: Trainer | None = None
+        self._followers: Followers | None = None
         self._damaged = False
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self._trainer = None
+        self.cleanup()
         release_device()
         return not self._damaged
 
+    def cleanup(self) -> None:
+        self._trainer = None
+        if self._followers:
+            self._followers.stop()
+            self._followers = None
+
     def assign(
-        self, config: Config, checkpoint: bytes | None, shared: list[Any], cpus: float
+        self,
+        config: Config,
+        checkpoint: bytes | None,
+        shared: list[Any],
+        cpus: float,
+        seconds: float,
     ) -> None:
-        """Called by the driver before the trial's first step."""
-        self._assignment = config, checkpoint, shared[0]
-        torch.set_num_threads(max(1, int(cpus)))
+        """Called by the driver before the trial's first step. The trial may take `seconds`."""
+        self._assignment = config, checkpoint, shared[0], cpus
+        self._deadline = time.monotonic() + seconds
 
     def step(self) -> dict[str, Update]:
         update = Update()
         try:
-            self._advance(update)
-        except Exception as error:
+            if self._trainer is None:
+                self._trainer = self._begin(update)
+            self._advance(self._trainer, update)
+        except Exception as raised:
+            error = (self._followers and self._followers.failure()) or raised
             update.failure = describe_failure(error)
             if not isinstance(error, TrainingError):
                 update.tags["traceback"] = traceback.format_exc()[-6000:]
-            # After an error on the device, every later call in this process would fail too.
-            self._damaged = update.device_fault = isinstance(error, torch.AcceleratorError)
+            lost_a_rank = error is not raised and isinstance(error, ConnectionError)
+            self._damaged = update.device_fault = is_device_fault(error) or lost_a_rank
         return {"update": update}
 
-    def _advance(self, update: Update) -> None:
-        if self._trainer is None:
-            config, checkpoint, reference = self._assignment
-            del self._assignment
-            if reference != self._reference:
-                self._shared, self._reference = ray.get(reference), reference
-            data, pretrained = self._shared
-            self._trainer = Trainer(config, data, checkpoint=checkpoint, pretrained=pretrained)
-            update.parameters = sum(p.numel() for p in self._trainer.network.parameters())
-            update.tags = {
-                "device": str(self._trainer.device),
-                "worker.host": platform.node(),
-                "worker.node": ray.get_runtime_context().get_node_id(),
-                "worker.gpus": ",".join(map(str, ray.get_gpu_ids())),
-                "worker.pid": str(os.getpid()),
-            }
-        trainer = self._trainer
-        update.report = next(trainer.epochs(), None)
+    def _begin(self, update: Update) -> Trainer:
+        config, checkpoint, reference, cpus = self._assignment
+        del self._assignment
+        device = claim_device(config, cpus)
+        if reference != self._reference:
+            self._shared, self._reference = ray.get(reference), reference
+        if config.train.workers > 1:
+            group: Any = ray.util.get_current_placement_group()
+            self._followers = Followers(group, device, config, checkpoint, reference)
+        data, pretrained = self._shared
+        trainer = Trainer(config, data, checkpoint=checkpoint, pretrained=pretrained)
+        update.parameters = sum(p.numel() for p in trainer.network.parameters())
+        update.tags = {
+            "device": str(trainer.device),
+            "worker.host": platform.node(),
+            "worker.node": ray.get_runtime_context().get_node_id(),
+            "worker.gpus": ",".join(map(str, ray.get_gpu_ids())),
+            "worker.pid": str(os.getpid()),
+        }
+        return trainer
+
+    def _advance(self, trainer: Trainer, update: Update) -> None:
+        if not trainer.finished:
+            update.report = trainer.advance(min(TURN, self._deadline - time.monotonic()))
+        update.out_of_time = time.monotonic() >= self._deadline and not trainer.finished
+        if update.out_of_time and not update.report:
+            update.report = trainer.end_epoch()
         update.tags["execution"], update.notice = trainer.step.mode, trainer.step.notice
-        if trainer.finished:
+        update.pace = pace(trainer)
+        if trainer.finished or update.out_of_time:
             update.finished, update.weights = True, trainer.best_model().to_bytes()
         elif trainer.checkpoint_due:
             update.checkpoint = trainer.checkpoint()

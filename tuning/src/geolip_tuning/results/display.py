@@ -4,9 +4,11 @@ import time
 from types import TracebackType
 from typing import Self
 
+from rich.console import Group
 from rich.live import Live
 
 from geolip_experiments.console import console, duration, say
+from geolip_experiments.training.progress import QUIET
 from geolip_tuning.results.leaderboard import TrialResult
 from geolip_tuning.results.tables import label, trial_table
 from geolip_tuning.search.queue import TrialQueue
@@ -21,7 +23,9 @@ class Display:
         self.queue, self.study = queue, queue.study
         self.metric = f"val/{queue.space.setup.task.metric}"
         self._live = Live(console=console, auto_refresh=False, transient=True)
-        self._drawn_at = 0.0
+        self._drawn_at, self._said_at = 0.0, time.monotonic()
+        self.paces: dict[int, str] = {}
+        """The step, rate and time left of each running trial."""
 
     def __enter__(self) -> Self:
         if console.is_terminal:
@@ -34,7 +38,7 @@ class Display:
         self._live.stop()
 
     def finished(self, result: TrialResult) -> None:
-        name = f"trial {result.number}"
+        name, self._said_at = f"trial {result.number}", time.monotonic()
         if result.repeat_of is not None:
             name = f"trial {result.repeat_of} on seed {result.settings['seed']}"
         if self.study.is_control(result):
@@ -46,6 +50,10 @@ class Display:
             say(f"{name}: {self.metric} {result.value:.4f}, {outcome}  {label(result.settings)}")
 
     def refresh(self) -> None:
+        if not console.is_terminal and time.monotonic() - self._said_at > QUIET:
+            self._said_at = time.monotonic()
+            for line in self._pace_lines():
+                say(line)
         if not console.is_terminal or time.monotonic() - self._drawn_at < 0.5:
             return
         self._drawn_at = time.monotonic()
@@ -59,4 +67,8 @@ class Display:
             repeated = sum(repeat.finished for repeat in leaderboard.repeats)
             table.caption += f", {repeated} of {len(leaderboard.repeats)} repeats"
         table.caption += f", {duration(self.queue.seconds)}"
-        self._live.update(table, refresh=True)
+        self._live.update(Group(table, *self._pace_lines()), refresh=True)
+
+    def _pace_lines(self) -> list[str]:
+        running = self.study.numbers("RUNNING")
+        return [f"trial {n}: {self.paces[n]}" for n in running if self.paces.get(n)]

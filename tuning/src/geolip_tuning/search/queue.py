@@ -38,6 +38,12 @@ class TrialQueue:
         """Time spent on the sweep, over all of its launches."""
         return time.monotonic() - self._began
 
+    def seconds_left(self, number: int) -> float:
+        """For this trial. A repeat is worth nothing unless it is trained whole."""
+        if self.sweep.seconds is None or not _is_trial(self.study.results[number]):
+            return math.inf
+        return self.sweep.seconds - self.seconds
+
     def may_prune(self, result: TrialResult) -> bool:
         return result.settings not in self.starts
 
@@ -108,7 +114,7 @@ class TrialQueue:
         chosen = (leaderboard.front or leaderboard.configs)[: self.sweep.confirm_top]
         if leaderboard.default in leaderboard.complete and leaderboard.default not in chosen:
             chosen.append(leaderboard.default)
-        return chosen
+        return [trial for trial in chosen if not trial.reason]  # one that ran out of time has one
 
     def _seconds_to_confirm(self) -> float:
         """To finish one more trial and then confirm the leaders, by the time that those took."""

@@ -1,7 +1,9 @@
 """The database that holds the Optuna study, held by one driver at a time."""
 
 import os
+import tempfile
 import time
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from urllib.parse import quote
@@ -88,6 +90,13 @@ def open_database(home: Home, name: str) -> Iterator[Database]:
         raise _unusable(url, error.__cause__ or error) from None
     finally:
         database.close()
+
+
+def check_study_server() -> None:
+    """Raise if `$OPTUNA_STORAGE` is set and cannot be used."""
+    if os.environ.get("OPTUNA_STORAGE"):
+        with tempfile.TemporaryDirectory() as locks, open_database(Home(locks), uuid.uuid4().hex):
+            pass
 
 
 def _unusable(url: str, error: BaseException) -> UserError:

@@ -6,6 +6,7 @@ next one all that it needs to finish the record.
 """
 
 import json
+import re
 import shutil
 from contextlib import closing
 from dataclasses import asdict, replace
@@ -15,6 +16,7 @@ from pathlib import Path
 from mlflow.entities import Run
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
+from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
 from geolip_experiments.files import check_format, write_atomically
 from geolip_experiments.tracking import tags
@@ -38,6 +40,7 @@ class TrialRecorder:
         self.folder = store.home.checkpoints / self.id
         self.experiment_id = store.experiment_id(config.experiment)
         self._writers: dict[int, RunWriter] = {}
+        self._may_delete = True
 
         own = {tags.KIND: "sweep", tags.SECOND_OBJECTIVE: config.sweep.second_objective or ""}
         own[tags.ABLATION] = "True" if config.sweep.ablate else ""
@@ -172,11 +175,17 @@ class TrialRecorder:
 
     def _drop_weights(self, unwanted: set[int]) -> None:
         holders = {tags.SWEEP: self.run_id, tags.WEIGHTS: None}
-        for run in self.store.search(holders, self.experiment_id):
+        for run in self.store.search(holders, self.experiment_id) if self._may_delete else ():
             if int(run.data.tags[tags.TRIAL]) in unwanted:
                 files = get_artifact_repository(run.info.artifact_uri, tracking_uri=self.store.uri)
-                self.store.client.delete_tag(run.info.run_id, tags.WEIGHTS)
-                files.delete_artifacts(WEIGHTS_ARTIFACT.partition("/")[0])
+                try:  # the tag last, so that no file is left that nothing names
+                    files.delete_artifacts(WEIGHTS_ARTIFACT.partition("/")[0])
+                    self.store.client.delete_tag(run.info.run_id, tags.WEIGHTS)
+                except Exception as error:
+                    if not re.search(r"\b403\b|Permission denied|AccessDenied", str(error)):
+                        raise
+                    self._may_delete = False
+                    return say("You may not delete here, so outranked trials keep their weights.")
 
     def _check_parent(self) -> None:
         if self.study.facts["run_id"] is None:

@@ -12,6 +12,7 @@ from geolip_experiments.config import Config, Settings, build, differences, flat
 from geolip_experiments.errors import UserError
 from geolip_experiments.files import check_format
 from geolip_experiments.tracking import tags
+from geolip_experiments.training.schedule import Schedule
 from geolip_tuning.results.leaderboard import PLAIN, Leaderboard, TrialResult
 from geolip_tuning.search.proposer import directions
 from geolip_tuning.search.space import Space, as_trial
@@ -34,7 +35,7 @@ _DEFINING = (
     "sweep.second_objective",
 )
 # The data is compared by its fingerprint.
-_INCIDENTAL = ("data.source", "train.device", "train.execution")
+_INCIDENTAL = ("data.source", "train.device", "train.execution", "train.workers")
 _OUTCOME = ("value", "loss", "parameters", "seconds", "epochs", "reason")
 
 
@@ -49,7 +50,7 @@ class StudyStore:
             storage=self.storage,
             study_name=config.name,
             sampler=optuna.samplers.RandomSampler(),  # unused: trials arrive with their params
-            pruner=pruner_for(config),
+            pruner=pruner_for(config, len(space.setup.data.train or ())),
             directions=directions(space),
             load_if_exists=True,
         )
@@ -170,8 +171,8 @@ def _result(trial: FrozenTrial) -> TrialResult:
     )
 
 
-def pruner_for(config: Config) -> BasePruner:
-    sweep, epochs = config.sweep, config.train.epochs
+def pruner_for(config: Config, rows: int) -> BasePruner:
+    sweep, epochs = config.sweep, Schedule(config.train, rows).epochs
     # Pruning would cut the low scores out of a spread over seeds, and knows one objective only.
     if sweep.pruner == "none" or sweep.second_objective or "seed" in sweep.space:
         return NopPruner()

@@ -65,6 +65,7 @@ class ImageClassification(Task):
     metrics = MappingProxyType({"accuracy": True, "loss": False})
     columns: ClassVar = {"image": "binary"}
     architectures = ("geometric", "plain", "conv")
+    capturable = True
     autotune_preset = "images"
 
     class Data(Options):

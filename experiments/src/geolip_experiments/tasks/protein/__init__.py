@@ -34,7 +34,7 @@ from geolip_experiments.tasks.protein.inputs import is_assay, named_variants
 from geolip_experiments.tasks.protein.network import VariantScorer
 from geolip_experiments.tasks.protein.ridge import fit_ridge
 from geolip_experiments.tasks.protein.substitutions import heat_maps
-from geolip_experiments.training.device import pick_device
+from geolip_experiments.training.device import device_or_best
 
 
 class VariantEffects(Task):
@@ -71,7 +71,7 @@ class VariantEffects(Task):
             cache=cache,
             encoder=data.encoder,
             masked=data.marginals == "masked",
-            device="cpu" if config.train.device == "cpu" else str(pick_device()),
+            device=str(device_or_best(config.train.device)),
             like=like,
             fasta=data.fasta,
             offset=data.offset,
@@ -153,7 +153,8 @@ class VariantEffects(Task):
     @cached_property
     def _encoder(self) -> Encoder:
         name, masked = self.info["encoder"], self.info["masked"]
-        encoder = Encoder(name, masked=masked, device=str(pick_device()))
+        device = str(device_or_best(self.config.train.device))
+        encoder = Encoder(name, masked=masked, device=device)
         encoder.check_same(self.info["encoder_digest"])
         return encoder
 

@@ -53,13 +53,18 @@ class Split:
                 return on_host
         return Split({name: t.to(device) for name, t in self.tensors.items()})
 
-    def batches(self, batch_size: int, generator: torch.Generator | None = None) -> Iterator[Batch]:
-        """Every row once: in order, or shuffled by a CPU `generator`. The last may be short."""
+    def batches(
+        self, batch_size: int, generator: torch.Generator | None = None, skip: int = 0
+    ) -> Iterator[Batch]:
+        """Every row once: in order, or shuffled by a CPU `generator`. The last may be short.
+
+        The first `skip` batches are left out, unread.
+        """
         if batch_size < 1:
             raise DataError(f"The batch size must be at least 1, but is {batch_size}.")
         count = len(self)
         order = torch.randperm(count, generator=generator) if generator else torch.arange(count)
-        return map(self._rows, order.to(self._storage).split(batch_size) if count else ())
+        return map(self._rows, order.to(self._storage).split(batch_size)[skip:] if count else ())
 
     def sample(self, n: int) -> Batch:
         """Up to `n` evenly spaced rows, the same on every call."""

@@ -8,26 +8,47 @@ from torch import Tensor, nn
 
 from geolip_model.geometry.numerics import widen
 
+NEWTON_STEPS = 20
+
 
 def cayley(upper: Tensor, dim: int) -> Tensor:
     """Q = (I − S)(I + S)⁻¹ = 2(I + S)⁻¹ − I, where S = U − Uᵀ.
 
     `upper` (..., dim·(dim − 1)/2) is U's strict upper triangle, row by row. Q (..., dim, dim) is
-    in float32 or wider. I + S is never singular, so the check that would synchronise is skipped.
+    in float32 or wider.
     """
     upper = widen(upper)
     rows, columns = torch.triu_indices(dim, dim, offset=1, device=upper.device)
     flat = upper.new_zeros(*upper.shape[:-1], dim * dim)
     u = flat.index_copy(-1, rows * dim + columns, upper).unflatten(-1, (dim, dim))
     eye = torch.eye(dim, dtype=upper.dtype, device=upper.device)
-    return 2 * _inverse(eye + u - u.mT) - eye
+    invert = _inverse if upper.device.type in ("cpu", "meta") else inverse_by_products
+    return 2 * invert(eye + u - u.mT) - eye
 
 
 def _inverse(matrices: Tensor) -> Tensor:
     # After torch.set_num_threads(n > 1), MKL's batched LU returns bad pivots for wide matrices.
-    if matrices.device.type == "cpu" and matrices.ndim > 2:
+    if matrices.ndim > 2:
         return torch.stack([_inverse(matrix) for matrix in matrices.unbind()])
     return torch.linalg.inv_ex(matrices).inverse
+
+
+def inverse_by_products(a: Tensor) -> Tensor:
+    """The inverse of I + S by Newton's iteration, X ← X(2I − AX), from X = Aᵀ / ‖AᵀA‖.
+
+    On a GPU, torch's solvers may wait for the host, which a CUDA graph cannot record. No singular
+    value of I + S is below 1, so this converges while ‖AᵀA‖ is under about 2^`NEWTON_STEPS` / 10.
+    """
+
+    def refine(x: Tensor) -> Tensor:
+        return 2 * x - x @ (a @ x)
+
+    with torch.autocast(a.device.type, enabled=False):
+        with torch.no_grad():
+            x = a.mT / (a.mT @ a).abs().sum(-1, keepdim=True).amax(-2, keepdim=True)
+            for _ in range(NEWTON_STEPS):
+                x = refine(x)
+        return refine(x)  # at the inverse, one step has the inverse's own gradient
 
 
 class CayleyOrthogonal(nn.Module):
