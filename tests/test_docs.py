@@ -186,7 +186,7 @@ def execute(*command):
 def run_shell(block, port):
     """Plain `geolip` commands run in this process, which saves starting torch and Ray for each."""
     lines = [shlex.split(line, comments=True) for line in block.replace("\\\n", "").splitlines()]
-    if re.search(r"[<>|&$]", block):
+    if re.search(r"[<>|&$]|task=\w+:", block):  # the shared Ray's workers would not find a module
         if "curl" in block and not shutil.which("curl"):
             pytest.skip("there is no `curl` on PATH")
         execute("bash", "-euo", "pipefail", "-c", re.sub(r"\b500\d\b", str(port), block))

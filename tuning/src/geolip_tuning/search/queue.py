@@ -39,8 +39,10 @@ class TrialQueue:
         return time.monotonic() - self._began
 
     def seconds_left(self, number: int) -> float:
-        """For this trial. A repeat is worth nothing unless it is trained whole."""
-        if self.sweep.seconds is None or not _is_trial(self.study.results[number]):
+        """For this trial. Confirmation needs its repeats and the starting configs trained whole."""
+        result = self.study.results[number]
+        whole = not _is_trial(result) or (self.sweep.confirm_top and result.settings in self.starts)
+        if self.sweep.seconds is None or whole:
             return math.inf
         return self.sweep.seconds - self.seconds
 
