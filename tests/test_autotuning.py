@@ -2,6 +2,7 @@
 
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -109,7 +110,10 @@ def test_a_cap_on_parameters_bounds_the_size(home):
         lab.autotune("digits", ["sweep.max_parameters=1000"], dry_run=True)
 
 
-def test_a_small_budget_is_refused_with_one_that_is_enough(home):
+def test_a_small_budget_is_refused_with_one_that_is_enough(home, monkeypatch):
+    # Two timings on a busy machine may differ by more than the margin.
+    monkeypatch.setattr("geolip_tuning.autotune.budget.time", SimpleNamespace(monotonic=lambda: 0))
+    monkeypatch.setattr("geolip_tuning.autotune.schedule.Schedule.takes", lambda *_: 200)
     with pytest.raises(lab.UserError, match="The least that would do is") as refusal:
         lab.autotune("digits", budget="5s")
     least = str(refusal.value).partition("would do is ")[2].partition(".")[0]

@@ -1,4 +1,4 @@
-# A synthetic test of capacity, in which anchors, dimension and compartments all decide the score.
+# A synthetic test of capacity, in which the anchors' memory decides the score.
 task: recall
 options: {pairs: 32, keys: 128, values: 32, rows: 3200}
 model:

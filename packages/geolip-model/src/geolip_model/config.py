@@ -13,7 +13,7 @@ MODERN: dict[str, Any] = {
     "cross_layer_rotation": False,
     "alignment": "none",
 }
-"""The settings with which the model trains about as well as a plain transformer."""
+"""The settings with which the model learns nearly as fast as a plain transformer."""
 
 
 @dataclass(frozen=True, kw_only=True)
