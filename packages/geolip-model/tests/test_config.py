@@ -27,8 +27,9 @@ def test_settings_are_read_without_importing_torch():
 
 
 def test_every_exported_name_resolves():
-    for name in geolip_model.__all__:
+    for name in set(geolip_model.__all__) - {"MODERN"}:
         assert getattr(geolip_model, name).__name__ == name
+    assert ModelConfig(**geolip_model.MODERN).pre_norm
     assert not hasattr(geolip_model, "GeometricTransfomer")
 
 
