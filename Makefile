@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := $(shell command -v uv || echo .uv/bin/uv)
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow lint
+.PHONY: install demo test test-slow test-oldest lint
 
 install: .venv/.synced
 
@@ -18,6 +18,12 @@ test: install
 
 test-slow: install
 	$(BIN)/pytest -m slow -n 2 --dist loadfile
+
+# The model and the loop, on the lowest torch that pyproject.toml admits.
+test-oldest: install
+	$(UV) run --frozen --no-sync --with 'torch==2.11.*' --with 'torchvision==0.26.*' sh -c \
+		'python -c "import torch; assert torch.__version__.startswith(\"2.11.\")" && \
+		python -m pytest -m "not slow" -n 2 packages/geolip-model experiments/tests/training'
 
 lint: install
 	$(BIN)/ruff check

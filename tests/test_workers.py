@@ -1,8 +1,5 @@
 """One model on several processes, with gloo on the CPU."""
 
-import os
-import signal
-
 import psutil
 import pytest
 import torch
@@ -30,6 +27,22 @@ def test_two_workers_give_the_weights_of_one(home):
     assert two["metrics"]["train/loss"] == pytest.approx(one["metrics"]["train/loss"], abs=1e-5)
 
 
+def kill_a_follower():
+    for process in psutil.Process().children(recursive=True):
+        if process.status() != "zombie" and "_follow" in " ".join(process.cmdline()):
+            process.kill()
+            return True
+    return False
+
+
+def test_a_run_says_that_one_of_its_workers_died(home, monkeypatch):
+    monkeypatch.setattr(
+        "geolip_experiments.run._TrackedRun._note_execution", lambda _: kill_a_follower()
+    )
+    with pytest.raises(lab.TrainingError, match=r"(?s)Another of its workers died.*--resume"):
+        lab.train("smoke", {"train.workers": 2, "train.epochs": 6, "train.device": "cpu"})
+
+
 def test_a_trial_resumes_when_one_of_its_workers_is_killed(store, monkeypatch, capsys):
     from geolip_tuning.storage.recorder import TrialRecorder
 
@@ -37,14 +50,8 @@ def test_a_trial_resumes_when_one_of_its_workers_is_killed(store, monkeypatch, c
 
     def save_and_kill(*arguments):
         save(*arguments)
-        for process in psutil.Process().children(recursive=True):
-            if (
-                not killed
-                and process.status() != "zombie"
-                and "_follow" in " ".join(process.cmdline())
-            ):
-                killed.append(process.pid)
-                os.kill(process.pid, signal.SIGKILL)
+        if not killed and kill_a_follower():
+            killed.append(True)
 
     monkeypatch.setattr(TrialRecorder, "save_checkpoint", save_and_kill)
     sweep = lab.sweep(

@@ -10,9 +10,10 @@ from ray.util.placement_group import PlacementGroup, placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from geolip_experiments.config import Config
+from geolip_experiments.errors import TrainingError
 from geolip_experiments.preparation import Setup
 from geolip_experiments.training import ranks
-from geolip_experiments.training.loop import Trainer
+from geolip_experiments.training.loop import Trainer, describe_failure
 from geolip_tuning.ray_backend.cluster import Cluster, claim_device
 
 
@@ -74,6 +75,10 @@ def leading(cluster: Cluster, setup: Setup, checkpoint: bytes | None) -> Iterato
     followers = Followers(group, device, setup.config, checkpoint, shared)
     try:
         yield
+    except RuntimeError:
+        if cause := followers.failure():
+            raise TrainingError(f"{describe_failure(cause)} --resume continues the run.") from None
+        raise
     finally:
         followers.stop()
         ray.util.remove_placement_group(group)
