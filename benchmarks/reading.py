@@ -19,8 +19,10 @@ from PIL import Image
 
 from benchmarks.timing import race
 from geolip_data import load_images
+from geolip_data.core import Reading
 from geolip_data.sequences.loading import load_sequences
-from geolip_data.text.loading import load_text
+from geolip_data.tables import read_table
+from geolip_data.text import load_text, read_texts
 
 IMAGES, ROWS = 1000, 2000
 STREAMED_SIDE = 128
@@ -83,7 +85,19 @@ def peak(source: Path, cache: Path) -> float:
         return pool.submit(stream, source, cache).result()
 
 
+def million_rows(scratch: Path) -> None:
+    """With every text in quotes, and with none."""
+    frame = pl.read_csv(write_text(scratch / "million", 1_000_000))
+    for quotes, style in (("plain", "necessary"), ("quoted", "always")):
+        frame.write_csv(path := scratch / f"{quotes}.csv", quote_style=style)  # type: ignore[arg-type]
+        theirs, ours = race([partial(pl.read_csv, path), partial(read_table, path)], rounds=5)
+        print(f"{quotes} CSV: polars {theirs:.3f} s, ours {ours:.3f} s, ratio {ours / theirs:.1f}")
+    (whole,) = race([partial(read_texts, path, None, Reading())], rounds=1)
+    print(f"with labels cleaned, repeats found and splits cut: {whole:.1f} s", flush=True)
+
+
 def main(scratch: Path) -> None:
+    million_rows(scratch)
     images = partial(load_images, cache=scratch)
     kinds: dict[str, tuple[Callable[[Path, int], Path], Callable[[str], object], int]] = {
         "folders": (write_folders, images, IMAGES),

@@ -6,14 +6,14 @@ python -m benchmarks.text language FILE    # beside the plain control, on equal 
 
 import statistics
 import sys
-from dataclasses import fields
 
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import accuracy_score, f1_score
 from sklearn.pipeline import make_pipeline
 
-from geolip_data.text.loading import TextSettings, read_examples
+from geolip_data.core import Reading
+from geolip_data.text import read_texts
 from geolip_experiments.config import load_config
 from geolip_experiments.home import Home
 from geolip_experiments.tasks import load_data
@@ -38,12 +38,9 @@ def over_seeds(preset: str, source: str, architecture: str) -> None:
 
 def tf_idf(source: str) -> None:
     """On the same split, with its regularisation chosen on validation."""
-    data = load_config("text").data
-    options = TextSettings(
-        **{field.name: getattr(data, field.name) for field in fields(TextSettings)}
-    )
     splits = {
-        k: list(zip(*rows, strict=True)) for k, rows in read_examples(source, options)[0].items()
+        name: ([text for _, text in rows.inputs()], rows.labels)
+        for name, rows in read_texts(source, None, Reading()).splits.items()
     }
     models = [
         make_pipeline(TfidfVectorizer(), LogisticRegression(C=c, max_iter=1000)).fit(

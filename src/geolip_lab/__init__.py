@@ -12,6 +12,7 @@ from geolip_lab import _bundled  # noqa: F401
 # isort: split
 from geolip_experiments.config import Options
 from geolip_experiments.errors import TrainingError, UserError
+from geolip_lab._data import data
 from geolip_lab._machines import check, node
 from geolip_lab._models import Model, align, evaluate, load, predict, promote
 from geolip_lab._results import compare, doctor, report, runs, tables, ui
@@ -39,6 +40,7 @@ __all__ = [
     "autotune",
     "check",
     "compare",
+    "data",
     "doctor",
     "evaluate",
     "load",

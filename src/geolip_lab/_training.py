@@ -86,10 +86,11 @@ def sweep(  # type: ignore[misc]
     if resolved.name is None:
         raise UserError("A sweep needs a name. Give it one with --name, or name= in Python.")
 
-    from geolip_experiments.preparation import Setup
+    from geolip_experiments.preparation import Setup, read_as_begun
     from geolip_experiments.tasks import keep_task
     from geolip_tuning.sweep import preview
 
+    resolved = read_as_begun(resolved, re.escape(resolved.name))
     setup = Setup.load(keep_task(_with_data(resolved, data)))
     return shown(preview(setup)) if dry_run else _launch(setup, address)
 
@@ -130,7 +131,7 @@ def autotune(  # type: ignore[misc]
     from geolip_tuning.autotune.request import Request, data_name
 
     check_names(model or "model", "champion")
-    request = Request.load(store_data(data), task, overrides, clock)
+    request = Request.load(store_data(data), task, overrides, clock, name)
     name, model = name or request.setup.config.name, model or data_name(request.setup.config)
     if dry_run:
         return shown(request.preview(address, name))

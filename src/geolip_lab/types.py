@@ -76,6 +76,23 @@ class AutotunePreview(TypedDict):
     config: str
 
 
+class DataSummary(TypedDict):
+    """What the lab reads at a source. `classes` is None if the labels are numbers.
+
+    `splits` has each split's rows, and `counts` its rows of each class. `table` has the `columns`
+    and those that were chosen. `repeated` counts the rows that are in more than one split.
+    """
+
+    task: str
+    splits: dict[str, int]
+    classes: list[str] | None
+    counts: dict[str, dict[str, int]]
+    table: dict[str, Any] | None
+    examples: list[dict[str, Any]]
+    repeated: int | None
+    notes: list[str]
+
+
 class Evaluation(TypedDict):
     """A model's scores on some rows."""
 

@@ -1,6 +1,8 @@
 """Writing files so that a kill or a full disk leaves the previous version whole."""
 
 import os
+import shutil
+import tempfile
 from pathlib import Path
 
 from geolip_experiments.errors import UserError
@@ -20,6 +22,14 @@ def write_atomically(path: Path, content: bytes) -> None:
         raise UserError(
             f"Cannot write {path}: {error.strerror}. What was saved before is intact."
         ) from error
+
+
+def full_disk(error: BaseException, home: Path) -> Path | None:
+    """The folder whose disk is full, if that may explain `error`. Libraries word it many ways."""
+    folders = [folder for folder in (home, Path(tempfile.gettempdir())) if folder.exists()]
+    free, folder = min((shutil.disk_usage(folder).free, folder) for folder in folders)
+    says_so = any(words in str(error) for words in ("No space left", "disk is full", "quota exc"))
+    return folder if says_so or (free < 1 << 20 and not isinstance(error, UserError)) else None
 
 
 def check_format(what: str, found: int, supported: int) -> None:

@@ -68,6 +68,13 @@ class Home:
         finally:
             lock.release()
 
+    def is_locked(self, name: str) -> bool:
+        try:
+            with self.lock(name, "busy"):
+                return False
+        except UserError:
+            return True
+
     def _relocate(self, old: str, new: str) -> None:
         with closing(sqlite3.connect(self.database, timeout=60)) as database, database:
             for table, column in _PATH_COLUMNS:

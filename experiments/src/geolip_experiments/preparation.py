@@ -1,6 +1,8 @@
 """What a tracked run and a sweep both do before they train."""
 
+import re
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,7 +13,7 @@ from geolip_experiments.home import Home
 from geolip_experiments.tasks import Task, load_data, make_task
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.models import load_model, permanent_reference
-from geolip_experiments.tracking.store import open_store
+from geolip_experiments.tracking.store import open_store, store_exists
 from geolip_experiments.trained import TrainedModel, rows_fingerprint
 
 
@@ -55,9 +57,29 @@ class Setup:
         }
         return cls(config, data, task, pretrained, facts, options_read)
 
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """What `geolip data` gives, which each run keeps."""
+        return {"task": self.config.task, **self.data.summary()}
+
     def serves(self, config: Config) -> bool:
         """Whether a trial with this `config` would load the same data."""
         return all(getattr(config.options, k) == value for k, value in self.options_read.items())
+
+
+def read_as_begun(config: Config, name: str) -> Config:
+    """With the `data.reader` of a sweep whose name matches the pattern `name`, so
+    that the command which began it under an earlier release resumes it."""
+    if not store_exists():
+        return config
+    with open_store() as store:
+        for run in store.search({tags.KIND: "sweep", tags.STORE: store.id}):
+            if (
+                re.fullmatch(name, run.info.run_name)
+                and run.data.params.get("data.reader", "1") == "1"
+            ):
+                return build(flatten(config, sweep=True), {"data.reader": 1})
+    return config
 
 
 def _load_noting_options(config: Config) -> tuple[Dataset, dict[str, Any]]:

@@ -3,7 +3,7 @@
 import math
 import uuid
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -47,7 +47,8 @@ Workers = Callable[[Setup, bytes | None], AbstractContextManager[object]]
 
 
 def train(store: Store, config: Config, resume: Run | None, workers: Workers) -> dict[str, Any]:
-    setup = Setup.load(override(config, {}))
+    begun = {"data.reader": store.config_of(resume).data.reader} if resume else {}
+    setup = Setup.load(override(config, begun))
     if resume:
         setup = replace(setup, config=_resumed_config(store, setup, resume))
     key = resume.data.tags[tags.ID] if resume else uuid.uuid4().hex
@@ -97,6 +98,7 @@ class _TrackedRun:
             setup.tags | {tags.KIND: "run", "device": str(self.trainer.device)},
             {"parameters": parameters},
             history=tuple(self.trainer.history),
+            data=setup.summary,
         )
         experiment = resume.info.experiment_id if resume else store.experiment_id(config.experiment)
         self.writer = RunWriter(store, experiment)
@@ -115,8 +117,10 @@ class _TrackedRun:
                     self._update(history=tuple(trainer.history))
             test = self._finish()
         except (KeyboardInterrupt, UserError):
-            self._end("INTERRUPTED", patience=10)
-            say(f"Stopped. Continue with: geolip train --resume {run_id}")
+            with suppress(UserError):  # a full disk stops MLflow too
+                self._end("INTERRUPTED", patience=10)
+            kept = f", with epoch {len(self.record.history)} kept" if self.record.history else ""
+            say(f"Stopped{kept}. Continue with: geolip train --resume {run_id}")
             raise
         except Exception as error:
             reason = describe_failure(error)

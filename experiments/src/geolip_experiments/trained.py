@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -22,6 +23,7 @@ from geolip_experiments.config import (
     flatten,
     keys_of,
     load_config,
+    overridden,
 )
 from geolip_experiments.errors import UserError
 from geolip_experiments.tasks import Task, as_user_error, make_task
@@ -91,9 +93,15 @@ class TrainedModel:
             raise UserError("Give a list of inputs, a frame or an array. Put one input in a list.")
         with as_user_error():
             if not is_table_or_array(inputs):
+                inputs = list(inputs)
+                if len(inputs) == 1 and ":" not in self.config.task and _is_folder(inputs[0]):
+                    inputs = [Path(inputs[0])]  # among other inputs, it may be a mere word
                 return [each for argument in inputs for each in self.task.read_inputs(argument)]
             named: list[tuple[str | None, Any]] = []
-            for row in rows_of(inputs, columns, self.config.data.text_column):
+            column = self.config.data.text_column
+            if "data.text_column" not in self.info.get("overridden", ()):
+                column = self.info.get("table", {}).get("text_column", column)
+            for row in rows_of(inputs, columns, column, self.info.get("white")):
                 # A frame has one input a row. A text that ends in .txt need not be a file.
                 if is_frame(inputs) or (isinstance(row, str) and not os.path.exists(row)):  # noqa: PTH110
                     named.append((row if isinstance(row, str) else None, row))
@@ -125,7 +133,10 @@ class TrainedModel:
                     f"A trained model's {key} cannot change. Only predict.* keys can, and "
                     f"{', '.join(reading)}."
                 )
-        other = replace(self, config=config)
+        info, given = self.info, {key for each in overrides for key in overridden(each)}
+        if given := given & set(reading):  # these must fit a table, where the model's own need not
+            info = info | {"overridden": sorted(given.union(info.get("overridden", ())))}
+        other = replace(self, config=config, info=info)
         other.network = self.network
         return other
 
@@ -160,6 +171,10 @@ class TrainedModel:
                 and (same_outputs or not name.startswith("head."))
             ):
                 weights[name].copy_(tensor)
+
+
+def _is_folder(argument: Any) -> bool:
+    return isinstance(argument, str) and any(map(str.isalnum, argument)) and os.path.isdir(argument)  # noqa: PTH112
 
 
 def _is_dict_of_columns(inputs: Any, columns: list[str]) -> bool:

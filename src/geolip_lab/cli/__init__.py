@@ -1,5 +1,6 @@
 """The `geolip` command. Each subcommand calls one function of `geolip_lab` and prints it."""
 
+import io
 import re
 import sys
 from collections.abc import Callable
@@ -30,6 +31,16 @@ Address = Annotated[
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Model = Annotated[str, Argument(help="A run id, or models:/NAME@ALIAS.")]
 Overrides = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Such as seed=1.")]
+
+
+@app.command()
+def data(
+    source: Annotated[str, Argument(help="A file, a folder, a built-in name or hf://datasets/...")],
+    overrides: Overrides = None,
+    json: Json = False,
+) -> None:
+    """Show what the lab reads in some data, before any training."""
+    _show(lambda: lab.data(source, overrides or ()), printing.data, json)
 
 
 @app.command()
@@ -251,6 +262,8 @@ def _interrupt() -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # for text that the terminal's encoding lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with on_stop(_interrupt):
             app(prog_name="geolip")

@@ -31,6 +31,37 @@ def csv(frame: "pl.DataFrame") -> None:
     sys.stdout.write(to_csv(frame))
 
 
+def data(result: Result) -> None:
+    table, counts, classes = dict(result["table"] or {}), result["counts"], result["classes"]
+    facts = {
+        "task": result["task"],
+        "columns": ", ".join(table.pop("columns", ())),
+        **{role.replace("_", " "): name for role, name in table.items()},
+        "rows": ", ".join(f"{rows:,} {name}" for name, rows in result["splits"].items()),
+        "labels": f"{len(classes):,} classes" if classes else result["examples"] and "numbers",
+        "repeated": result["repeated"] is not None and f"{result['repeated']:,} across splits",
+    }
+    for name, fact in facts.items():
+        if fact:
+            _line(f"{name:<14} {fact}")
+    if counts:
+        first = next(iter(counts.values()))
+        rows = [
+            [name, *(c[name] for c in counts.values())]
+            for name in sorted(first, key=lambda name: -first[name])
+        ]
+        if len(rows) > 2 * LEADERS:
+            rows[LEADERS:-LEADERS] = [[f"({len(rows) - 2 * LEADERS:,} more)"]]
+        _line("")
+        _table(plain_table(["class", *counts], rows))
+    if examples := result["examples"]:
+        _line("")
+        _table(
+            plain_table(["label", "example"], ([e["label"], cell(e["input"])] for e in examples))
+        )
+    _line("\n" + "\n".join(result["notes"]))
+
+
 def run(result: Result) -> None:
     scores(result)
     _line(f"Promote it: geolip promote {result['run_id']} --model NAME")

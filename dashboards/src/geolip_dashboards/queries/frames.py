@@ -46,7 +46,7 @@ def overview(store: Store) -> pl.DataFrame:
                     "name": run.info.run_name,
                     "experiment": experiments[run.info.experiment_id],
                     "kind": own[tags.KIND],
-                    "state": own[tags.STATE],
+                    "state": _state(store, own),
                     "trials": trials,
                     "metric": f"val/{own[tags.METRIC]}",
                     "value": value,
@@ -54,6 +54,13 @@ def overview(store: Store) -> pl.DataFrame:
                 }
             )
     return _frame(rows)
+
+
+def _state(store: Store, own: dict[str, str]) -> str:
+    """A run that was killed, or that met a full disk, could not record its end."""
+    ours = own[tags.KIND] == "run" and own[tags.STORE] == store.id
+    dead = ours and own[tags.STATE] == "RUNNING" and not store.home.is_locked(own[tags.ID])
+    return "INTERRUPTED" if dead else own[tags.STATE]
 
 
 def to_csv(frame: pl.DataFrame) -> str:

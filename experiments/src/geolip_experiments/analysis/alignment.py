@@ -25,10 +25,12 @@ def align_models(a: TrainedModel, b: TrainedModel, cache: Path) -> dict[str, Any
         )
     # B reads A's rows, in its own shape. No label is used, so A's classes stand in for its own.
     source = {key: value for key, value in flatten(a.config).items() if key.startswith("data.")}
-    classes = {key: value for key, value in a.info.items() if key == "classes"}
+    labelling = ("classes", "table", "whole")
+    like = {key: value for key, value in b.info.items() if key not in labelling}
+    like |= {key: value for key, value in a.info.items() if key in labelling}
     splits = (
         load_data(a.config, cache, a.info).val,
-        load_data(override(b.config, source), cache, b.info | classes).val,
+        load_data(override(b.config, source), cache, like).val,
     )
     if splits[0] is None or splits[1] is None or len(splits[0]) < MIN_EXAMPLES:
         raise UserError(f"Aligning needs at least {MIN_EXAMPLES} validation examples.")

@@ -98,8 +98,11 @@ def _validate(keys: Keys, layers: Sequence[Mapping[str, Any]]) -> Config:
     for layer in layers:
         if isinstance(layer.get("format"), int):
             check_format("The config", layer["format"], FORMAT)
+        settings = dict(dotted(layer))
+        if {"format", "data.vocab_size"} <= settings.keys():  # stored, with every key spelled out
+            flat["data.reader"] = 1  # unless it says otherwise
         for key, value in dotted(layer):
-            _assign(keys, flat, key, value)
+            _assign(keys, flat, key, _as_written(keys, key, value))
 
     tree: dict[str, Any] = {section.rstrip("."): {} for section in TASK_SECTIONS}
     for key, value in flat.items():
@@ -112,6 +115,22 @@ def _validate(keys: Keys, layers: Sequence[Mapping[str, Any]]) -> Config:
     except ValidationError as error:
         problems = dict(_explain(keys, problem) for problem in error.errors())
         raise UserError("\n".join(problems.values())) from None
+
+
+def _as_written(keys: Keys, key: str, value: Any) -> Any:
+    """A number where text is meant, such as the name `007` or the column `2024`."""
+    if key == "tags" and isinstance(value, Mapping):
+        return {_text(name): _as_written(keys, "tags.", tag) for name, tag in value.items()}
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return value
+    if key.startswith("tags."):
+        return value if _text(value) == str(value) else _text(value)
+    takes_numbers = keys.accepts(key, int) or keys.accepts(key, float)
+    return _text(value) if keys.accepts(key, str) and not takes_numbers else value
+
+
+def _text(value: Any) -> str:
+    return getattr(value, "written", str(value))
 
 
 def _assign(keys: Keys, flat: dict[str, Any], key: str, value: Any) -> None:
@@ -155,7 +174,8 @@ def _spelled_out(key: str, value: Any) -> Any:
 
 
 def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return list(value) if isinstance(value, list | tuple | range) else [value]
 
 
 def _as_json(key: str, value: Any) -> Any:
@@ -164,6 +184,8 @@ def _as_json(key: str, value: Any) -> Any:
     def plain(item: Any) -> Any:
         if isinstance(item, type):
             return f"{item.__module__}:{item.__name__}"
+        if isinstance(item, range):
+            return list(item)
         return item.tolist() if hasattr(item, "tolist") else str(item)
 
     try:

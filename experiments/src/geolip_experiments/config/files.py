@@ -1,5 +1,6 @@
 """Presets, YAML files and `key=value` overrides, as layers for `build`."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib import resources
 from pathlib import Path
@@ -37,6 +38,9 @@ def load_config(source: str | Path | Mapping[str, Any] | Config, *overrides: Ove
         layers = _extended(dict(source), "The config", Path(), ())
     else:
         layers = [{"name": Path(source).stem or None}, *_layers(str(source), Path(), ())]
+
+    if experiment := os.environ.get("MLFLOW_EXPERIMENT_NAME"):
+        layers.insert(0, {"experiment": experiment})
 
     def overrides_as(keys: Keys) -> Iterator[Mapping[str, Any]]:
         for each in overrides:

@@ -26,6 +26,8 @@ class DataConfig(TaskSection):
     """Seeds the splits. It is not `seed`, so that all runs are scored on the same rows."""
     limit: int | None = Field(None, ge=1)
     """Keep at most this many rows of each split, or variants of each assay."""
+    reader: Literal[1, 2] = 2
+    """The version of the rules for reading files. What release 0.1 stored keeps version 1."""
 
     @property
     def splitting(self) -> dict[str, Any]:
@@ -73,6 +75,8 @@ class TrainConfig(Section):
     """Largest gradient norm; `null` turns clipping off."""
     label_smoothing: float = Field(0, ge=0, lt=1)
     """Share of a training label that is spread over all classes."""
+    class_weight: Literal["balanced"] | None = None
+    """`balanced` weights each training row inversely to the size of its class."""
     average: float = Field(0, ge=0, lt=1)
     """Score and keep a running average of the weights, with this decay at each step."""
     metric: str | None = Field(None, pattern=r"^val/\w+$")
@@ -108,7 +112,7 @@ class Config(Section):
     name: str | None = Field(None, min_length=1, max_length=200)
     """The run's or sweep's name. The default is the name of the preset or file."""
     experiment: str = Field("geolip", min_length=1, max_length=200)
-    """The MLflow experiment that holds the runs."""
+    """The MLflow experiment that holds the runs. `$MLFLOW_EXPERIMENT_NAME` replaces the default."""
     tags: dict[str, Scalar] = Field({})
     """MLflow tags, such as `tags.owner=vision-team`."""
     task: str = Field(DEFAULT_TASK, pattern=rf"^({'|'.join(BUILT_IN_TASKS)}|[\w.]+:\w+)$")

@@ -46,8 +46,27 @@ for _tag, _pattern in _SCALARS.items():
         _class.add_implicit_resolver(
             f"tag:yaml.org,2002:{_tag}", re.compile(f"({_pattern})$"), None
         )
-# PyYAML would read 010 as octal.
-_Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value.replace("_", "")))
+
+
+class _Int(int):
+    """Keeps the way in which it was `written`, for a setting that takes text."""
+
+
+class _Float(float):
+    """Likewise."""
+
+
+def _number(loader: yaml.SafeLoader, node: yaml.ScalarNode) -> Any:
+    is_int = node.tag.endswith("int")  # PyYAML would read 010 as octal
+    number: Any = (
+        _Int(node.value.replace("_", "")) if is_int else _Float(loader.construct_yaml_float(node))
+    )
+    number.written = node.value
+    return number
+
+
+for _tag in ("int", "float"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _number)
 
 
 def parse(text: str | bytes, where: str) -> Any:

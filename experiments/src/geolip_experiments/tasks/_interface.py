@@ -79,6 +79,9 @@ class Task(ABC):
     predictions_page: ClassVar[str] = "predictions.html"
     """The name of the file in which `geolip predict` draws `prediction_charts`."""
 
+    class_weights: Tensor | None = None
+    """With `train.class_weight`, what a training row of each class should count for in `loss`."""
+
     def __init__(self, config: Config, info: dict[str, Any]) -> None:
         """`info` is what `load` learnt from the training split. It is stored with the weights."""
         self.config, self.info = config, info
@@ -114,6 +117,11 @@ class Task(ABC):
     @abstractmethod
     def example(self) -> Any:
         """One raw input, to show how a registered model is called."""
+
+    @classmethod
+    def preview(cls, config: Config, cache: Path) -> Dataset:
+        """The data for `geolip data` to sum up. It may leave out slow work that `load` does."""
+        return cls.load(config, cache, None)
 
     def read_inputs(self, argument: Any) -> list[tuple[str | None, Any]]:
         """The named raw inputs that one argument of `geolip predict` stands for, such as a file's

@@ -54,13 +54,16 @@ def make_task(config: Config, info: dict[str, Any]) -> Task:
     return task_class(config.task)(_checked(config), info)
 
 
-def load_data(config: Config, cache: Path, like: dict[str, Any] | None = None) -> Dataset:
+def load_data(
+    config: Config, cache: Path, like: dict[str, Any] | None = None, *, preview: bool = False
+) -> Dataset:
     require_supported_platform()
     config, source = _checked(config), config.data.source
     with as_user_error():
         data = config.data.model_copy(update={"source": locate(source, cache)})
+    task, config = task_class(config.task), config.model_copy(update={"data": data})
     try:
-        return task_class(config.task).load(config.model_copy(update={"data": data}), cache, like)
+        return task.preview(config, cache) if preview else task.load(config, cache, like)
     except DataError as error:  # which names a file that the user of data= has never seen
         copy = f" (That is the store's copy of data=, read for the task {config.task}.)"
         raise UserError(f"{error}{copy if source.startswith(STORED) else ''}") from None

@@ -1,5 +1,8 @@
-"""What the tasks that read text share: their length, their embedding and their profile."""
+"""What the tasks that read text share: their length, embedding, profile and files."""
 
+import os
+from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -7,6 +10,8 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
+from geolip_data import DataError
+from geolip_data.images import is_image
 from geolip_experiments.config import Options
 from geolip_model import ModelConfig
 
@@ -40,3 +45,24 @@ def bags_of_tokens(tokens: Tensor) -> tuple[Tensor, Tensor]:
     present, ids = tokens.unique(return_inverse=True)
     counts = torch.zeros(len(ids), len(present)).scatter_add(1, ids, real.float())
     return F.normalize(counts), real.sum(1)
+
+
+def file_named(argument: Any, suffixes: Collection[str]) -> Path | None:
+    """The file that an argument of `predict` names, or None for a text. `gone.csv` is a missing
+    file, and `see the attached notes.txt` and `docs` are messages."""
+    if isinstance(argument, str):
+        name = argument.lower()
+        known = is_image(name) or name.endswith(tuple(suffixes))
+        like_a_path = ("/" in name or "." in name) and any(map(str.isalnum, name))
+        if not ((known and " " not in name) or (like_a_path and os.path.exists(argument))):  # noqa: PTH110 (pathlib raises on a long text)
+            return None
+    elif not isinstance(argument, os.PathLike):
+        return None
+    path = Path(argument)
+    if path.is_dir() or path.suffix.lower() not in suffixes:
+        kind = "a folder" if path.is_dir() else "an image" if is_image(path.name) else "a file"
+        raise DataError(
+            f"{path} is {kind}, and this model reads text: the words themselves, or a file that "
+            f"ends in {', '.join(suffixes)}."
+        )
+    return path

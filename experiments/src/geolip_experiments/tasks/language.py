@@ -11,11 +11,12 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from geolip_data import Batch, DataError, Dataset
+from geolip_data.core import read_text
 from geolip_data.text import IGNORED, encode_characters, load_corpus
 from geolip_experiments.config import Config, Options
 from geolip_experiments.tasks import Task
-from geolip_experiments.tasks._shared import prose_evidence
-from geolip_experiments.tasks._tokens import TokenData, TokenEmbedding, bags_of_tokens
+from geolip_experiments.tasks._shared import PROSE, prose_evidence
+from geolip_experiments.tasks._tokens import TokenData, TokenEmbedding, bags_of_tokens, file_named
 from geolip_model import build_transformer
 
 
@@ -85,6 +86,11 @@ class LanguageModelling(Task):
 
     def predict(self, network: nn.Module, inputs: Sequence[Any]) -> list[dict[str, Any]]:
         return [{"value": self._continue(network, prompt)} for prompt in inputs]
+
+    def read_inputs(self, argument: Any) -> list[tuple[str | None, Any]]:
+        """A prompt, or a file that holds one."""
+        path = file_named(argument, PROSE)
+        return super().read_inputs(read_text(path) if path else argument)
 
     def example(self) -> str:
         return "".join(self.info["vocabulary"][-3:])

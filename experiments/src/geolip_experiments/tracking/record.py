@@ -1,5 +1,6 @@
 """Bringing an MLflow run up to date. Writing the same record again changes nothing."""
 
+import json
 import re
 import tempfile
 import time
@@ -50,6 +51,8 @@ class Record:
     weights: Path | None = None
     scores: dict[str, float] = field(default_factory=dict)
     """Of the final weights."""
+    data: dict[str, Any] | None = None
+    """The summary of its data."""
 
 
 class RunWriter:
@@ -114,6 +117,10 @@ class RunWriter:
         ]
         client.log_batch(run.info.run_id, params=_new_params(run.data.params, params), tags=added)
         client.log_text(run.info.run_id, redact(dump(config, sweep=is_sweep)), CONFIG_ARTIFACT)
+        if record.data:
+            client.log_text(
+                run.info.run_id, json.dumps(record.data, indent=2, default=str), "data.json"
+            )
         if source := captured_source(config.task):
             client.log_text(run.info.run_id, source, f"{config.task.partition(':')[0]}.py")
         self._tags, self._epoch = dict(run.data.tags), int(run.data.metrics.get(EPOCH, 0))

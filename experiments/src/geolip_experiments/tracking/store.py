@@ -14,8 +14,9 @@ from mlflow.entities import Run, ViewType
 
 from geolip_experiments.config import Config, read
 from geolip_experiments.config.syntax import parse
+from geolip_experiments.console import say
 from geolip_experiments.errors import UserError, did_you_mean, redact
-from geolip_experiments.files import check_format
+from geolip_experiments.files import check_format, full_disk
 from geolip_experiments.home import FORMAT, Home
 from geolip_experiments.tracking import tags
 
@@ -55,6 +56,8 @@ class Store:
                 f"`{self._mlflow()} experiments restore -x {experiment.experiment_id}`, "
                 "or start afresh with experiment=NEW_NAME (and a new --name for a sweep)."
             )
+        if os.environ.get("MLFLOW_EXPERIMENT_ID", "") not in ("", experiment.experiment_id):
+            say(f"MLFLOW_EXPERIMENT_ID is not used. The experiment is {name}.", "yellow")
         _require_client(experiment.artifact_location)
         return experiment.experiment_id
 
@@ -211,5 +214,9 @@ def open_store(*, create: bool = False) -> Iterator[Store]:
     uri = uri or f"sqlite:///{quote(str(home.database), safe='/ ')}"
     try:
         yield Store(home, uri)
-    except MlflowException as error:
+    except Exception as error:
+        if full := full_disk(error, home.path):
+            raise UserError(f"The disk of {full} is full. Make room, and try again.") from None
+        if not isinstance(error, MlflowException):
+            raise
         raise UserError(redact(f"MLflow at {uri}: {error.message}")) from None

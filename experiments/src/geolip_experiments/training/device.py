@@ -9,6 +9,7 @@ from functools import cache
 
 import torch
 
+from geolip_data.core import memory_bytes
 from geolip_experiments.errors import UserError
 
 _INSTALL = "pip install --force-reinstall torch torchvision"
@@ -91,3 +92,15 @@ def autocast(device: torch.device, precision: str) -> torch.autocast:
     native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     enabled = precision == "bf16" or (precision == "auto" and native)
     return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
+
+
+def check_fits(parameters: int, device: torch.device) -> None:
+    """Training holds a weight, its gradient and two moments, of four bytes each."""
+    on_gpu = device.type == "cuda"
+    memory = torch.cuda.get_device_properties(device).total_memory if on_gpu else memory_bytes()
+    if 16 * parameters > memory:
+        raise UserError(
+            f"The model has {parameters:,} parameters, which take {16 * parameters / 2**30:,.1f} "
+            f"GiB to train, and {device if on_gpu else 'this machine'} has {memory / 2**30:,.1f} "
+            "GiB. Lower model.d_model or model.n_layers."
+        )

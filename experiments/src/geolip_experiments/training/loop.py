@@ -16,9 +16,15 @@ from geolip_experiments.tasks import make_task
 from geolip_experiments.trained import TrainedModel, rows_fingerprint
 from geolip_experiments.training.averaging import Average
 from geolip_experiments.training.balancer import Balancer
-from geolip_experiments.training.device import pick_device, random_state, set_random_state
+from geolip_experiments.training.device import (
+    check_fits,
+    pick_device,
+    random_state,
+    set_random_state,
+)
 from geolip_experiments.training.execution import choose
 from geolip_experiments.training.history import STEP, EpochMetrics, best_epoch, merit
+from geolip_experiments.training.objective import balanced_weights
 from geolip_experiments.training.optimizer import Optimizer
 from geolip_experiments.training.probing import Prober
 from geolip_experiments.training.schedule import Schedule
@@ -50,6 +56,10 @@ class Trainer:
         self.train_split = data.train.to(self.device)
         self.val_split = data.val.to(self.device) if data.val else None
         self.val_fingerprint = rows_fingerprint(data)
+
+        check_fits(self.task.count_parameters(), self.device)
+        if config.train.class_weight:
+            self.task.class_weights = balanced_weights(data).to(self.device)
 
         torch.manual_seed(self._seeds(0)[0])
         self.network = self.task.network()

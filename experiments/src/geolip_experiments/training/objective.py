@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from geolip_data import Batch
+from geolip_data import Batch, Dataset
+from geolip_experiments.errors import UserError
 from geolip_experiments.tasks import Task
 from geolip_model import bridge_loss, contrastive_loss, cv_loss, spread_loss
 from geolip_model.analysis import watch
@@ -34,6 +35,14 @@ def objective(task: Task, network: nn.Module, batch: Batch) -> tuple[Tensor, dic
         means["contrastive_loss"] = contrastive_loss(last.state["embedding"], other, last.padding)
     extra = (weight * means[f"{name}_loss"] for name, weight in weights.items())
     return sum(extra, means["loss"]), means
+
+
+def balanced_weights(data: Dataset) -> Tensor:
+    """Under these, each class of the training split weighs the same, and a row 1 on average."""
+    if not (data.train and "classes" in data.info):
+        raise UserError("train.class_weight is for classes, and this data has none.")
+    sizes = data.train.labels().bincount(minlength=len(data.info["classes"]))
+    return len(data.train) / (sizes.count_nonzero() * sizes.clamp(min=1))
 
 
 def _other_view(task: Task, network: nn.Module, batch: Batch) -> Tensor:

@@ -70,17 +70,29 @@ def test_labels_of_each_type_get_their_names(load, write, labels, names, classes
 @pytest.mark.parametrize(
     ("labels", "names"),
     [
-        (["a", "b", None], None),
-        (["a", "b", " "], None),
         ([0, 1, -1], None),
         ([0, 1, 2], ["a", "b"]),
-        ([0.0, 1.0, 0.5], None),
-        ([0.0, 1.0, float("nan")], None),
+        ([0.0, 1.0, 0.5] * 5, None),
     ],
 )
 def test_a_bad_label_is_reported_by_row(load, write, labels, names):
     with pytest.raises(DataError, match=r"pets\.parquet, row 2"):
         load(write("pets.parquet", labels, names=names))
+
+
+@pytest.mark.parametrize(
+    ("labels", "names"),
+    [
+        ("ab ", None),
+        (["a", "b", None], None),
+        ([0, 1, float("nan")], None),
+        ([0, 1, -1], ["a", "b"]),
+    ],
+)
+def test_unlabelled_rows_are_skipped_and_named(load, write, labels, names):
+    data = load(write("pets.parquet", pl.Series(list(labels) * 5, strict=False), names=names))
+    assert len(data.train) + len(data.val) + len(data.test) == 10
+    assert "Skipped 5 rows" in data.describe() and "rows '2', '5'" in data.describe()
 
 
 def test_labels_match_by_name_across_splits(load, write, tmp_path):
@@ -157,7 +169,7 @@ def test_like_cuts_the_same_rows_whatever_the_order_of_classes(load, write):
     [
         ([], "no images and no .parquet files"),
         (["test.parquet"], "named train"),
-        (["train_test.parquet"], "one split"),
+        (["train_test.parquet", "val.parquet"], "one split"),
         (["a/train.parquet", "b/train.parquet"], "more than one train set"),
         (["train.parquet", "val.parquet", "validation.parquet"], "more than one val set"),
         (["train.parquet", "test/cat/1.png"], "cannot mix"),
@@ -175,7 +187,7 @@ def test_unusable_files_are_refused(load, write, tmp_path):
     for path, message in {
         tmp_path / "pets.csv": r"pets\.csv cannot be read as Parquet",
         write("a.parquet", PETS, columns=("photo", "label")): "but has 'photo', 'label'",
-        write("b.parquet", [[0, 1]] * 4): "not one integer or name",
+        write("b.parquet", [[0, 1]] * 4): "is a list",
         write("c.parquet", ["cat"] * 4): "one class",
         write("d.parquet", ["cat", "dog"]): "too few rows",
     }.items():

@@ -46,7 +46,7 @@ def test_cut_rows_keep_their_targets(save):
     assert all(torch.equal(split["target"], split["features"][:, 0, 0]) for split in splits)
     assert len(torch.cat([split["target"] for split in splits]).unique()) == 20
     assert "classes" not in data.info
-    assert "save them as integers" in load_sequences(save(labels=np.arange(20.0))).describe()
+    assert "data.target=class" in load_sequences(save(labels=np.arange(20.0))).describe()
 
 
 def test_safetensors_in_bfloat16_match_npz(save, tmp_path):

@@ -7,8 +7,9 @@ import polars as pl
 import pytest
 
 from geolip_data import DataError, load_corpus, load_text
+from geolip_data.core import Reading
 from geolip_data.tables.table import read_table
-from geolip_data.text.loading import TextSettings, read_examples
+from geolip_data.text.loading import read_texts
 from geolip_data.text.tokenizer import UNKNOWN, encode, fit_vocabulary
 
 ROWS = [
@@ -34,8 +35,16 @@ def save(tmp_path):
     return write
 
 
+def read_examples(path, text_column=None, **settings):
+    found = read_texts(path, text_column, Reading(**settings))
+    return {
+        name: [(text, label) for (_, text), label in zip(rows.inputs(), rows.labels, strict=True)]
+        for name, rows in found.splits.items()
+    }, found.notes
+
+
 def examples(path, **settings):
-    splits, notes = read_examples(path, TextSettings(val_fraction=0, test_fraction=0, **settings))
+    splits, notes = read_examples(path, val_fraction=0, test_fraction=0, **settings)
     return splits["train"], " ".join(notes)
 
 
@@ -86,7 +95,7 @@ def test_any_text_that_a_csv_writer_saves_comes_back(save, separator):
 def test_stray_quotes_swallow_no_rows_and_repeats_stay_in_one_split(save):
     starts = ['ham\t"note ', "spam\tnote ", 'spam\tsaid "no ']
     lines = [starts[n % 3] + chr(97 + n % 24) for n in range(96)]
-    splits, _ = read_examples(save("\n".join(lines), "a.tsv"), TextSettings(val_fraction=0.25))
+    splits, _ = read_examples(save("\n".join(lines), "a.tsv"), val_fraction=0.25)
     assert sum(map(len, splits.values())) == 96
     assert sum(len({text for text, _ in rows}) for rows in splits.values()) == 24
 
@@ -142,7 +151,7 @@ def test_decimal_commas_are_read_unless_they_could_be_thousands(save):
 
 def test_an_unseen_word_is_spelled_from_known_pieces():
     vocabulary = fit_vocabulary(["Free call 123", "free CALL 987 s"], 100)
-    ids, cut = encode(["freecalls 555 ø", "call " * 9], vocabulary, 5)
+    ids, cut = encode(["freecalls 555 ø", "call " * 9], {"vocabulary": vocabulary, "max_length": 5})
     assert [vocabulary[i] for i in ids[0]] == ["free", "call", "s", "000", vocabulary[UNKNOWN]]
     assert cut == 1
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from geolip_data import BUILT_IN
-from geolip_data.core import list_files
+from geolip_data.core import existing, is_on_hub, list_files
 from geolip_experiments.config import BUILT_IN_TASKS, TASK_FORMS
 from geolip_experiments.errors import UserError, did_you_mean
 from geolip_experiments.home import Home
@@ -28,7 +28,8 @@ def recognise(source: str) -> str:
 
 
 def _files(source: str) -> list[Path]:
-    if not source or not (path := Path(source).expanduser()).exists():
+    path = existing(source) if is_on_hub(source) else Path(source).expanduser()
+    if not source or not path.exists():
         raise UserError(
             f"{source!r} is no file or folder, and none of {', '.join(BUILT_IN)}."
             f"{did_you_mean(source, BUILT_IN)}"

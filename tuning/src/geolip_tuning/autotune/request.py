@@ -22,7 +22,7 @@ from geolip_experiments.config import (
 from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
 from geolip_experiments.home import Home
-from geolip_experiments.preparation import Setup
+from geolip_experiments.preparation import Setup, read_as_begun
 from geolip_experiments.tasks import keep_task, task_class
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.store import open_store
@@ -57,8 +57,11 @@ class Request:
     budget: Budget
 
     @classmethod
-    def load(cls, source: str, task: Any, overrides: Overrides, budget: Budget) -> Self:
+    def load(
+        cls, source: str, task: Any, overrides: Overrides, budget: Budget, name: str | None = None
+    ) -> Self:
         config = base_config(source, task, overrides)
+        config = read_as_begun(config, _name_pattern(config, budget, name or config.name))
         cached = task_class(config.task).caches_encoding
         if cached and budget.seconds < SMALLEST_BUDGET:  # before the encoder spends minutes
             raise UserError(budget.refusal(SMALLEST_BUDGET))
@@ -91,19 +94,15 @@ class Request:
                 config = load_config(plan.config, named)
             yield replace(setup, config=config)
 
-    @property
-    def _prefix(self) -> str:
-        return f"{data_name(self.setup.config)}-{self.budget.text}-"
-
     def _new_name(self) -> str:
         config = self.setup.config
         settings = {k: v for k, v in flatten(config).items() if not k.startswith(INCIDENTAL)}
         facts = [settings, self.setup.tags[tags.DATA], config.sweep.max_parameters]
-        return self._prefix + sha256(json.dumps(facts).encode()).hexdigest()[:6]
+        return _prefix(config, self.budget) + sha256(json.dumps(facts).encode()).hexdigest()[:6]
 
     def _planned_before(self, name: str | None) -> Config | None:
         """Found by its settings, and not by `_new_name`, which a release with more keys changes."""
-        pattern = re.escape(name) if name else re.escape(self._prefix) + "[0-9a-f]{6}"
+        pattern = _name_pattern(self.setup.config, self.budget, name)
         with open_store(create=True) as store:
             for run in store.search({tags.KIND: "sweep", tags.STORE: store.id}, deleted=True):
                 if not re.fullmatch(pattern, run.info.run_name):
@@ -161,6 +160,14 @@ def data_name(config: Config) -> str:
     name = path.name if path.is_dir() else path.stem
     name = f"{path.parent.name}-{name}" if name.lower() in GENERIC else name
     return re.sub(r"\W+", "-", name).strip("-")[:80] or "model"
+
+
+def _prefix(config: Config, budget: Budget) -> str:
+    return f"{data_name(config)}-{budget.text}-"
+
+
+def _name_pattern(config: Config, budget: Budget, name: str | None) -> str:
+    return re.escape(name) if name else re.escape(_prefix(config, budget)) + "[0-9a-f]{6}"
 
 
 def _refuse_chosen(overrides: Overrides, chosen: tuple[str, ...]) -> None:

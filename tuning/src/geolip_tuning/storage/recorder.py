@@ -45,7 +45,10 @@ class TrialRecorder:
         own = {tags.KIND: "sweep", tags.SECOND_OBJECTIVE: config.sweep.second_objective or ""}
         own[tags.ABLATION] = "True" if config.sweep.ablate else ""
         own |= Profile.measure(self.space.setup.task, self.space.setup.data).as_tags()
-        self._record = Record(self.id, str(config.name), config, self.space.setup.tags | own)
+        setup = self.space.setup
+        self._record = Record(
+            self.id, str(config.name), config, setup.tags | own, data=setup.summary
+        )
         self._parent = RunWriter(store, self.experiment_id)
         self._check_parent()
         self._parent.write(self._record)

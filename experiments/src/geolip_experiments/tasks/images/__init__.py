@@ -1,11 +1,10 @@
-"""Image classification: ConvSVD tokens, the transformer, and a linear head on the class token."""
+"""Images: ConvSVD tokens, the transformer, and a linear head on the class token."""
 
 import io
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from types import MappingProxyType
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
@@ -22,11 +21,12 @@ from geolip_data import (
     normalize,
     read_images,
 )
-from geolip_data.images import holds_images, images_in, is_image
+from geolip_data.images import holds_images, images_in, is_image, is_metadata
 from geolip_data.sequences import SUFFIXES as ARRAY_SUFFIXES
-from geolip_experiments.config import Config, Options, Role, Settings
-from geolip_experiments.tasks import Chart, Finding, Task, load_data
-from geolip_experiments.tasks._shared import TELLING, accuracy_and_loss, as_floats, outputs_and
+from geolip_experiments.config import Config, Role, Settings
+from geolip_experiments.tasks import Chart, Finding, load_data
+from geolip_experiments.tasks._shared import TELLING, LabelledData, reading_of
+from geolip_experiments.tasks._supervised import Supervised, linear_head
 from geolip_experiments.tasks.images.patches import patches_chart
 from geolip_model import ConvGeometricBackbone, ConvSVD, build_transformer
 
@@ -50,7 +50,7 @@ class ImageClassifier(nn.Module):
         else:
             self.stem = ConvSVD(tuple(info["shape"]), config.model.d_model, config.stem)
             self.backbone = build_transformer(config.model)
-        self.head = nn.Linear(config.model.d_model, len(info["classes"]))
+        self.head = linear_head(config, info)
 
     def forward(self, batch: Batch) -> Tensor:
         images = normalize(batch["image"], self.mean, self.std)
@@ -59,16 +59,15 @@ class ImageClassifier(nn.Module):
         return self.head(self.backbone(self.stem(images))[:, 0])
 
 
-class ImageClassification(Task):
-    """Classifies images."""
+class ImageClassification(Supervised):
+    """Classifies or scores images."""
 
-    metrics = MappingProxyType({"accuracy": True, "loss": False})
     columns: ClassVar = {"image": "binary"}
     architectures = ("geometric", "plain", "conv")
     capturable = True
     autotune_preset = "images"
 
-    class Data(Options):
+    class Data(LabelledData):
         """How images are read and augmented."""
 
         shift: Annotated[int, Role.AUGMENTS] = Field(0, ge=0)
@@ -79,14 +78,15 @@ class ImageClassification(Task):
         """Hide a square of this side, in pixels, at a random place in each training image."""
         image_size: int | None = Field(None, ge=1, le=4096)
         """Resize images to this square. The default is their usual size."""
+        classes: Literal["top", "leaves"] = "top"
+        """Of nested folders, whether the outermost or the innermost are the classes."""
         stream: bool | None = None
         """Read images from disk batch by batch. The default is to if they would crowd memory."""
 
     @staticmethod
     def load(config: Config, cache: Path, like: dict[str, Any] | None) -> Dataset:
-        data = config.data
-        own = {"image_size": data.image_size, "stream": data.stream}
-        return load_images(data.source, cache=cache, like=like, **own, **data.splitting)
+        own = config.data.model_dump(include={"image_size", "stream", "classes"})
+        return load_images(config.data.source, cache=cache, **own, **reading_of(config, like))
 
     def network(self) -> nn.Module:
         return ImageClassifier(self.config, self.info)
@@ -95,19 +95,17 @@ class ImageClassification(Task):
         images, data = batch["image"], self.config.data
         if network.training:
             images = augment(images, shift=data.shift, flip=data.flip, cutout=data.cutout)
-        logits = network({"image": images})
-        return accuracy_and_loss(logits, batch["label"], self.smoothing(network))
-
-    def score(self, network: nn.Module, batches: Iterable[Batch]) -> dict[str, float]:
-        return as_floats(accuracy_and_loss(*outputs_and("label", network, batches)))
+        return super().loss(network, batch | {"image": images})
 
     def predict(self, network: nn.Module, inputs: Sequence[Any]) -> list[dict[str, Any]]:
         device, size = next(network.parameters()).device, self.config.train.batch_size
-        shape = tuple(self.info["shape"])
+        shape, white = tuple(self.info["shape"]), self.info.get("white")
         # Decoding a batch at a time keeps a large folder out of memory.
-        chunks = (read_images(inputs[i : i + size], shape, i) for i in range(0, len(inputs), size))
+        chunks = (
+            read_images(inputs[i : i + size], shape, i, white) for i in range(0, len(inputs), size)
+        )
         logits = torch.cat([network({"image": chunk.to(device)}) for chunk in chunks])
-        return self.as_labels(logits)
+        return self.answers(logits)
 
     def read_inputs(self, argument: Any) -> list[tuple[str | None, Any]]:
         if isinstance(argument, str | Path) and argument and os.path.isdir(argument):  # noqa: PTH112
@@ -126,7 +124,8 @@ class ImageClassification(Task):
         packed = [file for file in files if file.suffix.lower() in (".parquet", *ARRAY_SUFFIXES)]
         if source in BUILT_IN or (packed and holds_images(packed[0])):
             return TELLING * max(1, len(packed))
-        return sum(is_image(file.name) for file in files)
+        images = sum(is_image(file.name) for file in files)
+        return images * (TELLING if any(is_metadata(file.name) for file in files) else 1)
 
     def profile_points(self, batch: Batch) -> tuple[Tensor, Tensor]:
         size = batch["image"].shape[-2:]
@@ -162,8 +161,9 @@ class ImageClassification(Task):
         return [finding.advising("overfitting", "data.shift=1") for finding in findings]
 
     def report_charts(self, network: nn.Module, sample: Split) -> Iterable[Chart]:
-        if self.config.model.architecture == "geometric":
-            yield patches_chart(network, sample, self.info["classes"], self.config.stem.patch)
+        yield from super().report_charts(network, sample)
+        if self.classes and self.config.model.architecture == "geometric":
+            yield patches_chart(network, sample, self.classes, self.config.stem.patch)
 
 
 TASK = ImageClassification

@@ -21,6 +21,7 @@ from geolip_data.protein import (
     Encoder,
     Variant,
     clean_sequence,
+    is_assay,
     load_proteins,
     parse_mutant,
     stack_rows,
@@ -29,8 +30,8 @@ from geolip_data.protein import (
 from geolip_experiments.config import Config, Role
 from geolip_experiments.console import say
 from geolip_experiments.tasks import Chart, Finding, Task
-from geolip_experiments.tasks._shared import TELLING, TableData, tables_among
-from geolip_experiments.tasks.protein.inputs import is_assay, named_variants
+from geolip_experiments.tasks._shared import TELLING, TableData, reading_of, tables_among
+from geolip_experiments.tasks.protein.inputs import named_variants
 from geolip_experiments.tasks.protein.network import VariantScorer
 from geolip_experiments.tasks.protein.ridge import fit_ridge
 from geolip_experiments.tasks.protein.substitutions import heat_maps
@@ -62,28 +63,24 @@ class VariantEffects(Task):
     @staticmethod
     def load(config: Config, cache: Path, like: dict[str, Any] | None) -> Dataset:
         data = config.data
-        if data.source == "digits" and not Path(data.source).exists():
-            raise DataError("The protein task needs assays: set data.source=path/to/proteins.")
         if like is None:
             say(f"Reading assays. {data.encoder} takes minutes over proteins that it has not seen.")
-        dataset = load_proteins(
-            data.source,
+        dataset = _load(
+            config,
             cache=cache,
             encoder=data.encoder,
             masked=data.marginals == "masked",
             device=str(device_or_best(config.train.device)),
             like=like,
-            fasta=data.fasta,
-            offset=data.offset,
-            label_column=data.label_column,
-            separator=data.separator,
-            header=data.header,
-            **data.splitting,
         )
         if like is not None:
             return dataset
         assert dataset.train
         return replace(dataset, info=dataset.info | {"ridge": fit_ridge(dataset.train)})
+
+    @classmethod
+    def preview(cls, config: Config, cache: Path) -> Dataset:
+        return _load(config, encoder=None)
 
     def network(self) -> nn.Module:
         return VariantScorer(self.config, self.info)
@@ -117,7 +114,10 @@ class VariantEffects(Task):
 
     def read_inputs(self, argument: Any) -> list[tuple[str | None, Any]]:
         if isinstance(argument, str | os.PathLike):
-            return list(named_variants(os.fspath(argument), self.config.data))
+            own = self.config.data.model_dump(include={"fasta", "offset"})
+            return list(
+                named_variants(os.fspath(argument), own | reading_of(self.config, self.info))
+            )
         return [(None, argument)]
 
     @classmethod
@@ -157,6 +157,16 @@ class VariantEffects(Task):
         encoder = Encoder(name, masked=masked, device=device)
         encoder.check_same(self.info["encoder_digest"])
         return encoder
+
+
+def _load(config: Config, **encoding: Any) -> Dataset:
+    data = config.data
+    if data.source == "digits" and not Path(data.source).exists():
+        raise DataError("The protein task needs assays: set data.source=path/to/proteins.")
+    if data.split_column or data.group_column:
+        raise DataError("Assays are split by protein, so by no data.split_column or group_column.")
+    reading = data.model_dump(include={"fasta", "offset", "label_column", "separator", "header"})
+    return load_proteins(data.source, **encoding, **reading, **data.splitting)
 
 
 def score_assays(

@@ -1,13 +1,13 @@
-"""Knowing an assay at a glance, and the variants that an argument of `geolip predict` means."""
+"""The variants that an argument of `geolip predict` means."""
 
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from geolip_data import DataError
 from geolip_data.protein import (
-    MUTANT_COLUMNS,
     TABLE_SUFFIXES,
     clean_sequence,
     every_substitution,
@@ -16,36 +16,22 @@ from geolip_data.protein import (
     read_fasta,
     read_mutants,
 )
-from geolip_data.tables import column_names
-from geolip_experiments.config.schema import DataConfig
 from geolip_experiments.console import say
 
 WITH_MUTANT = re.compile(r"(.+?)((?::[A-Za-z]\d+[A-Za-z*])+)")
-GLANCE = 2**16  # bytes
 
 
-def is_assay(table: Path) -> bool:
-    if table.suffix.lower() == ".parquet":
-        names = {name.strip().lower() for name in column_names(table)}
-        return bool(names & set(MUTANT_COLUMNS)) and "text" not in names
-    try:
-        with table.open(encoding="utf-8-sig", errors="replace") as text:
-            head = text.read(GLANCE)
-    except OSError as error:
-        raise DataError(f"Cannot read {table}: {error.strerror}.") from None
-    cells = {cell.strip().upper() for cell in re.split(r'[,;|\t\n":]', head)}
-    variants = any(re.fullmatch(r"[A-Z]\d+[A-Z]", cell) for cell in cells)
-    return variants and bool(cells & set(map(str.upper, MUTANT_COLUMNS)))
-
-
-def named_variants(argument: str, data: DataConfig) -> Iterator[tuple[str, tuple[str, str]]]:
+def named_variants(
+    argument: str, settings: dict[str, Any]
+) -> Iterator[tuple[str, tuple[str, str]]]:
     """`RECORD:MUTANT` and the raw input, for an assay's variants, for every substitution of a
-    FASTA or a bare sequence, or for the one mutant that follows either after a colon."""
+    FASTA or a bare sequence, or for the one mutant that follows either after a colon.
+    `settings` are those of `read_mutants`."""
     source, mutant = argument, None
     if not _is_file(argument) and (match := WITH_MUTANT.fullmatch(argument)):
         source, mutant = match[1], match[2][1:].upper()
     if _is_file(source) and Path(source).suffix.lower() in TABLE_SUFFIXES and not mutant:
-        yield from _assay_variants(Path(source), data)
+        yield from _assay_variants(Path(source), settings)
         return
     for record, sequence in _records(source).items():
         if mutant:
@@ -71,13 +57,11 @@ def _records(source: str) -> dict[str, str]:
     return {"sequence": clean_sequence(source, "The sequence")}
 
 
-def _assay_variants(path: Path, data: DataConfig) -> Iterator[tuple[str, tuple[str, str]]]:
-    sequence, mutants, notes = read_mutants(
-        path, fasta=data.fasta, offset=data.offset, separator=data.separator, header=data.header
-    )
+def _assay_variants(path: Path, settings: dict[str, Any]) -> Iterator[tuple[str, tuple[str, str]]]:
+    sequence, mutants, notes = read_mutants(path, **settings)
     for note in notes:
         say(note, "yellow")
     for variant in mutants:
-        name = name_variant(variant, sequence, data.offset) or "WT"
+        name = name_variant(variant, sequence, settings["offset"]) or "WT"
         raw = name_variant(variant, sequence) or f"{sequence[0]}1{sequence[0]}"
         yield f"{path.stem}:{name}", (sequence, raw)

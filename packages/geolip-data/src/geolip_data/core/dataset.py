@@ -2,19 +2,22 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from geolip_data.core.errors import DataError
+from geolip_data.core.source import Source
 
 Batch = dict[str, Tensor]
 
 # Of a GPU's free memory. The rest is for the model, and for other runs on the same GPU.
 DEVICE_SHARE = 0.25
+EXAMPLES = 5
 
 
 class Split:
@@ -105,6 +108,30 @@ class Dataset:
     test: Split | None
     info: dict[str, Any]
     notes: tuple[str, ...] = ()
+    examples: tuple[dict[str, Any], ...] = ()
+    """A few rows, each with the name of its `input`, and its `label`."""
+    repeated: int | None = None
+    """How many rows the source has in more than one split, if that was counted."""
+
+    @classmethod
+    def of(
+        cls,
+        found: Source,
+        splits: dict[str, Split],
+        info: dict[str, Any],
+        notes: Iterable[str] = (),
+    ) -> Self:
+        """`splits` hold the rows of `found`."""
+        rows = found.splits.get("train") or next(iter(found.splits.values()))
+        few = rows[:: -(-len(rows) // EXAMPLES)]
+        pairs = zip(few.inputs(), few.labels.tolist(), strict=True)
+        examples = tuple({"input": name[:200], "label": label} for (name, _), label in pairs)
+        notes, repeated = [*found.notes, *notes], found.repeated
+        if "text" not in rows.keys and (copies := _repeated(splits.values())):
+            notes.append(f"{copies:,} rows repeat an input of another split, and are kept.")
+            repeated += copies
+        train, val, test = map(splits.get, ("train", "val", "test"))
+        return cls(train, val, test, info, tuple(notes), examples, repeated)
 
     @property
     def _splits(self) -> dict[str, Split]:
@@ -117,6 +144,23 @@ class Dataset:
         content = json.dumps([splits, self.info.get("classes")])
         return hashlib.sha256(content.encode()).hexdigest()[:16]
 
+    def summary(self) -> dict[str, Any]:
+        """What was read, as JSON. `counts` has each split's rows of each class."""
+        classes, counts = self.info.get("classes"), {}
+        for name, split in self._splits.items() if classes else ():
+            if len(split) and "label" in (row := split.sample(1)) and row["label"].shape == (1,):
+                sizes = Counter(split.labels().tolist())
+                counts[name] = {str(label): sizes[n] for n, label in enumerate(classes or ())}
+        return {
+            "splits": {name: len(split) for name, split in self._splits.items()},
+            "classes": classes,
+            "counts": counts,
+            "table": self.info.get("table"),
+            "examples": list(self.examples),
+            "repeated": self.repeated,
+            "notes": list(self.notes),
+        }
+
     def describe(self) -> str:
         """One line on what was read, and a second with any notes."""
         facts = [", ".join(f"{len(s):,} {name}" for name, s in self._splits.items()) + " rows"]
@@ -125,3 +169,18 @@ class Dataset:
         if "shape" in self.info:
             facts.append("shape " + "x".join(map(str, self.info["shape"])))
         return "\n".join(filter(None, ["; ".join(facts), " ".join(self.notes)]))
+
+
+def _repeated(splits: Iterable[Split]) -> int:
+    """The rows whose inputs an earlier split has too."""
+    earlier: set[int] = set()
+    count = 0
+    for split in splits:
+        own = []
+        for batch in split.batches(8):
+            inputs = next(iter(batch.values()))
+            lengths = batch["length"].tolist() if "length" in batch else [None] * len(inputs)
+            own += [hash(row[:n].tobytes()) for row, n in zip(inputs.numpy(), lengths, strict=True)]
+        count += sum(row in earlier for row in own)
+        earlier.update(own)
+    return count

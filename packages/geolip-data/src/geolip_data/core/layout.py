@@ -6,8 +6,10 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from pathlib import Path
+from typing import Any
 
 from geolip_data.core.errors import DataError, listing
+from geolip_data.core.hub import fetch, is_on_hub
 
 SPLITS = {
     "train": "train",
@@ -19,6 +21,8 @@ SPLITS = {
     "test": "test",
     "testing": "test",
 }
+FILLERS = {"data", "dataset", "examples", "files", "images", "imgs", "samples", "set", "split"}
+ABOUT = {"readme.md", "dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json"}
 UNSPLIT = ""
 HIDDEN = (".", "__MACOSX")
 MAX_FILES = 5_000_000
@@ -40,7 +44,7 @@ def list_files(root: Path, *, shallow: bool = False) -> list[str]:
         with os.scandir(root / prefix) as scan:
             entries = [entry for entry in scan if not entry.name.startswith(HIDDEN)]
         for entry in sorted(entries, key=lambda e: (unicodedata.normalize("NFC", e.name), e.name)):
-            may_enter = not shallow or (not prefix and entry.name.lower() in SPLITS)
+            may_enter = not shallow or (not prefix and bool(split_named(entry.name)))
             if may_enter and entry.is_dir():
                 visit(f"{prefix}{entry.name}/", (*above, real))
             else:
@@ -56,6 +60,7 @@ def list_files(root: Path, *, shallow: bool = False) -> list[str]:
 
 
 def existing(source: str | Path) -> Path:
+    source = fetch(source) if is_on_hub(source) else source
     path = Path(os.path.expanduser(source))  # noqa: PTH111 (pathlib raises on an unknown user)
     if not os.path.exists(path):  # noqa: PTH110 (pathlib raises on a very long name)
         raise DataError(
@@ -64,19 +69,33 @@ def existing(source: str | Path) -> Path:
     return path
 
 
+def words_in(name: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+", name.lower())
+
+
+def split_named(name: str) -> str | None:
+    """The split that a whole name gives, as `Test`, `training_set` and `train2017` do."""
+    words = [word for word in words_in(name) if word not in FILLERS]
+    bare = re.sub(f"({'|'.join(sorted(FILLERS))})$", "", words[0]) if len(words) == 1 else ""
+    return SPLITS.get(bare)
+
+
 def place(name: str, *, by_name: bool = True) -> tuple[str, str]:
     """The split of a relative path, or UNSPLIT, and a key that the shards of its set share.
 
     The outermost folder that is named for a split decides, and is the key, as in `data/train/`.
-    Otherwise, with `by_name`, a word in the file's name does.
+    Otherwise, with `by_name`, a word in the file's name does, and last a folder like `test_set`.
     """
     *folders, file = name.split("/")
     for depth, folder in enumerate(folders, 1):
         if folder.lower() in SPLITS:
             return SPLITS[folder.lower()], "/".join(folders[:depth]) + "/"
     parent, stem = name.removesuffix(file), Path(file).stem
-    named = {SPLITS[word] for word in re.findall(r"[^\W\d_]+", stem.lower()) if word in SPLITS}
+    named = {SPLITS[word] for word in words_in(stem) if word in SPLITS}
     if not (by_name and named):
+        for depth, folder in enumerate(folders, 1):
+            if split := split_named(folder):
+                return split, "/".join(folders[:depth]) + "/"
         return UNSPLIT, parent
     if len(named) > 1:
         raise DataError(f"{name} is named for {listing(sorted(named))}. Rename it for one split.")
@@ -87,6 +106,20 @@ def place(name: str, *, by_name: bool = True) -> tuple[str, str]:
 def default_split(root: Path) -> str:
     """The split of a folder in which nothing names one."""
     return SPLITS.get(root.absolute().name.lower(), "train")
+
+
+def _is_lone(names: list[str], whole: bool) -> bool:
+    """`ab_test_feedback.csv` by itself is no test split, though `test.csv` is."""
+    if not whole or len(names) != 1 or "/" in names[0]:
+        return False
+    shard = SHARD.match(stem := Path(names[0]).stem)
+    return not split_named(shard[1] if shard else stem)
+
+
+def remember_whole(source: str | Path, trained_on: Path) -> dict[str, Any]:
+    """For a model's `info`, so that it reads such a file in the same way again."""
+    misnamed = {SPLITS.get(word) for word in words_in(trained_on.stem)} & {"val", "test"}
+    return {"whole": Path(source).name} if misnamed else {}
 
 
 def group_splits(root: Path, names: Iterable[str], *, by_name: bool = True) -> Found:
@@ -100,17 +133,25 @@ def group_splits(root: Path, names: Iterable[str], *, by_name: bool = True) -> F
     return dict(splits), [f"Not read, as no split is named: {others}."]
 
 
-def find_texts(source: str | Path, *kinds: Collection[str]) -> Found:
-    """A file, or a folder's files of the first kind of suffixes that it has, near its top."""
+def find_texts(source: str | Path, *kinds: Collection[str], whole: bool = False) -> Found:
+    """A file, or a folder's files of the first kind of suffixes that it has: those near its top,
+    or else all. With `whole`, a lone file is training data whatever a word in its name says."""
     path = existing(source)
     root, names = path.parent, [path.name]
     if path.is_dir():
-        root, listed = path, sorted(map(Path, list_files(path, shallow=True)))
-        for kind in kinds:
-            if names := [str(p) for p in listed if p.suffix.lower() in kind and p.name[0] != "~"]:
-                break
+        root, names = path, _of_kind(list_files(path, shallow=True), kinds)
+        if {name.lower() for name in names} <= ABOUT:
+            deeper = [n for n in _of_kind(list_files(path), kinds) if n.lower() not in ABOUT]
+            if deeper and all(place(name)[0] for name in deeper):
+                return find_shards(path, deeper)
+            names = deeper or names
+    if _is_lone(names, whole):
+        return {"train": [root / names[0]]}, []
     splits, notes = group_splits(root, names)
-    if splits.keys() <= {UNSPLIT} and len(names) != 1:
+    for files in splits.values() if path.is_dir() else ():
+        _check_shards(files)
+    shards = names and all(SHARD.match(Path(name).stem) for name in names)
+    if splits.keys() <= {UNSPLIT} and len(names) != 1 and not shards:
         raise DataError(
             f"data.source: {path} should hold one file, or files or folders named train, val and "
             f"test. It holds {listing(names) or 'none'}."
@@ -118,9 +159,21 @@ def find_texts(source: str | Path, *kinds: Collection[str]) -> Found:
     return {split or "train": files for split, files in splits.items()}, notes
 
 
-def find_shards(source: Path, names: list[str]) -> Found:
+def _of_kind(names: list[str], kinds: Iterable[Collection[str]]) -> list[str]:
+    """Files that only describe a data set count if there are no others."""
+    paths = sorted(path for path in map(Path, names) if path.name[0] != "~")
+    for candidates in ([path for path in paths if path.name.lower() not in ABOUT], paths):
+        for kind in kinds:
+            if found := [str(path) for path in candidates if path.suffix.lower() in kind]:
+                return found
+    return []
+
+
+def find_shards(source: Path, names: list[str], *, whole: bool = False) -> Found:
     """A file, or the `names` in a folder, where each split must be one set with all its shards."""
     root, names = (source, names) if source.is_dir() else (source.parent, [source.name])
+    if _is_lone(names, whole) and default_split(root) == "train":
+        return {"train": [root / names[0]]}, []
     splits, notes = group_splits(root, names)
     check_one_set(root, [(split, key) for split, key in map(place, names) if split in splits])
     if source.is_dir():

@@ -1,45 +1,46 @@
 """Which rows of a source go in which split."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
 
 from geolip_data.core.errors import DataError, listing
+from geolip_data.core.reading import Reading
 from geolip_data.core.source import Rows, Source
 from geolip_data.core.stratify import hold_out, subset
 
+MAX_CLASSES = 100_000
 
-@dataclass(frozen=True)
-class Selection:
-    """The settings by which missing splits are cut, and rows are capped."""
 
-    val_fraction: float
-    test_fraction: float
-    seed: int
-    limit: int | None
+def select(source: str, found: Source, reading: Reading) -> Source:
+    """With the missing splits cut from train, and the rows capped."""
+    notes, splits = list(found.notes), dict(found.splits)
+    repeated = _keep_apart(splits, notes)
+    if reading.like is None:
+        require_train(source, splits)
+    if found.classes is not None:
+        _check_classes(found, reading)
+    if "train" in splits:
+        _cut(splits, reading)
+        repeated += _keep_apart(splits, notes)
+    limit, seed = reading.limit, reading.split_seed
+    if limit is not None and (largest := max(map(len, splits.values()))) > limit:
+        notes.append(f"data.limit keeps {limit:,} rows a split; the largest had {largest:,}.")
+        splits = {name: rows[subset(rows.strata, limit, seed)] for name, rows in splits.items()}
+    info = found.info | (_about_labels(found.classes, splits) if reading.like is None else {})
+    return replace(found, splits=splits, notes=tuple(notes), info=info, repeated=repeated)
 
-    def __post_init__(self) -> None:
-        for name, fraction in self._fractions.items():
-            if not 0 <= fraction < 1:
-                raise DataError(
-                    f"data.{name}_fraction must be at least 0 and below 1, but is {fraction}."
-                )
-        if self.val_fraction + self.test_fraction >= 1:
-            raise DataError("data.val_fraction and data.test_fraction must add up to less than 1.")
-        if self.limit is not None and self.limit < 1:
-            raise DataError(f"data.limit must be at least 1, but is {self.limit}.")
 
-    @property
-    def _fractions(self) -> dict[str, float]:
-        return {"test": self.test_fraction, "val": self.val_fraction}
-
-    def choose(self, found: Source) -> tuple[dict[str, Rows], list[str]]:
-        """The rows of each split, and the notes so far."""
-        chosen, notes = _cut(found.splits, self._fractions, self.seed), list(found.notes)
-        limit = self.limit
-        if limit is not None and (largest := max(map(len, chosen.values()))) > limit:
-            notes.append(f"data.limit keeps {limit:,} rows a split; the largest had {largest:,}.")
-            chosen = {k: rows[subset(rows.labels, limit, self.seed)] for k, rows in chosen.items()}
-        return chosen, notes
+def truth(labels: np.ndarray, classes: list[str] | None) -> dict[str, Tensor]:
+    """A split's `label`, which numbers the classes, or its `target`."""
+    if classes is None:
+        return {"target": torch.from_numpy(labels.astype(np.float32))}
+    numbers = {name: number for number, name in enumerate(classes)}
+    return {"label": torch.tensor([numbers[label] for label in labels])}
 
 
 def require_train(source: str, splits: Collection[str]) -> None:
@@ -50,8 +51,19 @@ def require_train(source: str, splits: Collection[str]) -> None:
         )
 
 
-def check_classes(source: Source, classes: list[str], owner: str) -> None:
-    for rows in source.splits.values():
+def _check_classes(found: Source, reading: Reading) -> None:
+    classes, owner = found.classes or [], "training" if reading.like is None else "the model"
+    if reading.like is None:
+        train = found.splits["train"]
+        cut = reading.val_fraction and "val" not in found.splits
+        kinds = len(set(train.labels))
+        if kinds > MAX_CLASSES or (cut and kinds > max(20, 0.9 * len(train))):
+            raise DataError(
+                f"{train.origin} has {kinds:,} different labels in {len(train):,} rows, so the "
+                "label column looks like an identifier. Set data.label_column or, if the labels "
+                "are measurements, data.target=number."
+            )
+    for rows in found.splits.values():
         if unknown := set(rows.labels) - set(classes):
             raise DataError(
                 f"{rows.origin} has labels that {owner} lacks: {listing(sorted(unknown))}. "
@@ -61,18 +73,64 @@ def check_classes(source: Source, classes: list[str], owner: str) -> None:
         raise DataError(f"data.source: {owner} has one class, {listing(classes)}, and needs two.")
 
 
-def _cut(given: dict[str, Rows], fractions: dict[str, float], seed: int) -> dict[str, Rows]:
-    """Cut the missing splits from train, in turn, each as a fraction of all its rows."""
-    splits = dict(given)
-    for name, fraction in fractions.items():
-        if name in given or "train" not in given or fraction == 0:
+def _keep_apart(splits: dict[str, Rows], notes: list[str]) -> int:
+    """Only the last of train, val and test keeps a text or a group that they share."""
+    dropped = 0
+    for key in dict.fromkeys(key for rows in splits.values() for key in rows.keys):
+        later: set[str] = set()
+        for name in ("test", "val", "train"):
+            if name not in splits or key not in splits[name].keys:
+                continue
+            shared = np.array([value in later for value in splits[name].keys[key]])
+            if shared.any():
+                count, splits[name] = int(shared.sum()), splits[name][~shared]
+                notes.append(f"Left {count:,} rows out of {name}: a later split has their {key}.")
+                dropped += count
+            later.update(splits[name].keys[key])
+            if not len(splits[name]):
+                if name == "train":
+                    raise DataError(f"{splits[name].origin}: a later split has every {key} of it.")
+                del splits[name]
+    return dropped
+
+
+def _cut(splits: dict[str, Rows], reading: Reading) -> None:
+    """Cut the missing splits from train, in turn, each as a fraction of all its rows or groups."""
+    total = len(_groups(splits["train"])[1])
+    for name, fraction in reading.fractions.items():
+        if name in splits or fraction == 0:
             continue
         rows = splits["train"]
-        held = hold_out(rows.labels, max(1, round(fraction * len(given["train"]))), seed)
-        if not held.any():
+        groups, strata = _groups(rows)
+        held = hold_out(strata, max(1, round(fraction * total)), reading.split_seed)[groups]
+        if held.any():
+            splits[name], splits["train"] = rows[held], rows[~held]
+        elif reading.like is None:
+            what = f"different values of {next(iter(rows.keys))}" if rows.keys else "rows"
             raise DataError(
-                f"{rows.origin} has too few rows for data.{name}_fraction: {len(given['train']):,} "
-                f"in {len(set(rows.labels)):,} classes, and each class keeps one for training."
+                f"{rows.origin} has too few rows for data.{name}_fraction: {total:,} {what} in "
+                f"{len(set(strata)):,} classes, and each class keeps one for training."
             )
-        splits[name], splits["train"] = rows[held], rows[~held]
-    return splits
+
+
+def _groups(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's group, numbered in order of appearance, and the stratum of each one's last row."""
+    if not rows.keys:
+        return np.arange(len(rows)), rows.strata
+    keys = next(iter(rows.keys.values()))
+    last = {key: row for row, key in enumerate(keys)}
+    numbers = {key: number for number, key in enumerate(last)}
+    return np.array([numbers[key] for key in keys]), rows.strata[list(last.values())]
+
+
+def _about_labels(classes: list[str] | None, splits: dict[str, Rows]) -> dict[str, Any]:
+    if classes is not None:
+        return {"classes": classes}
+    for name in (name for name in ("train", "val") if name in splits):
+        if len(np.unique(targets := splits[name].labels)) < 2:
+            raise DataError(
+                f"Regression needs two different labels in the {name} split, but every one of its "
+                f"{len(targets):,} is {targets[0]:g}. Add rows, or change data.val_fraction."
+            )
+    values = truth(splits["train"].labels, None)["target"].double()
+    return {"target_mean": values.mean().item(), "target_std": values.std(correction=0).item()}

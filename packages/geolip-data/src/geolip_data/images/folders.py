@@ -1,14 +1,28 @@
 """Image files in a folder for each class, with or without a folder for each split above them."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from geolip_data.core.errors import DataError, listing
-from geolip_data.core.layout import SPLITS, check_one_set, default_split, list_files, place
-from geolip_data.core.source import Rows, Source, in_order, tidy
+from geolip_data.core.labels import fold, tidy
+from geolip_data.core.layout import (
+    SPLITS,
+    check_one_set,
+    default_split,
+    list_files,
+    place,
+    split_named,
+    words_in,
+)
+from geolip_data.core.reading import Reading
+from geolip_data.core.source import Fetch, Source
+from geolip_data.labelled.gathering import gather
+from geolip_data.labelled.parts import Part
+from geolip_data.tables.table import Table
 
 COMMON_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 SUFFIXES = (*COMMON_SUFFIXES, ".jfif", ".pbm", ".pgm", ".ppm")
@@ -25,38 +39,68 @@ def images_in(folder: Path) -> list[Path]:
     raise DataError(f"{folder} holds no image files ({', '.join(SUFFIXES)}).")
 
 
-def read_folders(root: Path, files: list[str]) -> Source:
+def files_at(root: Path, names: list[str]) -> Fetch:
+    return lambda numbers: ((str(root / names[n]), root / names[n]) for n in numbers)
+
+
+def read_folders(root: Path, files: list[str], reading: Reading, leaves: bool) -> Source:
     """`files` are those that `list_files` found under `root`."""
     images = [name for name in files if is_image(name)]
     if not images:
         found = f" It holds {listing(files, most=3)}." if files else ""
         raise DataError(f"data.source: {root} holds no images and no .parquet files.{found}")
-    folders = _split_folders(root, images)
-    members: dict[str, list[tuple[str, str]]] = defaultdict(list)
+    splits = _split_folders(root, images)
+    members: dict[str, dict[str, str]] = defaultdict(dict)  # each file's folder within its split
     skipped = defaultdict(list)
     for name in files:
-        prefix = next((prefix for prefix in folders if name.startswith(prefix)), None)
-        label, inside, _ = name.removeprefix(prefix or "").partition("/")
+        prefix = next((prefix for prefix in splits if name.startswith(prefix)), None)
+        folder = name.removeprefix(prefix or "").rpartition("/")[0]
         if not is_image(name):
             skipped["not of a known image type"].append(name)
         elif prefix is None:
             skipped["outside the splits' class folders"].append(name)
-        elif not inside:
+        elif not folder:
             skipped["in no class folder"].append(name)
         else:
-            members[prefix].append((name, label))
+            members[prefix][name] = folder
     if not members:
         raise DataError(
             f"data.source: the images of {root} are in no class folder. Put each in a folder "
-            f"named for its class, as in {root / 'cat' / Path(images[0]).name}."
+            f"named for its class, as in {root / 'cat' / Path(images[0]).name}, or list them in a "
+            "metadata.csv with the columns file_name and label."
         )
-    splits = {folders[prefix]: _rows(root, prefix, found) for prefix, found in members.items()}
-    notes = tuple(
+    notes = [
         f"Skipped {len(names):,} as {reason}: {listing(names, most=3)}."
         for reason, names in skipped.items()
-    )
-    classes = in_order(splits["train"].labels) if "train" in splits else []
-    return Source(splits, classes, notes, skips_broken=True)
+    ]
+    folders = {folder for found in members.values() for folder in found.values()}
+    classes = _classes(folders, leaves, (reading.like or {}).get("classes", ()), notes)
+    parts = []
+    for prefix in sorted(members, key=lambda prefix: splits[prefix] != "train"):
+        names, labels = list(members[prefix]), [classes[f] for f in members[prefix].values()]
+        table = Table(root / prefix, ["folder"], [labels], np.arange(len(names)), unit="image")
+        parts.append(Part(splits[prefix], table, 0, files_at(root, names)))
+    return replace(gather(root, parts, reading, notes, target="class"), skips_broken=True)
+
+
+def _classes(
+    folders: set[str], leaves: bool, known: Collection[str], notes: list[str]
+) -> dict[str, str]:
+    """Each folder's class. An innermost name that two folders share keeps the path above it."""
+    tops = {folder: folder.partition("/")[0] for folder in folders}
+    ends = {folder: folder.rpartition("/")[2] for folder in folders}
+    shared = Counter(fold(ends[folder]) for folder in {fold(f): f for f in folders}.values())
+    if leaves:
+        return {
+            folder: folder if shared[fold(end)] > 1 or tidy(folder) in known else end
+            for folder, end in ends.items()
+        }
+    if shared.total() > (count := len(set(map(fold, tops.values())))):
+        notes.append(
+            f"The class folders are nested: the {count:,} outermost are the classes, and "
+            f"data.classes=leaves takes the {shared.total():,} innermost."
+        )
+    return tops
 
 
 def _split_folders(root: Path, images: list[str]) -> dict[str, str]:
@@ -66,6 +110,8 @@ def _split_folders(root: Path, images: list[str]) -> dict[str, str]:
     places = {folder: place(folder) for folder in folders}
     for depth in (1, 2):  # at the top, or else in an archive's own top folder
         inside = {f: (s, key) for f, (s, key) in places.items() if s and key.count("/") == depth}
+        if depth == 2 and len(tops) > 1:
+            inside = {f: at for f, at in inside.items() if Path(at[1]).name.lower() in SPLITS}
         if depth == 2 and inside and len(tops) > 1:
             raise DataError(
                 f"data.source: {root} has splits inside its folders, as in {min(inside)}. Splits "
@@ -75,7 +121,9 @@ def _split_folders(root: Path, images: list[str]) -> dict[str, str]:
         if named := {(split, key) for folder, (split, key) in inside.items() if key != folder}:
             check_one_set(root, named)
             return {key: split for split, key in named}
-    if len(tops) > 1 and all(top.lower() in SPLITS for top in tops):
+    if named_alike := _named_alike({f.partition("/")[0] for f in folders if f.count("/") > 1}):
+        return named_alike
+    if len(tops) > 1 and all(map(split_named, tops)):
         raise DataError(
             f"data.source: {listing(sorted(tops))} in {root} hold no class folders. Put each "
             "image in a folder named for its class, as in train/cat."
@@ -83,12 +131,11 @@ def _split_folders(root: Path, images: list[str]) -> dict[str, str]:
     return {"": default_split(root)}
 
 
-def _rows(root: Path, prefix: str, members: list[tuple[str, str]]) -> Rows:
-    names = [name for name, _ in members]
-    classes = {folder: tidy(folder) for folder in {folder for _, folder in members}}
-    labels = np.array([classes[folder] for _, folder in members], dtype=object)
-
-    def fetch(numbers: np.ndarray) -> Iterator[tuple[str, Path]]:
-        return ((str(path), path) for path in (root / names[number] for number in numbers))
-
-    return Rows(str(root / prefix), np.arange(len(names)), labels, fetch)
+def _named_alike(folders: set[str]) -> dict[str, str]:
+    """Folders such as `seg_train` and `seg_test`, which differ only in the word for a split."""
+    families: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
+    for folder in sorted(folders):
+        if len(named := [SPLITS[word] for word in words_in(folder) if word in SPLITS]) == 1:
+            families[tuple(w for w in words_in(folder) if w not in SPLITS)][f"{folder}/"] = named[0]
+    whole = (f for f in families.values() if "train" in f.values() and len(set(f.values())) > 1)
+    return next(whole, {})

@@ -21,7 +21,7 @@ from geolip_data.core.dataset import Batch, Split
 from geolip_data.core.errors import DataError
 
 CHUNK_BYTES = 2**22
-LABEL = np.dtype("<i8")
+TRUTH: dict[str, np.dtype] = {"label": np.dtype("<i8"), "target": np.dtype("<f4")}
 
 
 class StreamedSplit(Split):
@@ -31,8 +31,15 @@ class StreamedSplit(Split):
     """
 
     def __init__(
-        self, path: Path, count: int, shape: Sequence[int], device: torch.device | str = "cpu"
+        self,
+        path: Path,
+        count: int,
+        shape: Sequence[int],
+        key: str,
+        device: torch.device | str = "cpu",
     ) -> None:
+        """`key` is `label`, or `target` for numbers."""
+        self._key = key
         self.path, self._count, self._shape = path, count, tuple(shape)
         self._device = torch.device(device)
 
@@ -44,21 +51,21 @@ class StreamedSplit(Split):
         return self._count
 
     def __reduce__(self) -> tuple[type[Split], tuple[Any, ...]]:
-        return StreamedSplit, (self.path, self._count, self._shape)
+        return StreamedSplit, (self.path, self._count, self._shape, self._key)
 
     def to(self, device: torch.device | str) -> Split:
-        return StreamedSplit(self.path, self._count, self._shape, device)
+        return StreamedSplit(self.path, self._count, self._shape, self._key, device)
 
     def labels(self) -> Tensor:
         offset = self._count * math.prod(self._shape)
-        return torch.from_numpy(np.fromfile(self.path, LABEL, self._count, offset=offset))
+        return torch.from_numpy(np.fromfile(self.path, TRUTH[self._key], offset=offset))
 
     def fingerprint(self) -> str:
         return self.path.stem
 
     def _select(self, index: Tensor) -> Batch:
         images = np.empty((len(index), *self._shape), dtype=np.uint8)
-        labels = np.empty((len(index), 1), dtype=LABEL)
+        labels = np.empty((len(index), 1), dtype=TRUTH[self._key])
         try:
             # Not a memory map, whose pages would count against the process.
             with self.path.open("rb", buffering=0) as file:
@@ -72,11 +79,11 @@ class StreamedSplit(Split):
                 f"Cannot stream from {self.path}: {error.strerror or error}. The file must stay "
                 "there during a run, and be at that path on every machine of a sweep."
             ) from error
-        return {"image": torch.from_numpy(images), "label": torch.from_numpy(labels[:, 0])}
+        return {"image": torch.from_numpy(images), self._key: torch.from_numpy(labels[:, 0])}
 
 
 def check_disk(folder: Path, count: int, shape: Sequence[int]) -> None:
-    needed = count * (math.prod(shape) + LABEL.itemsize)
+    needed = count * (math.prod(shape) + 8)
     free = shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free
     if needed > free:
         raise DataError(
@@ -87,7 +94,7 @@ def check_disk(folder: Path, count: int, shape: Sequence[int]) -> None:
 
 
 def write_split(
-    examples: Iterable[tuple[np.ndarray, int]], shape: Sequence[int], folder: Path
+    examples: Iterable[tuple[np.ndarray, float]], shape: Sequence[int], folder: Path, key: str
 ) -> StreamedSplit:
     """Store images and their labels in `folder`. The file appears there only when it is whole."""
     try:
@@ -103,12 +110,12 @@ def write_split(
             file.seek(0)
             while chunk := file.read(CHUNK_BYTES):
                 digest.update(chunk)
-            content = np.array(labels, dtype=LABEL).tobytes()
-            digest.update(f"label {torch.int64} {[count]}".encode() + content)
+            content = np.array(labels, dtype=TRUTH[key]).tobytes()
+            digest.update(f"{key} torch.{TRUTH[key].name} {[count]}".encode() + content)
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
             path = Path(file.name).replace(folder / f"{digest.hexdigest()[:16]}.images")
     except OSError as error:
         raise DataError(f"Cannot store decoded images in {folder}: {error.strerror}.") from error
-    return StreamedSplit(path, count, shape)
+    return StreamedSplit(path, count, shape, key)

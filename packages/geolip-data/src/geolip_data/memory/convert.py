@@ -9,8 +9,9 @@ from torch import Tensor
 
 from geolip_data.core.errors import DataError, listing
 from geolip_data.core.layout import SPLITS
-from geolip_data.images.decode import decode, native_shape, to_uint8
+from geolip_data.images.decode import decode, is_sixteen_bit, native_shape, to_uint8
 from geolip_data.images.folders import is_image
+from geolip_data.labelled.columns import LABEL_NAMES, TEXT_NAMES
 from geolip_data.memory.columns import (
     Columns,
     cells_of,
@@ -23,7 +24,6 @@ from geolip_data.memory.columns import (
 )
 from geolip_data.protein.assays import MUTANT_COLUMNS
 from geolip_data.sequences.arrays import to_numpy
-from geolip_data.text.columns import LABEL_NAMES, TEXT_NAMES
 
 # The columns of a Parquet file, or the arrays of an .npz. An array in a column is an image.
 Content = Columns | dict[str, np.ndarray]
@@ -204,7 +204,7 @@ def _arrays(arrays: dict[str, np.ndarray], labels: list[Any]) -> Content:
 
 
 def _images(cells: list[Any]) -> list[Any]:
-    """Files' bytes, or uint8 (C, H, W) for images that have no file."""
+    """Files' bytes, or arrays (C, H, W) for images that have no file."""
     images: list[Any] = []
     for row, cell in enumerate(cells):
         name = f"The image of row {row}"
@@ -215,6 +215,8 @@ def _images(cells: list[Any]) -> list[Any]:
                 raise DataError(f"{name} cannot be read: {error}.") from error
         elif isinstance(cell, bytes | bytearray):
             images.append(bytes(cell))
+        elif (hasattr(cell, "mode") or getattr(cell, "ndim", 0) == 2) and is_sixteen_bit(cell):
+            images.append(np.asarray(cell).astype(np.uint16)[None])  # the loader finds their scale
         else:
             images.append(None if cell is None else decode(name, cell, native_shape(name, cell))[0])
     return images

@@ -10,7 +10,9 @@ import torch
 from torch import Tensor
 
 from geolip_data.core.errors import DataError, listing
+from geolip_data.core.reading import Reading
 from geolip_data.images.decode import to_uint8
+from geolip_data.labelled import columns as roles
 from geolip_data.memory.columns import (
     Columns,
     cells_of,
@@ -21,19 +23,21 @@ from geolip_data.memory.columns import (
 )
 from geolip_data.sequences.arrays import to_numpy
 from geolip_data.tables.table import Table
-from geolip_data.text.columns import choose_text
 
 
-def rows_of(inputs: Any, columns: Sequence[str], text_column: str | None = None) -> list[Any]:
+def rows_of(
+    inputs: Any, columns: Sequence[str], text_column: str | None = None, white: int | None = None
+) -> list[Any]:
     """An input for each row of a frame, Series or array: a value, or a tuple of several `columns`.
 
-    A missing value is None. `text_column` is the column that a text model was trained on.
+    A missing value is None. `text_column` is the column that a text model was trained on, and
+    `white` an image model's brightest 16-bit value.
     """
     if isinstance(inputs, Tensor):  # a task gets its rows as tensors
-        rows = _array_rows(to_numpy(inputs), columns)
+        rows = _array_rows(to_numpy(inputs), columns, white)
         return [torch.tensor(row) for row in rows] if "image" in columns else list(inputs)
     if not is_frame(inputs):
-        return _array_rows(inputs, columns)
+        return _array_rows(inputs, columns, white)
     table = columns_of(inputs)
     if len(columns) == 1:
         chosen = [_choose(table, columns[0], text_column)]
@@ -48,7 +52,7 @@ def rows_of(inputs: Any, columns: Sequence[str], text_column: str | None = None)
     return cells[0] if len(cells) == 1 else list(zip(*cells, strict=True))
 
 
-def _array_rows(inputs: Any, columns: Sequence[str]) -> list[Any]:
+def _array_rows(inputs: Any, columns: Sequence[str], white: int | None) -> list[Any]:
     if isinstance(inputs, np.ndarray):
         if inputs.dtype.kind in "OUT" and inputs.shape[1:] == (len(columns),):  # a table of strings
             cells = [cells_of(column) for column in inputs.T]
@@ -56,7 +60,7 @@ def _array_rows(inputs: Any, columns: Sequence[str]) -> list[Any]:
         if "image" in columns and inputs.ndim > 2 and inputs.dtype.kind in "iu":
             # One scale for all, as in training. If it is unclear, decoding says so.
             with suppress(ValueError):
-                inputs = to_uint8(inputs)
+                inputs = to_uint8(inputs, white)
     return cells_of(inputs)
 
 
@@ -68,11 +72,8 @@ def _choose(table: Columns, wanted: str, text_column: str | None) -> str | None:
     if wanted == "image":
         return image_column(table)
     if wanted == "text":
-        texts = [
-            [c.strip() if isinstance(c, str) else "" for c in cells] for cells in table.values()
-        ]
-        rows = [list(row) for row in zip(*texts, strict=True)]
+        texts = [[c if isinstance(c, str) else "" for c in cells] for cells in table.values()]
         with suppress(DataError):
-            names = [name.strip() for name in table]
-            return list(table)[choose_text(Table(Path(), names, rows, []), None)]
+            frame = Table(Path(), [name.strip() for name in table], texts, np.arange(0))
+            return list(table)[roles.text_column(frame, None, Reading(), ())]
     return None

@@ -84,8 +84,8 @@ def _write(path: Path, content: dict[str, Any]) -> None:
     if path.suffix == ".npz":
         np.savez(path, **content)
         return
-    import pyarrow as pa  # type: ignore[import-untyped]
-    import pyarrow.parquet as pq  # type: ignore[import-untyped]
+    import pyarrow as pa
+    import pyarrow.parquet as pq
 
     columns = {
         name: [_png(cell) if isinstance(cell, np.ndarray) else cell for cell in cells]

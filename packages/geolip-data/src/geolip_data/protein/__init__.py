@@ -1,6 +1,6 @@
 """Deep mutational scans, encoded by a frozen ESM-2."""
 
-from geolip_data.protein.assays import MUTANT_COLUMNS, TABLE_SUFFIXES, read_mutants
+from geolip_data.protein.assays import TABLE_SUFFIXES, is_assay, read_mutants
 from geolip_data.protein.encoder import Encoder
 from geolip_data.protein.loading import load_proteins
 from geolip_data.protein.rows import RESIDUES, stack_rows, variant_rows
@@ -16,13 +16,13 @@ from geolip_data.protein.variants import (
 
 __all__ = [
     "FASTA_SUFFIXES",
-    "MUTANT_COLUMNS",
     "RESIDUES",
     "TABLE_SUFFIXES",
     "Encoder",
     "Variant",
     "clean_sequence",
     "every_substitution",
+    "is_assay",
     "load_proteins",
     "name_variant",
     "parse_mutant",

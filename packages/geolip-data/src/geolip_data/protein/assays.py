@@ -3,10 +3,14 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from geolip_data.core.errors import DataError, listing
+from geolip_data.core.reading import Reading
+from geolip_data.labelled.parts import read_new_table
 from geolip_data.protein.variants import (
     FASTA_SUFFIXES,
     NotASubstitution,
@@ -19,8 +23,8 @@ from geolip_data.protein.variants import (
 )
 from geolip_data.tables.table import Table, read_table
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
-MUTANT_COLUMNS = ("mutant", "mutation", "variant", "mutants", "mutations")
+TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx")
+MUTANT_COLUMNS = ("mutant", "mutation", "variant", "mutants", "mutations", "hgvs_pro")
 SCORE_COLUMNS = ("dms_score", "score", "fitness")
 OTHER_CHANGE = "not a substitution like A24G"
 
@@ -76,15 +80,10 @@ def read_assay(
 
 
 def read_mutants(
-    path: Path,
-    *,
-    fasta: str | None = None,
-    offset: int = 0,
-    separator: str | None = None,
-    header: int | None = None,
+    path: Path, *, fasta: str | None = None, offset: int = 0, **settings: Any
 ) -> tuple[str, list[Variant], list[str]]:
     """The wild type, each row's variant, and notes on rows left out. Scores are not needed."""
-    table = read_table(path, separator=separator, header=header, hints=MUTANT_COLUMNS)
+    table = read_new_table(path, Reading(**settings), *MUTANT_COLUMNS)
     mutants = table.text(_mutant_column(table))
     sequence = _wild_type(table, mutants, fasta, offset)
     parsed = list(_variants(table, mutants, sequence, offset))
@@ -93,6 +92,15 @@ def read_mutants(
     if not (variants := [variant for variant in parsed if variant is not None]):
         raise DataError(" ".join([f"{path} holds no substitution.", *notes]))
     return sequence, variants, notes
+
+
+def is_assay(path: Path) -> bool:
+    """Whether a table has a column of substitutions, under one of the usual names."""
+    with suppress(DataError):  # the task that reads it says what is wrong
+        table = read_table(path, hints=MUTANT_COLUMNS)
+        if (column := table.find("mutant", None, MUTANT_COLUMNS)) is not None:
+            return "text" not in table.names and any(map(_parts, table.text(column)[:1000]))
+    return False
 
 
 def _variants(table: Table, mutants: list[str], wild: str, offset: int) -> Iterator[Variant | None]:

@@ -9,14 +9,14 @@ from typing import Any
 
 import torch
 
-from geolip_data.core.dataset import Dataset, Split
+from geolip_data.core.dataset import EXAMPLES, Dataset, Split
 from geolip_data.core.errors import DataError, listing
 from geolip_data.core.layout import UNSPLIT, Found, existing, group_splits, list_files
 from geolip_data.core.ranks import standard_ranks
 from geolip_data.protein.assays import TABLE_SUFFIXES, Assay, read_assay
 from geolip_data.protein.encoder import Encoder
 from geolip_data.protein.rows import VARIANTS, stack_rows, variant_rows
-from geolip_data.protein.variants import FASTA_SUFFIXES
+from geolip_data.protein.variants import FASTA_SUFFIXES, name_variant
 
 Assays = dict[str, list[Assay]]
 NAMES = ("train", "val", "test")
@@ -26,7 +26,7 @@ def load_proteins(
     source: str | Path,
     *,
     cache: Path | None = None,
-    encoder: str = "facebook/esm2_t6_8M_UR50D",
+    encoder: str | None = "facebook/esm2_t6_8M_UR50D",
     masked: bool = True,
     device: str = "cpu",
     val_fraction: float = 0.1,
@@ -38,6 +38,7 @@ def load_proteins(
 ) -> Dataset:
     """Rows as `variant_rows` makes them, with each variant's standardised `rank` in its assay and
     the number of that `assay`. `limit` caps each assay's variants; `reading` goes to `read_assay`.
+    Without an `encoder`, the assays are only read, and a row is one variant's `score`.
 
     With `like`, the `info` of a trained model, other data than it trained on is all `test`, and so
     is any that two fractions of 0 leave uncut, unless the model trained on exactly that.
@@ -54,6 +55,9 @@ def load_proteins(
         assays = _cut(assays, root, val_fraction, test_fraction, split_seed)
     _check_disjoint(assays)
 
+    counts = [_count(name, assays[name]) for name in NAMES if name in assays]
+    if encoder is None:
+        return _unencoded(assays, (f"{'; '.join(counts)}.", *notes))
     if like is not None:
         encoder, masked = like["encoder"], like["masked"]
     model = Encoder(encoder, masked=masked, cache=cache, device=device)
@@ -69,10 +73,20 @@ def load_proteins(
     }
     if like is None and uncut:
         info["uncut"] = uncut
-    counts = [_count(name, assays[name]) for name in NAMES if name in assays]
     summary = f"A row is up to {VARIANTS:,} variants of one assay. {'; '.join(counts)}."
     train, val, test = map(splits.get, NAMES)
     return Dataset(train, val, test, info, (summary, *notes))
+
+
+def _unencoded(assays: Assays, notes: tuple[str, ...]) -> Dataset:
+    scores = {split: [s for a in members for s in a.scores] for split, members in assays.items()}
+    splits = {split: Split({"score": torch.tensor(each)}) for split, each in scores.items()}
+    first = assays["train"][0]
+    examples = tuple(
+        {"input": f"{first.name}:{name_variant(variant, first.sequence)}", "label": score}
+        for variant, score in zip(first.variants[:EXAMPLES], first.scores, strict=False)
+    )
+    return Dataset(splits["train"], splits.get("val"), splits.get("test"), {}, notes, examples, 0)
 
 
 def _find(root: Path) -> Found:

@@ -1,4 +1,4 @@
-"""Protein sequences, FASTA files, and mutants such as `A24G` or `A24G:T30S`."""
+"""Protein sequences, FASTA files, and mutants such as `A24G`, `A24G:T30S` or `p.Ala24Gly`."""
 
 import re
 from collections.abc import Iterator
@@ -10,6 +10,9 @@ AMINO_ACIDS = "ACDEFGHIKLMNPQRSTVWY"
 RARE_RESIDUES = "BOUXZ"  # ESM-2 reads them, but no substitution from or to them is scored
 FASTA_SUFFIXES = (".fasta", ".fa", ".faa", ".fas")
 SUBSTITUTION = re.compile(rf"([{AMINO_ACIDS}])(-?[0-9]{{1,9}})([{AMINO_ACIDS}])")
+HGVS = re.compile(r"(?:[\w.]+:)?P\.(.+)")
+CODES = "ALA CYS ASP GLU PHE GLY HIS ILE LYS LEU MET ASN PRO GLN ARG SER THR VAL TRP TYR"
+ONE_LETTER = dict(zip(CODES.split(), AMINO_ACIDS, strict=True))
 
 Variant = tuple[tuple[int, int], ...]
 """Each substitution's site, from 0, and the index of its new residue in `AMINO_ACIDS`."""
@@ -59,7 +62,11 @@ def read_fasta(path: Path) -> dict[str, str]:
 
 def split_mutant(mutant: str) -> list[tuple[str, int, str]]:
     """The old residue, the number and the new residue of each substitution."""
-    parts = re.split(r"[\s:;,+/]+", mutant.strip().upper())
+    written = mutant.strip().upper()
+    if hgvs := HGVS.fullmatch(written):  # p.[Thr3Ala;Ala12Gly]
+        written = re.sub(r"[][()]", "", hgvs[1])
+    written = re.sub(r"[A-Z]{3}", lambda code: ONE_LETTER.get(code[0], code[0]), written)
+    parts = re.split(r"[\s:;,+/]+", written)
     if not all(matches := [SUBSTITUTION.fullmatch(part) for part in parts]):
         raise NotASubstitution(f"{mutant!r} is not a substitution such as A24G or A24G:T30S.")
     return [(match[1], int(match[2]), match[3]) for match in matches if match]

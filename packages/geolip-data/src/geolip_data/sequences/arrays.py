@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import torch
@@ -14,42 +14,69 @@ from torch import Tensor
 
 from geolip_data.core.dataset import Batch
 from geolip_data.core.errors import DataError, listing
-from geolip_data.core.limits import memory_bytes
+from geolip_data.core.limits import MAX_ROWS, MEMORY_SHARE, memory_bytes
+from geolip_data.core.reading import Reading
 
 SUFFIXES = (".npz", ".safetensors")
 KEYS = ("features", "labels", "lengths")
 DAMAGE = OSError, ValueError, EOFError, MemoryError, SafetensorError, zipfile.BadZipFile, zlib.error
 MAX_LENGTH = 4096  # attention takes memory by the square of it
-MEMORY_SHARE = 0.25  # reading holds the file's arrays and their copy in splits
 
 
-def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    """The `features`, and any `labels` and `lengths`, of an .npz, .safetensors or .npy file."""
-    readers = {".npz": _read_npz, ".safetensors": _read_safetensors, ".npy": _read_npy}
-    if (reader := readers.get(path.suffix.lower())) is None:
-        raise DataError(f"{path} is not an .npz, .safetensors or .npy file.")
+def read_arrays(path: Path, reading: Reading | None = None) -> dict[str, np.ndarray]:
+    """The `features`, and any `labels`, `lengths`, splits and groups, of an array file."""
+    wanted = {*KEYS}
+    if reading and reading.reader > 1:
+        wanted |= {reading.split_column or "split", reading.group_column or ""}
+    shapes = {key: array for key, array in outline(path).items() if key in wanted}
+    check_size(str(path), sum(array.nbytes for array in shapes.values()))
     with _reading(path):
-        check_size(str(path), path.stat().st_size)
-        return reader(path)
+        if path.suffix.lower() == ".safetensors":
+            with safe_open(path, "pt") as file:
+                return {key: to_numpy(file.get_tensor(key)) for key in shapes}
+        return {
+            key: _as_rows(path, np.lib.format.read_array(file, allow_pickle=False))
+            for key, file in _members(path)
+            if key in shapes
+        }
 
 
-def features_header(path: Path) -> tuple[int, bool]:
-    """How many axes a file's `features` has, and whether it is uint8. No values are read."""
+def outline(path: Path) -> dict[str, np.ndarray]:
+    """Ones in the shapes and types of a file's arrays, from its headers. They take no memory."""
+    arrays = {}
     with _reading(path):
         if path.suffix.lower() == ".safetensors":
             with safe_open(path, "pt") as tensors:
-                _known_keys(path, tensors.keys())
-                features = tensors.get_slice("features")
-                return len(features.get_shape()), features.get_dtype() == "U8"
-        with (
-            zipfile.ZipFile(path) as archive,
-            archive.open(_members(path, archive)["features"]) as file,
-        ):
-            if np.lib.format.read_magic(file) == (1, 0):
-                shape, _, dtype = np.lib.format.read_array_header_1_0(file)
-            else:
-                shape, _, dtype = np.lib.format.read_array_header_2_0(file)
-        return len(shape), dtype == np.uint8
+                for key, part in ((key, tensors.get_slice(key)) for key in tensors.keys()):  # noqa: SIM118
+                    dtype = to_numpy(part[:0] if part.get_shape() else part[...]).dtype
+                    arrays[key] = np.broadcast_to(np.ones((), dtype), part.get_shape())
+        else:
+            for key, file in _members(path):
+                if np.lib.format.read_magic(file) == (1, 0):
+                    shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+                else:
+                    shape, _, dtype = np.lib.format.read_array_header_2_0(file)
+                if dtype.hasobject and key in KEYS:
+                    raise DataError(
+                        f"{path} holds an object array, which is a pickle and is not read. Pad the "
+                        "sequences into one array of numbers, and give their `lengths`."
+                    )
+                check_size(str(path), dtype.itemsize)
+                arrays[key] = _as_rows(path, np.broadcast_to(np.ones((), dtype), shape))
+    _check_keys(path, list(arrays))
+    if (features := arrays["features"]).ndim and len(features) > MAX_ROWS:
+        raise DataError(f"{path} has {len(features):,} rows, over the limit of {MAX_ROWS:,}.")
+    return arrays
+
+
+def check_outline(path: Path) -> dict[str, np.ndarray]:
+    """Refuse a file of sequences that its headers show to be of no use."""
+    arrays = outline(path)
+    check_size(f"{path} as float32", 4 * arrays["features"].size)
+    _check_shapes(path, arrays)
+    if "lengths" not in arrays and (length := arrays["features"].shape[1]) > MAX_LENGTH:
+        raise DataError(f"{path}[0] has {length:,} positions, and the limit is {MAX_LENGTH:,}.")
+    return arrays
 
 
 @contextmanager
@@ -59,43 +86,28 @@ def _reading(path: Path) -> Iterator[None]:
     except DataError:
         raise
     except DAMAGE as error:
-        if "Object arrays" in str(error):
-            raise DataError(
-                f"{path} holds an object array, which is a pickle and is not read. Pad the "
-                "sequences into one array of numbers, and give their `lengths`."
-            ) from error
         reason = getattr(error, "strerror", None) or error
         raise DataError(f"{path} cannot be read as {path.suffix}: {reason}.") from error
 
 
-def _read_npy(path: Path) -> dict[str, np.ndarray]:
-    with path.open("rb") as file:
-        array = np.lib.format.read_array(file, allow_pickle=False)
-    return {"features": array[None] if array.ndim == 2 else array}
+def _members(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
+    if path.suffix.lower() == ".npy":
+        with path.open("rb") as only:
+            yield "features", only
+    elif path.suffix.lower() == ".npz":
+        with zipfile.ZipFile(path) as archive:
+            for name in (name for name in archive.namelist() if name.endswith(".npy")):
+                with archive.open(name) as file:
+                    yield name.removesuffix(".npy"), file
+    else:
+        raise DataError(f"{path} is not an .npz, .safetensors or .npy file.")
 
 
-def _read_npz(path: Path) -> dict[str, np.ndarray]:
-    with zipfile.ZipFile(path) as archive:
-        members = _members(path, archive)
-        check_size(str(path), sum(member.file_size for member in members.values()))
-        arrays = {}
-        for key, member in members.items():
-            with archive.open(member) as file:
-                arrays[key] = np.lib.format.read_array(file, allow_pickle=False)
-        return arrays
+def _as_rows(path: Path, array: np.ndarray) -> np.ndarray:
+    return array[None] if array.ndim == 2 and path.suffix.lower() == ".npy" else array
 
 
-def _members(path: Path, archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
-    members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
-    return {key: members[key] for key in _known_keys(path, list(members))}
-
-
-def _read_safetensors(path: Path) -> dict[str, np.ndarray]:
-    with safe_open(path, "pt") as file:
-        return {key: to_numpy(file.get_tensor(key)) for key in _known_keys(path, file.keys())}
-
-
-def _known_keys(path: Path, names: list[str]) -> list[str]:
+def _check_keys(path: Path, names: list[str]) -> None:
     if "features" not in names:
         raise DataError(f"{path} has no array named 'features'. It has {listing(names) or 'none'}.")
     if "lengths" not in names:
@@ -104,7 +116,6 @@ def _known_keys(path: Path, names: list[str]) -> list[str]:
                 f"{path} has {name!r} but no 'lengths', so padding would be read as data. Save "
                 "each row's number of real positions as 'lengths'."
             )
-    return [key for key in KEYS if key in names]
 
 
 def to_numpy(tensor: Tensor) -> np.ndarray:
@@ -120,8 +131,8 @@ def check_size(what: str, size: int) -> None:
         )
 
 
-def unpad(path: Path, arrays: dict[str, np.ndarray]) -> list[np.ndarray]:
-    """A view (L, D) of the real positions of each row."""
+def _check_shapes(path: Path, arrays: dict[str, np.ndarray]) -> np.ndarray:
+    """Returns the lengths."""
     features = arrays["features"]
     if features.ndim != 3 or not features.size:
         hint = " For one vector a row, save features[:, None]." if features.ndim == 2 else ""
@@ -133,6 +144,13 @@ def unpad(path: Path, arrays: dict[str, np.ndarray]) -> list[np.ndarray]:
             f"{path}: lengths must be {count:,} integers, one a row, but is {lengths.dtype} of "
             f"the shape {lengths.shape}."
         )
+    return lengths
+
+
+def unpad(path: Path, arrays: dict[str, np.ndarray]) -> list[np.ndarray]:
+    """A view (L, D) of the real positions of each row."""
+    lengths, features = _check_shapes(path, arrays), arrays["features"]
+    longest = features.shape[1]
     if (wrong := (lengths < 1) | (lengths > longest)).any():
         row = wrong.argmax()
         raise DataError(f"{path}[{row}]: the length {lengths[row]} is outside 1 to {longest}.")
@@ -181,5 +199,6 @@ def pad(sequences: Sequence[np.ndarray]) -> Batch:
 
 def sequences_in(path: Path, width: int) -> list[tuple[str, np.ndarray]]:
     """Each row of a file, checked and without its padding, named `FILE[ROW]`."""
+    check_outline(path)
     named = ((f"{path}[{row}]", each) for row, each in enumerate(unpad(path, read_arrays(path))))
     return [(name, check_sequence(name, each, width)) for name, each in named]

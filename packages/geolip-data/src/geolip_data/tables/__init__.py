@@ -1,5 +1,5 @@
-"""Tables from CSV, TSV, JSON Lines and Parquet."""
+"""Tables from CSV, TSV, Excel, JSON Lines and Parquet."""
 
-from geolip_data.tables.table import SUFFIXES, column_names, read_table, read_text
+from geolip_data.tables.table import SUFFIXES, Table, read_table
 
-__all__ = ["SUFFIXES", "column_names", "read_table", "read_text"]
+__all__ = ["SUFFIXES", "Table", "read_table"]

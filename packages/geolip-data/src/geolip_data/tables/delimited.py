@@ -1,152 +1,114 @@
-"""CSV and TSV as people save them: finding the separator, the header and the rows."""
+"""CSV and TSV as cells of text. polars reads a regular file, and `csv` any other."""
 
 import csv
 import io
 import re
-from collections import Counter
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+
+import clevercsv
+import numpy as np
+import polars as pl
 
 from geolip_data.core.errors import DataError
+from geolip_data.core.files import as_text, read_bytes
+from geolip_data.core.limits import MAX_COLUMNS
+from geolip_data.tables.table import separator_named
 
-SEPARATORS = ("\t", ";", ",", "|")  # where two fit, the rarer in prose and numbers comes first
-LOOK = 200  # lines from which the layout is judged
+SEPARATORS = "\t;,|"
+Cells = tuple[pl.DataFrame, np.ndarray]  # and the line on which each row starts
 
-Row = tuple[int, list[str]]  # the line on which it starts, and its cells
-
-csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))
-
-
-def read_delimited(
-    path: Path, text: str, separator: str | None, header: int | None, hints: Collection[str]
-) -> tuple[list[str] | None, list[Row], list[str]]:
-    """The column names if there are any, the rows, all of one width, and notes."""
-    separator = _separator(path, text, separator, hints)
-    rows = [row for row in _split(path, text, separator) if any(row[1])]
-    if not rows:
-        raise DataError(f"{path} has no rows.")
-    width = Counter(len(cells) for _, cells in rows[:LOOK]).most_common(1)[0][0]
-    if header:
-        start = next((i for i, (line, _) in enumerate(rows) if line == header), None)
-        if start is None:
-            raise DataError(f"data.header is {header}, but no row starts on that line of {path}.")
-        named = True
-    else:
-        start, named = _find_start(rows, width, hints)
-        named = named and header is None
-
-    notes = [f"{path.name}: line {line} is a title, and was skipped." for line, _ in rows[:start]]
-    names = rows[start][1] if named else None
-    width, body = len(names) if names else width, []
-    for line, cells in rows[start + named :]:
-        if any(cells[width:]):
-            raise DataError(
-                f"{path}, line {line}: {len(cells)} columns, where {width} were expected. Put "
-                f"text that holds {separator!r} in quotes, or set data.separator or data.header."
-            )
-        if cells == names:
-            notes.append(f"{path.name}: line {line} repeats the header, and was skipped.")
-        else:
-            body.append((line, cells[:width] + [""] * (width - len(cells))))
-    return names, body, notes
+csv.field_size_limit(2**31 - 1)  # the caller has a limit of its own
 
 
-def _separator(path: Path, text: str, given: str | None, hints: Collection[str]) -> str:
-    if given is not None:
-        given = {"tab": "\t", "\\t": "\t", "space": " "}.get(given.lower(), given)
-        if len(given) != 1 or given in '"\n':
-            raise DataError(f"data.separator is one character, `tab` or `space`, not {given!r}.")
-        return given
-    lines = [line for line in text[: 1 << 20].split("\n") if line.strip()][:LOOK]
-
-    def fit(separator: str) -> int:
-        quoting: Literal[0, 3] = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
-        parsed = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True)
-        widths = Counter(len(cells) for cells in parsed if len(cells) > 1)
-        return max(widths.values(), default=0)
-
-    best = max(SEPARATORS, key=fit)
-    if lines and lines[0].strip('" ').lower() in hints and fit(best) < len(lines) - 1:
-        return "," if path.suffix.lower() == ".csv" else "\t"  # one named column
-    if lines and not fit(best):
-        raise DataError(f"{path} has no columns parted by tabs or by , ; or |. Set data.separator.")
-    return best
-
-
-def _split(path: Path, text: str, separator: str) -> list[Row]:
-    if separator != "\t":
-        return _parse(path, text, separator)
-    # A TSV often has stray quotes, which a CSV parser would let swallow the rows below. So each
-    # line is a row, unless reading the quotes makes the table more regular.
-    lines = enumerate(text.split("\n"), 1)
-    literal = [(line, [_unquoted(cell.strip()) for cell in row.split("\t")]) for line, row in lines]
+def read_cells(path: Path, separator: str | None, hints: Collection[str]) -> Cells:
+    content = read_bytes(path)
+    head = content[: 1 << 16].decode(errors="ignore")
+    sample = [line for line in head.split("\n") if line.strip()][:100]
+    separator = _separator(path, sample, separator, hints)
+    # A TSV often has stray quotes, which would swallow rows. They are text, if each line is a row.
+    tabs = [line.count("\t") for line in sample]
+    literal = separator == "\t" and b'"' in content and _lines_are_rows(content, max(tabs))
+    if not literal and separator.isascii() and _quotes_are_regular(content, separator):
+        width = max(map(len, csv.reader(sample, delimiter=separator)), default=1)
+        with suppress(pl.exceptions.PolarsError):  # such as a wider row, which `csv` will find
+            schema = dict.fromkeys(map(str, range(min(width, MAX_COLUMNS))), pl.String)
+            frame = pl.read_csv(content, has_header=False, separator=separator, schema=schema)
+            return frame, _lines(path, frame, separator, b'"' in content)
+    text = as_text(path, content)
     try:
-        return min(literal, _parse(path, text, separator), key=_irregular)
+        rows = _parse(path, text, separator, literal)
     except DataError:
-        return literal
+        if separator != "\t":
+            raise
+        rows = _parse(path, text, separator, literal=True)
+    if (width := max(map(len, rows), default=1)) > MAX_COLUMNS:
+        raise DataError(f"{path} has {width:,} columns, over the limit of {MAX_COLUMNS:,}.")
+    columns = {str(i): [row[i] if i < len(row) else "" for row in rows] for i in range(width)}
+    frame = pl.DataFrame(columns, dict.fromkeys(columns, pl.String))
+    return frame, _lines(path, frame, separator, True)
 
 
-def _irregular(rows: list[Row]) -> int:
-    widths = Counter(len(cells) for _, cells in rows if any(cells))
-    return widths.total() - max(widths.values(), default=0)
+def _separator(path: Path, sample: list[str], given: str | None, hints: Collection[str]) -> str:
+    if given is not None:
+        return separator_named(given)
+    named = [{c.strip('" ').lower() for c in re.split(r"[\t;,|]", line)} for line in sample[:2]]
+    if not sample or (sample[0].strip('" ').lower() in hints and named[-1].isdisjoint(hints)):
+        return "," if path.suffix.lower() == ".csv" else "\t"  # one named column
+    dialect = clevercsv.Sniffer().sniff("\n".join(sample), delimiters=SEPARATORS)
+    if not (dialect and dialect.delimiter):
+        raise DataError(f"{path} has no columns parted by tabs or by , ; or |. Set data.separator.")
+    return dialect.delimiter
 
 
-def _parse(path: Path, text: str, separator: str) -> list[Row]:
+def _lines_are_rows(content: bytes, tabs: int) -> bool:
+    return {line.count(b"\t") for line in content.split(b"\n")[20:] if line.strip()} == {tabs}
+
+
+def _quotes_are_regular(content: bytes, separator: str) -> bool:
+    """Whether every quote opens a cell, closes one or is doubled, as polars requires."""
+    raw, edges = np.frombuffer(content, np.uint8), list(f'{separator}\n"'.encode())
+    quotes = np.flatnonzero(raw == ord('"')) if b'"' in content else np.zeros(0, int)
+    beside = raw.take(np.concatenate([quotes[::2] - 1, quotes[1::2] + 1]), mode="clip")
+    return len(quotes) % 2 == 0 and bool(np.isin(beside, edges).all())
+
+
+def _parse(path: Path, text: str, separator: str, literal: bool) -> list[list[str]]:
+    if literal:
+        quoted = re.compile(r'^ *"((?:[^"]|"")*)" *$')
+        lines = (line.split(separator) for line in text.split("\n"))
+        return [[quoted.sub(lambda m: m[1].replace('""', '"'), c) for c in row] for row in lines]
     reader = csv.reader(io.StringIO(text), delimiter=separator, strict=True, skipinitialspace=True)
     rows, line = [], 1
     try:
         for cells in reader:
-            rows.append((line, [cell.strip() for cell in cells]))
+            rows.append(cells)
             line = reader.line_num + 1
     except csv.Error as error:
         raise DataError(
             f"{path}, line {line}: a double quote is not closed at the end of its cell ({error}). "
             'Within a quoted cell, write a quote as "".'
         ) from None
-    _check_swallowed(path, rows, separator)
     return rows
 
 
-def _check_swallowed(path: Path, rows: list[Row], separator: str) -> None:
-    """Two stray quotes make one cell of the rows between them. Its lines then hold their labels."""
-    whole = [cells for _, cells in rows if cells and not any("\n" in cell for cell in cells)]
-    firsts, lasts = ({cells[end] for cells in whole} - {""} for end in (0, -1))
-    for line, cells in rows:
-        for cell in cells:
-            parts = [[piece.strip() for piece in row.split(separator)] for row in cell.split("\n")]
-            ends = any(len(row) > 1 and row[-1] in lasts for row in parts[:-1])
-            if ends or any(len(row) > 1 and row[0] in firsts for row in parts[1:]):
+def _lines(path: Path, frame: pl.DataFrame, separator: str, quoted: bool) -> np.ndarray:
+    """Two stray quotes make one cell of the rows between them, each with its label. Refuse that."""
+    lines = np.arange(1, len(frame) + 1)
+    if not quoted or not any(cells.str.contains("\n", literal=True).any() for cells in frame):
+        return lines
+    counts = frame.select(pl.sum_horizontal(pl.all().str.count_matches("\n", literal=True)))
+    breaks = counts.to_series().to_numpy().astype(int)
+    lines += breaks.cumsum() - breaks
+    firsts, lasts = (set(frame.filter(breaks == 0).to_series(end).unique()) for end in (0, -1))
+    for line, cells in zip(lines[breaks > 0], frame.filter(breaks > 0).rows(), strict=True):
+        for cell in (cell for cell in cells if cell and "\n" in cell.strip()):
+            rows = [row.split(separator) for row in cell.split("\n") if row]
+            ends = all(len(row) > 1 and row[-1] in lasts for row in rows[:-1])
+            if ends or all(len(row) > 1 and row[0] in firsts for row in rows[1:]):
                 raise DataError(
                     f"{path}, line {line}: a double quote opens a cell that swallows the next "
-                    f'{len(parts) - 1} rows. Quote the whole cell, and write a quote in it as "".'
+                    f'{len(rows) - 1} rows. Quote the whole cell, and write a quote in it as "".'
                 )
-
-
-def _unquoted(cell: str) -> str:
-    whole = re.fullmatch(r'"((?:[^"]|"")*)"', cell)
-    return whole[1].replace('""', '"').strip() if whole else cell
-
-
-def _find_start(rows: list[Row], width: int, hints: Collection[str]) -> tuple[int, bool]:
-    """Where the table starts below any titles, and whether that row is a header."""
-    for index, (_, cells) in enumerate(rows[:20]):
-        if len({cell.lower() for cell in cells} & set(hints)) > 1:
-            return index, True
-    full = (i for i, (_, cells) in enumerate(rows) if sum(map(bool, cells)) >= max(2, width // 2))
-    start = next(full, 0)
-    first, below = rows[start][1], [cells for _, cells in rows[start + 1 : start + 5000]]
-
-    # A header is unlike its column: a name above numbers, or above a few labels that recur.
-    unlike = any(cell.lower() in hints for cell in first)
-    for index, name in enumerate(first):
-        column = [cells[index].lower() for cells in below if len(cells) > index and cells[index]]
-        if name.lower() in column and not (name[:1].isdigit() and unlike):
-            return start, False
-        numeric = sum(map(_is_number, column)) > 0.9 * len(column) and not _is_number(name)
-        unlike |= bool(column) and (numeric or min(Counter(column).values()) > 1)
-    return start, unlike
-
-
-def _is_number(cell: str) -> bool:
-    return bool(re.fullmatch(r"[-+−]?[\d.,]*\d([eE][-+]?\d+)?", cell))
+    return lines

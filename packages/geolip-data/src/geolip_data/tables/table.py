@@ -1,34 +1,42 @@
-"""A table from CSV, TSV, JSON Lines or Parquet, as columns of text."""
+"""A file's columns, as text or as numbers."""
 
-import json
 import math
 import re
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import numpy as np
 
 from geolip_data.core.errors import DataError, listing
-from geolip_data.tables.delimited import read_delimited
 
-if TYPE_CHECKING:
-    import polars as pl
-
-SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".jsonl", ".ndjson", ".json", ".parquet")
-MAX_BYTES = 2 << 30
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "nd"}
+SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx")
+NO_NUMBER = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "nd", "?"}
 
 
-@dataclass(frozen=True)
+@dataclass
 class Table:
-    """A file's rows as text, with the line on which each starts."""
+    """Columns, with the line on which each row starts, or its row from 0 in a binary file."""
 
     path: Path
     names: list[str]
     """Numbers from 1, if the file has no header."""
-    rows: list[list[str]]
-    lines: list[int]
+    columns: Sequence[Any]
+    """Lists or polars Series."""
+    lines: np.ndarray
     notes: tuple[str, ...] = ()
+    unit: str = "line"
+    typed: bool = True
+    """Whether its format has a null, so that `NA` is text like any other."""
+    declared: Mapping[str, list[str]] = field(default_factory=dict)
+    """The class names that the file gives for a column of integers."""
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def where(self, row: int) -> str:
+        return f"{self.path}, {self.unit} {self.lines[row]}"
 
     def find(self, key: str, given: str | None, usual: Sequence[str] = ()) -> int | None:
         """The column that the setting `key` names or numbers, or else one with a usual name."""
@@ -49,32 +57,30 @@ class Table:
         )
 
     def text(self, index: int) -> list[str]:
-        return [row[index] for row in self.rows]
+        cells = self.columns[index]
+        return list(map(as_cell, cells if isinstance(cells, list) else cells.to_list()))
 
     def numbers(self, index: int) -> list[float | None]:
         """With a decimal point or a decimal comma, but not both. None where a value is missing."""
         cells = [cell.replace("−", "-") for cell in self.text(index)]
-        commas = [(line, cell) for line, cell in zip(self.lines, cells, strict=True) if "," in cell]
-        grouped = all(re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cell) for _, cell in commas)
+        commas = [row for row, cell in enumerate(cells) if "," in cell]
+        grouped = all(re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cells[row]) for row in commas)
         if commas and (grouped or any("." in cell for cell in cells)):
-            line, cell = commas[0]
             raise DataError(
-                f"{self.path}, line {line}: the comma in {cell} could mark decimals or thousands. "
-                "Save the column with one decimal mark, and no grouping."
+                f"{self.where(commas[0])}: the comma in {cells[commas[0]]} could mark decimals or "
+                "thousands. Save the column with one decimal mark, and no grouping."
             )
-        return [
-            self._number(line, cell, index) for line, cell in zip(self.lines, cells, strict=True)
-        ]
+        return [self._number(row, cell, index) for row, cell in enumerate(cells)]
 
-    def _number(self, line: int, cell: str, index: int) -> float | None:
-        if cell.lower() in _MISSING:
+    def _number(self, row: int, cell: str, index: int) -> float | None:
+        if cell.lower() in NO_NUMBER:
             return None
         try:
             if math.isfinite(number := float(cell.replace(",", "."))):
                 return number
         except ValueError:
             pass
-        raise DataError(f"{self.path}, line {line}: {self.names[index]} is {cell!r}, not a number.")
+        raise DataError(f"{self.where(row)}: {self.names[index]} is {cell!r:.60}, not a number.")
 
 
 def read_table(
@@ -85,80 +91,19 @@ def read_table(
     hints: Collection[str] = (),
 ) -> Table:
     """`hints` are lower-case column names, by which a header is known among title rows."""
-    if path.suffix.lower() == ".parquet":
-        return _read_parquet(path)
-    text = read_text(path)
-    if path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
-        return _read_json_lines(path, text)
-    names, rows, notes = read_delimited(path, text, separator, header, hints)
-    if not rows:
-        raise DataError(f"{path} has a header and no rows.")
-    names = names or [str(number) for number in range(1, len(rows[0][1]) + 1)]
-    return Table(
-        path, names, [cells for _, cells in rows], [line for line, _ in rows], tuple(notes)
-    )
+    from geolip_data.tables.formats import read_any  # a served model may have no polars
+
+    return read_any(path, separator, header, hints)
 
 
-def read_text(path: Path) -> str:
-    _check_size(path)
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise DataError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise DataError(
-            f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8."
-        ) from None
-    if "\0" in text:
-        raise DataError(f"{path} is not UTF-8 text. Save the file as UTF-8.")
-    return text
+def separator_named(name: str) -> str:
+    separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(name.lower(), name)
+    if len(separator) != 1 or separator in '"\n':
+        raise DataError(f"data.separator is one character, `tab` or `space`, not {name!r}.")
+    return separator
 
 
-def _check_size(path: Path) -> None:
-    if path.is_file() and path.stat().st_size > MAX_BYTES:
-        raise DataError(f"{path} is over the limit of {MAX_BYTES >> 30} GiB.")
-
-
-def _read_json_lines(path: Path, text: str) -> Table:
-    records = {}
-    for line, source in enumerate(text.split("\n"), 1):
-        if source.strip():
-            try:
-                pairs = json.loads(source).items()
-            except (ValueError, AttributeError, RecursionError):
-                raise DataError(
-                    f"{path}, line {line}: JSON Lines has one whole object on each line."
-                ) from None
-            records[line] = {key.strip().lower(): value for key, value in pairs}
-    names = list(dict.fromkeys(key for record in records.values() for key in record))
-    rows = [[_cell(record.get(name)) for name in names] for record in records.values()]
-    return Table(path, names, rows, list(records))
-
-
-def column_names(path: Path) -> list[str]:
-    """The columns of a Parquet file, from its header."""
-    return [name.strip() for name in read_frame(path, rows=0).columns]
-
-
-def read_frame(path: Path, rows: int | None = None) -> "pl.DataFrame":
-    """A Parquet file, or its first `rows`, with the cells as they were saved."""
-    import polars as pl
-
-    try:
-        return pl.read_parquet(path, glob=False, n_rows=rows)
-    except (pl.exceptions.PolarsError, OSError) as error:
-        raise DataError(f"{path} cannot be read as Parquet: {error}") from None
-
-
-def _read_parquet(path: Path) -> Table:
-    _check_size(path)
-    frame = read_frame(path)
-    rows = [list(map(_cell, row)) for row in frame.iter_rows()]
-    return Table(
-        path, [name.strip() for name in frame.columns], rows, list(range(1, len(rows) + 1))
-    )
-
-
-def _cell(value: Any) -> str:
-    return "" if value is None or value != value else str(value).strip()
+def as_cell(value: Any) -> str:
+    """Half of an emoji, which JSON can hold and UTF-8 cannot, becomes a question mark."""
+    text = "" if value is None or value != value else str(value).strip()
+    return text if text.isascii() else text.encode(errors="replace").decode()

@@ -11,10 +11,12 @@ from torch import Tensor
 
 from geolip_data.core.dataset import Dataset, Split
 from geolip_data.core.errors import DataError
-from geolip_data.core.layout import find_texts
+from geolip_data.core.files import read_text
+from geolip_data.core.layout import find_texts, remember_whole
+from geolip_data.core.reading import Reading
 from geolip_data.core.selection import require_train
-from geolip_data.tables.table import read_frame, read_table, read_text
-from geolip_data.text.columns import choose_text
+from geolip_data.labelled.columns import text_column
+from geolip_data.tables.table import read_table
 
 IGNORED = -100  # a target past the end of the text; cross-entropy's own default
 
@@ -34,7 +36,8 @@ def load_corpus(
     Missing splits are unbroken stretches: validation is the end of the text, and test comes before.
     The vocabulary is the training split's characters, after id 0, which stands for any other.
     """
-    found, notes = find_texts(source, (".txt", ".md", ".text"), (".parquet",))
+    whole = Reading(like=like).is_whole(source)
+    found, notes = find_texts(source, (".txt", ".md", ".text"), (".parquet",), whole=whole)
     if like is None:
         require_train(str(source), found)
     texts = {name: "\n".join(map(_read, files)) for name, files in found.items()}
@@ -45,7 +48,10 @@ def load_corpus(
     if min(map(len, texts.values())) < 2 or (not like and val_fraction and "val" not in texts):
         raise DataError(f"{source} has too little text for its splits.")
 
-    info = like or {"vocabulary": ["", *sorted(set(texts["train"]))], "max_length": context}
+    info = like or remember_whole(source, found["train"][0]) | {
+        "vocabulary": ["", *sorted(set(texts["train"]))],
+        "max_length": context,
+    }
     splits = {}
     notes.append(
         f"Each row is {info['max_length']} characters, of {len(info['vocabulary']) - 1} kinds."
@@ -68,8 +74,8 @@ def _read(path: Path) -> str:
     if path.suffix.lower() != ".parquet":
         return read_text(path)
     table = read_table(path)
-    column = 0 if len(table.names) == 1 else choose_text(table, None)
-    cells = read_frame(path).to_series(column).drop_nulls()  # a table's cells lose their indents
+    column = 0 if len(table.names) == 1 else text_column(table, None, Reading(), ())
+    cells = table.columns[column].drop_nulls()  # `text` would strip their indents
     if not all(isinstance(cell, str) for cell in cells):
         raise DataError(f"{path}: column {cells.name!r} holds {cells.dtype}, not text.")
     return "\n".join(cells)

@@ -1,0 +1,119 @@
+"""A table from a file of any format."""
+
+import json
+import re
+import zipfile
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import fastexcel
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from geolip_data.core.errors import DataError, listing
+from geolip_data.core.files import read_text
+from geolip_data.core.limits import MAX_CELL, MAX_COLUMNS, MAX_ROWS, check_expanded
+from geolip_data.tables.delimited import read_cells
+from geolip_data.tables.header import below_header
+from geolip_data.tables.table import Table, as_cell
+
+
+def read_any(
+    path: Path, separator: str | None, header: int | None, hints: Collection[str]
+) -> Table:
+    if (suffix := path.suffix.lower()) == ".parquet":
+        table = read_parquet_table(path)
+    elif suffix in (".jsonl", ".ndjson", ".json"):
+        table = _read_json_lines(path)
+    elif suffix == ".xlsx":
+        table = _read_workbook(path, header, hints)
+    else:
+        table = below_header(path, *read_cells(path, separator, hints), header, hints)
+    sizes = [cells.str.len_bytes() for cells in table.columns if cells.dtype == pl.String]
+    for row in (size.arg_max() for size in sizes if (size > MAX_CELL).any()):
+        raise DataError(f"{table.where(row)}: a cell is over the limit of {MAX_CELL >> 20} MiB.")
+    check_expanded(path, sum(size.cast(pl.Int64).sum() for size in sizes))
+    return table
+
+
+@contextmanager
+def reading_as(kind: str, path: Path) -> Iterator[None]:
+    polars = pl.exceptions.PolarsError, pl.exceptions.PanicException
+    others = OSError, zipfile.BadZipFile, pa.ArrowException, fastexcel.FastExcelError
+    try:
+        yield
+    except (*polars, *others) as error:
+        reason = str(error).partition("\n")[0]
+        raise DataError(f"{path} cannot be read as {kind}: {reason}") from error
+
+
+def _read_json_lines(path: Path) -> Table:
+    records = {}
+    for line, source in enumerate(read_text(path).split("\n"), 1):
+        try:
+            pairs = json.loads(source).items() if source.strip() else ()
+        except (ValueError, AttributeError, RecursionError):
+            raise DataError(
+                f"{path}, line {line}: JSON Lines has one whole object on each line."
+            ) from None
+        if pairs:
+            records[line] = {as_cell(key).lower(): as_cell(value) for key, value in pairs}
+    names = list(dict.fromkeys(key for record in records.values() for key in record))
+    if not 0 < len(names) <= MAX_COLUMNS:
+        raise DataError(f"{path} has {len(names):,} columns, and needs 1 to {MAX_COLUMNS:,}.")
+    columns = [pl.Series([record.get(name, "") for record in records.values()]) for name in names]
+    return Table(path, names, columns, np.array(list(records)))
+
+
+def read_parquet_table(path: Path) -> Table:
+    """Columns of images and other files are left on disk, and read as empty."""
+    with reading_as("Parquet", path):
+        about = pq.read_metadata(path)
+        if about.num_rows > MAX_ROWS:
+            raise DataError(f"{path} has {about.num_rows:,} rows, over the limit of {MAX_ROWS:,}.")
+        scan = pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)
+        left = [k for k, kind in scan.collect_schema().items() if kind in (pl.Binary, pl.Struct)]
+        groups = map(about.row_group, range(about.num_row_groups))
+        chunks = (group.column(i) for group in groups for i in range(group.num_columns))
+        wanted = (chunk for chunk in chunks if chunk.path_in_schema.partition(".")[0] not in left)
+        check_expanded(path, sum(chunk.total_uncompressed_size for chunk in wanted))
+        frame = scan.with_columns(pl.lit(None).alias(name) for name in left).collect()
+    try:
+        features = json.loads((about.metadata or {}).get(b"huggingface", "{}"))
+        features = features.get("info", {}).get("features", {})
+        declared = {k.strip(): v["names"] for k, v in features.items() if "names" in v}
+    except (ValueError, AttributeError, TypeError) as error:
+        raise DataError(f"{path}: cannot read its Hugging Face metadata.") from error
+    names, rows = [name.strip() for name in frame.columns], np.arange(len(frame))
+    return Table(path, names, frame.get_columns(), rows, unit="row", declared=declared)
+
+
+def _read_workbook(path: Path, header: int | None, hints: Collection[str]) -> Table:
+    """The sheet with the most cells."""
+    with reading_as("an Excel workbook", path), zipfile.ZipFile(path) as archive:
+        check_expanded(path, 4 * sum(member.file_size for member in archive.infolist()))
+        for xml in (archive.read(name) for name in archive.namelist() if "worksheets/" in name):
+            # The reader fills in every cell up to the last, however far out that is.
+            rows = max(map(int, re.findall(rb'<row r="(\d{1,9})', xml)), default=0)
+            columns = {int(name, 36) - 9 for name in set(re.findall(rb'<c r="([A-Z]{1,3})', xml))}
+            check_expanded(path, 32 * rows * max(columns, default=0))
+        sheets = pl.read_excel(
+            path.read_bytes(),
+            sheet_id=0,
+            has_header=False,
+            infer_schema_length=0,
+            read_options={"skip_rows": 0},
+            drop_empty_rows=False,
+            raise_if_empty=False,
+        )
+    name, frame = max(sheets.items(), key=lambda sheet: sheet[1].height * sheet[1].width)
+    frame = pl.DataFrame({str(i): cells.cast(pl.String) for i, cells in enumerate(frame)})
+    if frame.is_empty():
+        raise DataError(f"{path} has no rows.")
+    table = below_header(path, frame, np.arange(1, len(frame) + 1), header, hints)
+    if others := [other for other in sheets if other != name and not sheets[other].is_empty()]:
+        table.notes += (f"{path.name}: read the sheet {name!r}, and not {listing(others)}.",)
+    return table

@@ -1,0 +1,81 @@
+"""From the cells of a CSV or a sheet to a table: its header, and the rows that hold no data."""
+
+from collections import Counter
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from geolip_data.core.errors import DataError
+from geolip_data.core.labels import is_number
+from geolip_data.tables.table import Table
+
+PADDING = " \t\n\x0b\x0c\xa0\u3000\ufeff"
+
+
+def below_header(
+    path: Path, frame: pl.DataFrame, lines: np.ndarray, header: int | None, hints: Collection[str]
+) -> Table:
+    filled = np.ones(len(frame), bool)
+    maybe = frame.to_series().str.strip_chars(PADDING).fill_null("")
+    blank = (maybe == "").arg_true()
+    cells = pl.all().str.strip_chars(PADDING).fill_null("")
+    filled[blank] = frame[blank].select(pl.any_horizontal(cells != "")).to_series()
+    first = np.flatnonzero(filled[: (header or 0) + 5000])
+    if not (rows := frame[first].select(cells).rows()):
+        raise DataError(f"{path} has no rows.")
+    widths = [max(i for i, cell in enumerate(row, 1) if cell) for row in rows]
+    width = Counter(widths[:200]).most_common(1)[0][0]
+    start, named = _find_start(rows, width, hints)
+    if header:
+        if header not in lines[first]:
+            raise DataError(f"data.header is {header}, but no row starts on that line of {path}.")
+        start = lines[first].tolist().index(header)
+    named = named if header is None else bool(header)
+    notes = [f"{path.name}: line {n} is a title, and was skipped." for n in lines[first[:start]]]
+    width = max(width, widths[start]) if named else width
+    names = list(rows[start][:width]) if named else [str(n + 1) for n in range(width)]
+    filled[: first[start] + named] = False
+
+    again = (maybe.str.len_bytes() == len(names[0].encode())).to_numpy() & filled & named
+    for column, name in zip(frame, names, strict=False):
+        found = column.filter(again).str.strip_chars(PADDING).fill_null("").str.to_lowercase()
+        again[again] = found == name.lower()
+    notes += [f"{path.name}: line {n} repeats the header, and was skipped." for n in lines[again]]
+    filled &= ~again
+    if not filled.any():
+        raise DataError(f"{path} has a header and no rows.")
+    if maybe[last := int(np.flatnonzero(filled)[-1])].lower() in ("total", "totals", "grand total"):
+        filled[last] = False
+        notes.append(f"{path.name}: line {lines[last]} is a total, and was skipped.")
+    frame, lines = frame.filter(filled), lines[filled]
+    for extra in frame[:, width:].select(cells != "").get_columns()[::-1]:
+        if extra.any():
+            raise DataError(
+                f"{path}, line {lines[extra.arg_max()]}: {int(extra.name) + 1} columns, where "
+                f"{width} were expected. Put text that holds the separator in quotes, or set "
+                "data.separator or data.header."
+            )
+    return Table(path, names, frame.get_columns()[:width], lines, tuple(notes), typed=False)
+
+
+def _find_start(
+    rows: list[tuple[str, ...]], width: int, hints: Collection[str]
+) -> tuple[int, bool]:
+    """Where the table starts below any titles, and whether that row is a header."""
+    for index, cells in enumerate(rows[:20]):
+        if len({cell.lower() for cell in cells} & set(hints)) > 1:
+            return index, True
+    full = (i for i, cells in enumerate(rows) if sum(map(bool, cells)) >= max(2, width // 2))
+    start = next(full, 0)
+
+    # A header is unlike its column: a name above numbers, or above a few labels that recur.
+    unlike = any(cell.lower() in hints for cell in rows[start])
+    for index, name in enumerate(rows[start]):
+        column = [cells[index].lower() for cells in rows[start + 1 :] if cells[index]]
+        if name.lower() in column and not (name[:1].isdigit() and unlike):
+            return start, False
+        numeric = sum(map(is_number, column)) > 0.9 * len(column) and not is_number(name)
+        unlike |= bool(column) and (numeric or min(Counter(column).values()) > 1)
+    return start, unlike

@@ -1,0 +1,24 @@
+"""Looking at data before training on it."""
+
+from typing import Any
+
+from geolip_experiments.config import Overrides, load_config, overridden
+from geolip_lab._notebook import shown
+from geolip_lab.types import DataSummary
+
+
+def data(source: Any, overrides: Overrides = ()) -> DataSummary:
+    """What the lab reads in `source`, which is as `data` is for `train`. Nothing is trained.
+
+    `overrides` may set the `data.*` keys, and `task`, whose default is the one that fits.
+    """
+    from geolip_experiments.home import Home
+    from geolip_experiments.tasks import load_data, store_data, task_class
+    from geolip_tuning.autotune.recognition import recognise
+
+    source = store_data(source)
+    named = "task" in overridden(overrides)
+    task = load_config({}, overrides).task if named else recognise(source)
+    preset = task_class(task).autotune_preset
+    config = load_config(preset, {"task": task, "data.source": source}, overrides)
+    return shown({"task": task, **load_data(config, Home().datasets, preview=True).summary()})
