@@ -90,7 +90,9 @@ def million_rows(scratch: Path) -> None:
     frame = pl.read_csv(write_text(scratch / "million", 1_000_000))
     for quotes, style in (("plain", "necessary"), ("quoted", "always")):
         frame.write_csv(path := scratch / f"{quotes}.csv", quote_style=style)  # type: ignore[arg-type]
-        theirs, ours = race([partial(pl.read_csv, path), partial(read_table, path)], rounds=5)
+        theirs, ours = race(
+            [partial(pl.read_csv, path), partial(read_table, path, hints=frame.columns)], rounds=5
+        )
         print(f"{quotes} CSV: polars {theirs:.3f} s, ours {ours:.3f} s, ratio {ours / theirs:.1f}")
     (whole,) = race([partial(read_texts, path, None, Reading())], rounds=1)
     print(f"with labels cleaned, repeats found and splits cut: {whole:.1f} s", flush=True)

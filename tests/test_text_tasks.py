@@ -6,7 +6,7 @@ import torch
 from sklearn.metrics import f1_score
 
 import geolip_lab as lab
-from geolip_experiments.tasks.text import macro_f1
+from geolip_experiments.tasks._supervised import macro_f1
 
 TINY_LM = {"model.d_model": 16, "model.n_heads": 2, "data.max_length": 16, "train.batch_size": 32}
 

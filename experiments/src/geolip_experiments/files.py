@@ -27,9 +27,11 @@ def write_atomically(path: Path, content: bytes) -> None:
 def full_disk(error: BaseException, home: Path) -> Path | None:
     """The folder whose disk is full, if that may explain `error`. Libraries word it many ways."""
     folders = [folder for folder in (home, Path(tempfile.gettempdir())) if folder.exists()]
-    free, folder = min((shutil.disk_usage(folder).free, folder) for folder in folders)
+    folder = min(folders, key=lambda folder: shutil.disk_usage(folder).free >> 20)
+    if isinstance(error, UserError):  # ours name the file, but for those that quote SQLite
+        return folder if "disk is full" in str(error) else None
     says_so = any(words in str(error) for words in ("No space left", "disk is full", "quota exc"))
-    return folder if says_so or (free < 1 << 20 and not isinstance(error, UserError)) else None
+    return folder if says_so or shutil.disk_usage(folder).free < 1 << 20 else None
 
 
 def check_format(what: str, found: int, supported: int) -> None:

@@ -64,7 +64,7 @@ def test_a_task_is_recognised(tmp_path, files, task):
     [
         ({"book.txt": "Once"}, "--task language"),
         ({"a.npz": np.zeros((2, 3, 4)), "b.csv": ""}, "(?s)--task sequences.*--task text"),
-        ({"a.xlsx": ""}, "Give --task"),
+        ({"a.docx": ""}, "Give --task"),
         ({}, "Give --task"),
         ({"a.parquet": "not Parquet"}, "a.parquet"),
     ],

@@ -33,12 +33,12 @@ def is_number(cell: str) -> bool:
 def spellings(
     counts: Counter[str], known: Collection[str], kept: Collection[str]
 ) -> dict[str, str]:
-    """Each label's class. Labels that fold alike take the spelling of a `known` class, or else
-    their commonest. Those that are known or `kept` stay as they are."""
-    usual = {fold(name): name for name in known}
+    """Each label's class. Labels that fold alike, a full stop aside, take the spelling of a
+    `known` class, or else their commonest. Those that are known or `kept` stay as they are."""
+    usual = {fold(name).rstrip("."): name for name in known}
     exact = {*known, *kept}
     return {
-        label: label if label in exact else usual.setdefault(fold(label), label)
+        label: label if label in exact else usual.setdefault(fold(label).rstrip("."), label)
         for label, _ in counts.most_common()
     }
 

@@ -26,7 +26,8 @@ def select(source: str, found: Source, reading: Reading) -> Source:
         _check_classes(found, reading)
     if "train" in splits:
         _cut(splits, reading)
-        repeated += _keep_apart(splits, notes)
+        if len(splits["train"].keys) > 1:  # they were cut along only one
+            repeated += _keep_apart(splits, notes)
     limit, seed = reading.limit, reading.split_seed
     if limit is not None and (largest := max(map(len, splits.values()))) > limit:
         notes.append(f"data.limit keeps {limit:,} rows a split; the largest had {largest:,}.")
@@ -76,7 +77,8 @@ def _check_classes(found: Source, reading: Reading) -> None:
 def _keep_apart(splits: dict[str, Rows], notes: list[str]) -> int:
     """Only the last of train, val and test keeps a text or a group that they share."""
     dropped = 0
-    for key in dict.fromkeys(key for rows in splits.values() for key in rows.keys):
+    keys = dict.fromkeys(key for rows in splits.values() for key in rows.keys)
+    for key in keys if len(splits) > 1 else ():
         later: set[str] = set()
         for name in ("test", "val", "train"):
             if name not in splits or key not in splits[name].keys:
@@ -96,15 +98,16 @@ def _keep_apart(splits: dict[str, Rows], notes: list[str]) -> int:
 
 def _cut(splits: dict[str, Rows], reading: Reading) -> None:
     """Cut the missing splits from train, in turn, each as a fraction of all its rows or groups."""
-    total = len(_groups(splits["train"])[1])
+    rows = splits["train"]
+    groups, strata = _groups(rows)
+    total, left = len(strata), np.arange(len(strata))
     for name, fraction in reading.fractions.items():
         if name in splits or fraction == 0:
             continue
-        rows = splits["train"]
-        groups, strata = _groups(rows)
-        held = hold_out(strata, max(1, round(fraction * total)), reading.split_seed)[groups]
+        held = hold_out(strata[left], max(1, round(fraction * total)), reading.split_seed)
         if held.any():
-            splits[name], splits["train"] = rows[held], rows[~held]
+            splits[name], left = rows[np.isin(groups, left[held])], left[~held]
+            splits["train"] = rows[np.isin(groups, left)]
         elif reading.like is None:
             what = f"different values of {next(iter(rows.keys))}" if rows.keys else "rows"
             raise DataError(
@@ -117,10 +120,11 @@ def _groups(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     """Each row's group, numbered in order of appearance, and the stratum of each one's last row."""
     if not rows.keys:
         return np.arange(len(rows)), rows.strata
-    keys = next(iter(rows.keys.values()))
-    last = {key: row for row, key in enumerate(keys)}
-    numbers = {key: number for number, key in enumerate(last)}
-    return np.array([numbers[key] for key in keys]), rows.strata[list(last.values())]
+    numbers: dict[str, int] = {}
+    groups = np.array([numbers.setdefault(k, len(numbers)) for k in next(iter(rows.keys.values()))])
+    last = np.zeros(len(numbers), int)
+    np.maximum.at(last, groups, np.arange(len(groups)))
+    return groups, rows.strata[last]
 
 
 def _about_labels(classes: list[str] | None, splits: dict[str, Rows]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import statistics
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
@@ -12,11 +13,12 @@ import numpy as np
 import polars as pl
 
 from geolip_data.core.errors import DataError
-from geolip_data.core.files import as_text, read_bytes
+from geolip_data.core.files import Content, as_text, read_bytes
 from geolip_data.core.limits import MAX_COLUMNS
 from geolip_data.tables.table import separator_named
 
 SEPARATORS = "\t;,|"
+CHUNK = 1 << 18  # bytes that stay in the processor's cache
 Cells = tuple[pl.DataFrame, np.ndarray]  # and the line on which each row starts
 
 csv.field_size_limit(2**31 - 1)  # the caller has a limit of its own
@@ -27,22 +29,27 @@ def read_cells(path: Path, separator: str | None, hints: Collection[str]) -> Cel
     head = content[: 1 << 16].decode(errors="ignore")
     sample = [line for line in head.split("\n") if line.strip()][:100]
     separator = _separator(path, sample, separator, hints)
+    if separator != "\t" or content.find(b'"') < 0:
+        return _cells(path, content, sample, separator, literal=False)
     # A TSV often has stray quotes, which would swallow rows. They are text, if each line is a row.
-    tabs = [line.count("\t") for line in sample]
-    literal = separator == "\t" and b'"' in content and _lines_are_rows(content, max(tabs))
+    tabs = statistics.mode(line.count("\t") for line in sample)
+    if any(line.count(b"\t") != tabs for line in content[:].split(b"\n") if b'"' in line):
+        with suppress(DataError):
+            return _cells(path, content, sample, separator, literal=False)
+    return _cells(path, content, sample, separator, literal=True)
+
+
+def _cells(path: Path, content: Content, sample: list[str], separator: str, literal: bool) -> Cells:
     if not literal and separator.isascii() and _quotes_are_regular(content, separator):
         width = max(map(len, csv.reader(sample, delimiter=separator)), default=1)
         with suppress(pl.exceptions.PolarsError):  # such as a wider row, which `csv` will find
             schema = dict.fromkeys(map(str, range(min(width, MAX_COLUMNS))), pl.String)
-            frame = pl.read_csv(content, has_header=False, separator=separator, schema=schema)
-            return frame, _lines(path, frame, separator, b'"' in content)
-    text = as_text(path, content)
-    try:
-        rows = _parse(path, text, separator, literal)
-    except DataError:
-        if separator != "\t":
-            raise
-        rows = _parse(path, text, separator, literal=True)
+            source = content if isinstance(content, bytes) else path.absolute()
+            frame = pl.read_csv(
+                source, has_header=False, separator=separator, schema=schema, glob=False
+            )
+            return frame, _lines(path, frame, separator, content.find(b'"') >= 0)
+    rows = _parse(path, as_text(path, content), separator, literal)
     if (width := max(map(len, rows), default=1)) > MAX_COLUMNS:
         raise DataError(f"{path} has {width:,} columns, over the limit of {MAX_COLUMNS:,}.")
     columns = {str(i): [row[i] if i < len(row) else "" for row in rows] for i in range(width)}
@@ -56,22 +63,24 @@ def _separator(path: Path, sample: list[str], given: str | None, hints: Collecti
     named = [{c.strip('" ').lower() for c in re.split(r"[\t;,|]", line)} for line in sample[:2]]
     if not sample or (sample[0].strip('" ').lower() in hints and named[-1].isdisjoint(hints)):
         return "," if path.suffix.lower() == ".csv" else "\t"  # one named column
-    dialect = clevercsv.Sniffer().sniff("\n".join(sample), delimiters=SEPARATORS)
+    brief = re.sub(r'[^\t;,|"\n]{40,}', "some words", "\n".join(sample))  # a long cell is slow
+    dialect = clevercsv.Sniffer().sniff(brief, delimiters=SEPARATORS)
     if not (dialect and dialect.delimiter):
         raise DataError(f"{path} has no columns parted by tabs or by , ; or |. Set data.separator.")
     return dialect.delimiter
 
 
-def _lines_are_rows(content: bytes, tabs: int) -> bool:
-    return {line.count(b"\t") for line in content.split(b"\n")[20:] if line.strip()} == {tabs}
-
-
-def _quotes_are_regular(content: bytes, separator: str) -> bool:
+def _quotes_are_regular(content: Content, separator: str) -> bool:
     """Whether every quote opens a cell, closes one or is doubled, as polars requires."""
-    raw, edges = np.frombuffer(content, np.uint8), list(f'{separator}\n"'.encode())
-    quotes = np.flatnonzero(raw == ord('"')) if b'"' in content else np.zeros(0, int)
-    beside = raw.take(np.concatenate([quotes[::2] - 1, quotes[1::2] + 1]), mode="clip")
-    return len(quotes) % 2 == 0 and bool(np.isin(beside, edges).all())
+    raw, seen = np.frombuffer(content, np.uint8), 0
+    for start in range(0, len(raw) if content.find(b'"') >= 0 else 0, CHUNK):
+        quotes = np.flatnonzero(raw[start : start + CHUNK] == ord('"')) + start
+        quotes[seen % 2 :: 2] -= 1  # to the byte before an opening quote
+        quotes[1 - seen % 2 :: 2] += 1
+        if raw.take(quotes, mode="clip").tobytes().translate(None, f'{separator}\n"'.encode()):
+            return False
+        seen += len(quotes)
+    return seen % 2 == 0
 
 
 def _parse(path: Path, text: str, separator: str, literal: bool) -> list[list[str]]:

@@ -12,22 +12,24 @@ from geolip_data.core.labels import is_number
 from geolip_data.tables.table import Table
 
 PADDING = " \t\n\x0b\x0c\xa0\u3000\ufeff"
+TOTALS = ("total", "totals", "grand total")
 
 
 def below_header(
     path: Path, frame: pl.DataFrame, lines: np.ndarray, header: int | None, hints: Collection[str]
 ) -> Table:
     filled = np.ones(len(frame), bool)
-    maybe = frame.to_series().str.strip_chars(PADDING).fill_null("")
-    blank = (maybe == "").arg_true()
+    edge = frame.to_series().fill_null("")  # tells which few rows need a closer look
+    blank = ((edge < "!") | (edge.str.len_bytes() < 4) & (edge > "~")).arg_true()
     cells = pl.all().str.strip_chars(PADDING).fill_null("")
     filled[blank] = frame[blank].select(pl.any_horizontal(cells != "")).to_series()
     first = np.flatnonzero(filled[: (header or 0) + 5000])
-    if not (rows := frame[first].select(cells).rows()):
+    top = frame[first].select(cells)
+    if not (rows := top.head(200 + (header or 0)).rows()):
         raise DataError(f"{path} has no rows.")
     widths = [max(i for i, cell in enumerate(row, 1) if cell) for row in rows]
     width = Counter(widths[:200]).most_common(1)[0][0]
-    start, named = _find_start(rows, width, hints)
+    start, named = _find_start(top, width, hints)
     if header:
         if header not in lines[first]:
             raise DataError(f"data.header is {header}, but no row starts on that line of {path}.")
@@ -38,7 +40,7 @@ def below_header(
     names = list(rows[start][:width]) if named else [str(n + 1) for n in range(width)]
     filled[: first[start] + named] = False
 
-    again = (maybe.str.len_bytes() == len(names[0].encode())).to_numpy() & filled & named
+    again = (edge.str.len_bytes() <= len(names[0].encode()) + 8).to_numpy() & filled & named
     for column, name in zip(frame, names, strict=False):
         found = column.filter(again).str.strip_chars(PADDING).fill_null("").str.to_lowercase()
         again[again] = found == name.lower()
@@ -46,10 +48,11 @@ def below_header(
     filled &= ~again
     if not filled.any():
         raise DataError(f"{path} has a header and no rows.")
-    if maybe[last := int(np.flatnonzero(filled)[-1])].lower() in ("total", "totals", "grand total"):
+    if edge[last := int(np.flatnonzero(filled)[-1])].strip().lower() in TOTALS:
         filled[last] = False
         notes.append(f"{path.name}: line {lines[last]} is a total, and was skipped.")
-    frame, lines = frame.filter(filled), lines[filled]
+    skip = int(filled.argmax())
+    frame, lines = frame[skip:] if filled[skip:].all() else frame.filter(filled), lines[filled]
     for extra in frame[:, width:].select(cells != "").get_columns()[::-1]:
         if extra.any():
             raise DataError(
@@ -60,13 +63,12 @@ def below_header(
     return Table(path, names, frame.get_columns()[:width], lines, tuple(notes), typed=False)
 
 
-def _find_start(
-    rows: list[tuple[str, ...]], width: int, hints: Collection[str]
-) -> tuple[int, bool]:
+def _find_start(top: pl.DataFrame, width: int, hints: Collection[str]) -> tuple[int, bool]:
     """Where the table starts below any titles, and whether that row is a header."""
-    for index, cells in enumerate(rows[:20]):
+    for index, cells in enumerate(top.head(20).rows()):
         if len({cell.lower() for cell in cells} & set(hints)) > 1:
             return index, True
+    rows = top.rows()
     full = (i for i, cells in enumerate(rows) if sum(map(bool, cells)) >= max(2, width // 2))
     start = next(full, 0)
 
