@@ -241,6 +241,13 @@ def test_nested_folders_get_a_note_and_leaves_takes_the_innermost(pictures, load
     ]
 
 
+def test_a_leaf_may_have_another_parent_in_another_split(pictures, load):
+    root = pictures(
+        "train/fruit/pear/0.png", "train/roots/beet/1.png", "test/fruit/soft/pear/2.png"
+    )
+    assert named(load(root, classes="leaves", val_fraction=0), "test") == ["pear"]
+
+
 def test_metadata_names_only_files_of_the_source(pictures, load):
     root = pictures(*(f"train/{n}.png" for n in range(7)), "test/9.png")
     rows = "".join(f"./{n}.png,{ROOMS[n]}\n" for n in range(6))

@@ -16,6 +16,10 @@ MAX_ROWS = 20_000_000
 MEMORY_SHARE = 0.25  # reading holds a file's content, and copies of it
 
 
+def cell_too_large(where: str) -> DataError:
+    return DataError(f"{where}: a cell is over the limit of {MAX_CELL >> 20} MiB.")
+
+
 def check_expanded(path: Path, size: float) -> None:
     """Refuse a table or a text that takes `size` bytes in memory."""
     if size > (limit := min(MAX_BYTES, MEMORY_SHARE * memory_bytes())):

@@ -73,7 +73,7 @@ def read_folders(root: Path, files: list[str], reading: Reading, leaves: bool) -
         f"Skipped {len(names):,} as {reason}: {listing(names, most=3)}."
         for reason, names in skipped.items()
     ]
-    folders = {folder for found in members.values() for folder in found.values()}
+    folders = [set(found.values()) for found in members.values()]
     classes = _classes(folders, leaves, (reading.like or {}).get("classes", ()), notes)
     parts = []
     for prefix in sorted(members, key=lambda prefix: splits[prefix] != "train"):
@@ -84,21 +84,21 @@ def read_folders(root: Path, files: list[str], reading: Reading, leaves: bool) -
 
 
 def _classes(
-    folders: set[str], leaves: bool, known: Collection[str], notes: list[str]
+    splits: list[set[str]], leaves: bool, known: Collection[str], notes: list[str]
 ) -> dict[str, str]:
-    """Each folder's class. An innermost name that two folders share keeps the path above it."""
-    tops = {folder: folder.partition("/")[0] for folder in folders}
-    ends = {folder: folder.rpartition("/")[2] for folder in folders}
-    shared = Counter(fold(ends[folder]) for folder in {fold(f): f for f in folders}.values())
+    """The class of each split's folders. A name that one split has twice keeps its path."""
+    tops = {folder: folder.partition("/")[0] for folders in splits for folder in folders}
+    ends = {folder: folder.rpartition("/")[2] for folder in tops}
+    for folders in splits:
+        uses = Counter(folder.rpartition("/")[2] for folder in set(map(fold, folders)))
+        ends |= {f: f for f in tops if uses[fold(ends[f])] > 1 or tidy(f) in known}
     if leaves:
-        return {
-            folder: folder if shared[fold(end)] > 1 or tidy(folder) in known else end
-            for folder, end in ends.items()
-        }
-    if shared.total() > (count := len(set(map(fold, tops.values())))):
+        return ends
+    outer, inner = (len(set(map(fold, names.values()))) for names in (tops, ends))
+    if inner > outer:
         notes.append(
-            f"The class folders are nested: the {count:,} outermost are the classes, and "
-            f"data.classes=leaves takes the {shared.total():,} innermost."
+            f"The class folders are nested: the {outer:,} outermost are the classes, and "
+            f"data.classes=leaves takes the {inner:,} innermost."
         )
     return tops
 

@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-import statistics
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +13,7 @@ import polars as pl
 
 from geolip_data.core.errors import DataError
 from geolip_data.core.files import Content, as_text, read_bytes
-from geolip_data.core.limits import MAX_COLUMNS
+from geolip_data.core.limits import MAX_CELL, MAX_COLUMNS, cell_too_large
 from geolip_data.tables.table import separator_named
 
 SEPARATORS = "\t;,|"
@@ -26,13 +25,16 @@ csv.field_size_limit(2**31 - 1)  # the caller has a limit of its own
 
 def read_cells(path: Path, separator: str | None, hints: Collection[str]) -> Cells:
     content = read_bytes(path)
+    for start in range(0, len(content) - MAX_CELL, MAX_CELL):  # spares parsing most such files
+        if content.find(b"\n", start, start + MAX_CELL) < 0:
+            raise cell_too_large(f"{path}, line {content[:start].count(10) + 1}")
     head = content[: 1 << 16].decode(errors="ignore")
     sample = [line for line in head.split("\n") if line.strip()][:100]
     separator = _separator(path, sample, separator, hints)
     if separator != "\t" or content.find(b'"') < 0:
         return _cells(path, content, sample, separator, literal=False)
     # A TSV often has stray quotes, which would swallow rows. They are text, if each line is a row.
-    tabs = statistics.mode(line.count("\t") for line in sample)
+    tabs = max(line.count("\t") for line in sample[:20])
     if any(line.count(b"\t") != tabs for line in content[:].split(b"\n") if b'"' in line):
         with suppress(DataError):
             return _cells(path, content, sample, separator, literal=False)

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 from geolip_data.core.errors import DataError, listing
 from geolip_data.core.files import read_text
-from geolip_data.core.limits import MAX_CELL, MAX_COLUMNS, MAX_ROWS, check_expanded
+from geolip_data.core.limits import MAX_CELL, MAX_COLUMNS, MAX_ROWS, cell_too_large, check_expanded
 from geolip_data.tables.delimited import read_cells
 from geolip_data.tables.header import below_header
 from geolip_data.tables.table import Table, as_cell
@@ -31,11 +31,17 @@ def read_any(
     elif suffix == ".xlsx":
         table = _read_workbook(path, header, hints)
     else:
-        table = below_header(path, *read_cells(path, separator, hints), header, hints)
+        frame, lines = read_cells(path, separator, hints)
+        _check_cells(Table(path, frame.columns, frame.get_columns(), lines))
+        return below_header(path, frame, lines, header, hints)
+    return _check_cells(table)
+
+
+def _check_cells(table: Table) -> Table:
     sizes = [cells.str.len_bytes() for cells in table.columns if cells.dtype == pl.String]
     for row in (size.arg_max() for size in sizes if (size > MAX_CELL).any()):
-        raise DataError(f"{table.where(row)}: a cell is over the limit of {MAX_CELL >> 20} MiB.")
-    check_expanded(path, sum(size.cast(pl.Int64).sum() for size in sizes))
+        raise cell_too_large(table.where(row))
+    check_expanded(table.path, sum(size.cast(pl.Int64).sum() for size in sizes))
     return table
 
 
