@@ -145,6 +145,7 @@ def autotune(  # type: ignore[misc]
         say(f"{error.problem} So it becomes the challenger.", "yellow")
         version = promote(result["run_id"], model, alias="challenger", force=True)
     rest = {"profile": asdict(request.profile), "sweep": result, "report": str(report)}
+    rest["baselines"] = request.setup.baselines
     return shown({**version, **rest}, result.links)
 
 

@@ -5,11 +5,19 @@ from typing import Any, NotRequired, TypedDict
 Metrics = dict[str, float]
 
 
+class Baseline(TypedDict):
+    """A cheap model of the same data, tuned on its validation split."""
+
+    name: str
+    metrics: Metrics
+
+
 class TrainResult(TypedDict):
     """A run, with the metrics of the epoch that it kept."""
 
     run_id: str
     metrics: Metrics
+    baselines: list[Baseline]
 
 
 class Trial(TypedDict):
@@ -38,6 +46,7 @@ class SweepResult(TypedDict):
     trials: list[Trial]
     best: Trial
     pareto: list[int]
+    baselines: list[Baseline]
     verdict: str | None
     rivals: list[dict[str, Any]]
     effects: list[dict[str, Any]]
@@ -66,6 +75,7 @@ class AutotuneResult(ModelVersion):
     profile: dict[str, Any]
     sweep: SweepResult
     report: str
+    baselines: list[Baseline]
 
 
 class AutotunePreview(TypedDict):
@@ -79,15 +89,16 @@ class AutotunePreview(TypedDict):
 class DataSummary(TypedDict):
     """What the lab reads at a source. `classes` is None if the labels are numbers.
 
-    `splits` has each split's rows, and `counts` its rows of each class. `table` has the `columns`
-    and those that were chosen. `repeated` counts the rows that are in more than one split.
+    `splits` has each split's rows, and `counts` its rows of each class. Of a table's `columns`,
+    some were `chosen`. `repeated` counts the rows that are in more than one split.
     """
 
     task: str
     splits: dict[str, int]
     classes: list[str] | None
     counts: dict[str, dict[str, int]]
-    table: dict[str, Any] | None
+    columns: list[str]
+    chosen: dict[str, str]
     examples: list[dict[str, Any]]
     repeated: int | None
     notes: list[str]
@@ -113,6 +124,7 @@ class Prediction(TypedDict):
     input: str | int
     label: NotRequired[str]
     probability: NotRequired[float]
+    novelty: NotRequired[float]
     top: NotRequired[list[Label]]
     value: NotRequired[float | str]
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from geolip_data import BUILT_IN, Dataset
+from geolip_experiments.baselines import Baseline, fit_baselines
 from geolip_experiments.config import Config, Role, build, flatten, keys_of
 from geolip_experiments.console import say
 from geolip_experiments.home import Home
@@ -61,6 +62,10 @@ class Setup:
     def summary(self) -> dict[str, Any]:
         """What `geolip data` gives, which each run keeps."""
         return {"task": self.config.task, **self.data.summary()}
+
+    @cached_property
+    def baselines(self) -> list[Baseline]:
+        return fit_baselines(self)
 
     def serves(self, config: Config) -> bool:
         """Whether a trial with this `config` would load the same data."""

@@ -13,6 +13,7 @@ import torch
 from mlflow.entities import Run
 
 from geolip_experiments.analysis.doctor import diagnose
+from geolip_experiments.baselines import as_tags, standing
 from geolip_experiments.config import Config, differences, override
 from geolip_experiments.console import say
 from geolip_experiments.errors import TrainingError, UserError
@@ -135,8 +136,12 @@ class _TrackedRun:
             rules = ", ".join(finding.rule for finding in findings)
             say(f"The doctor finds: {rules}. See geolip doctor {run_id[:8]}", "yellow")
         metrics = best_epoch(trainer.history).metrics | test
+        beaten, sentence = standing(self.record.tags, metrics.get(f"val/{self.setup.task.metric}"))
+        if sentence:
+            say(sentence, "yellow" if beaten else None)
         return {
             "run_id": run_id,
+            "baselines": self.setup.baselines,
             "metrics": {
                 key: value for key, value in metrics.items() if not key.startswith("time/")
             },
@@ -154,7 +159,8 @@ class _TrackedRun:
         model, test = self.trainer.best_model(), self.setup.data.test
         write_atomically(weights := self.folder / "best.safetensors", model.to_bytes())
         scores = model.score(test, "test") if test else {}
-        self.record = replace(self.record, weights=weights, scores=scores)
+        own = self.record.tags | as_tags(self.setup.baselines, "val/", "test/")
+        self.record = replace(self.record, weights=weights, scores=scores, tags=own)
         return scores
 
     def _update(self, **changes: Any) -> None:

@@ -100,7 +100,7 @@ class TrainedModel:
             named: list[tuple[str | None, Any]] = []
             column = self.config.data.text_column
             if "data.text_column" not in self.info.get("overridden", ()):
-                column = self.info.get("table", {}).get("text_column", column)
+                column = self.info.get("source_table", {}).get("text_column", column)
             for row in rows_of(inputs, columns, column, self.info.get("white")):
                 # A frame has one input a row. A text that ends in .txt need not be a file.
                 if is_frame(inputs) or (isinstance(row, str) and not os.path.exists(row)):  # noqa: PTH110

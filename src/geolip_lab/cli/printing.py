@@ -32,11 +32,11 @@ def csv(frame: "pl.DataFrame") -> None:
 
 
 def data(result: Result) -> None:
-    table, counts, classes = dict(result["table"] or {}), result["counts"], result["classes"]
+    counts, classes = result["counts"], result["classes"]
     facts = {
         "task": result["task"],
-        "columns": ", ".join(table.pop("columns", ())),
-        **{role.replace("_", " "): name for role, name in table.items()},
+        "columns": ", ".join(result["columns"]),
+        **{role.replace("_", " "): name for role, name in result["chosen"].items()},
         "rows": ", ".join(f"{rows:,} {name}" for name, rows in result["splits"].items()),
         "labels": f"{len(classes):,} classes" if classes else result["examples"] and "numbers",
         "repeated": result["repeated"] is not None and f"{result['repeated']:,} across splits",
@@ -125,6 +125,9 @@ def leaderboard(reference: str, limit: int | None = None, *, promoted: bool = Fa
         sweep = SweepResults.read(store, store.find(reference))
         link, local = store.link(sweep.run), not store.is_server
     board = sweep.leaderboard
+    beaten, beside = sweep.standing()
+    if beaten:
+        _line(f"{beside}\n")
     notable = [*board.trials[:limit], *board.front, board.winner, board.default]
     if effects := sweep.summary()["effects"]:
         _effects(effects, sweep.metric)
@@ -142,6 +145,8 @@ def leaderboard(reference: str, limit: int | None = None, *, promoted: bool = Fa
         _line("")
     if not effects and (verdict := board.verdict()):
         _line(verdict)
+    if beside and not beaten:
+        _line(beside)
     if board.front:
         _line(f"* marks the Pareto front. Promote one: {command} --trial NUMBER")
     elif board.winner:

@@ -17,6 +17,7 @@ from geolip_dashboards.report.html import (
     table,
     task_chart,
 )
+from geolip_experiments.baselines import baselines_in, standing
 from geolip_experiments.config import Config, dump
 from geolip_experiments.console import duration
 from geolip_experiments.tasks import Chart
@@ -74,6 +75,9 @@ def run_page(run: Run, config: Config, tables: Tables, own_charts: list[Chart]) 
 
 def _result(run: Run) -> Iterator[str]:
     metrics, name = run.data.metrics, run.data.tags[tags.METRIC]
+    beaten, beside = standing(run.data.tags, metrics.get(f"best/{name}"))
+    if beaten:
+        yield paragraph(beside)
     if "best/epoch" in metrics:
         scores = {f"val/{name}": f"best/{name}", f"test/{name}": f"test/{name}"}
         figures = {title: f"{metrics[key]:.4f}" for title, key in scores.items() if key in metrics}
@@ -82,6 +86,10 @@ def _result(run: Run) -> Iterator[str]:
         yield headline(figures | {"training": duration(metrics["time/total_seconds"])})
     else:
         yield paragraph("No epoch has been recorded.")
+    if beside:
+        keys = f"val/{name}", f"test/{name}"
+        scored = ((each["name"], each["metrics"]) for each in baselines_in(run.data.tags))
+        yield table([{"baseline": name} | {k: own.get(k) for k in keys} for name, own in scored])
     if reason := run.data.tags.get(tags.REASON):
         yield paragraph(reason)
 

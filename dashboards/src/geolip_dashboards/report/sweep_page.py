@@ -37,6 +37,9 @@ def _answer(sweep: SweepResults) -> Iterator[str]:
         yield paragraph("No trial has completed, so there is nothing to promote.")
         return
 
+    beaten, beside = sweep.standing()
+    if beaten:
+        yield paragraph(beside)
     figures = {f"{sweep.metric} of trial {best.number}": f"{best.value:.4f}"}
     for name, trial in (("its config", best), ("the default", default)):
         if trial and (spread := leaderboard.spread(trial)):
@@ -48,6 +51,8 @@ def _answer(sweep: SweepResults) -> Iterator[str]:
     yield headline(
         figures | {"parameters": f"{best.parameters:,}", "training": duration(best.seconds)}
     )
+    if beside and not beaten:
+        yield paragraph(beside)
     yield paragraph("The best config:")
     yield code(label(best.settings))
     if verdict := leaderboard.verdict():

@@ -25,7 +25,7 @@ def align_models(a: TrainedModel, b: TrainedModel, cache: Path) -> dict[str, Any
         )
     # B reads A's rows, in its own shape. No label is used, so A's classes stand in for its own.
     source = {key: value for key, value in flatten(a.config).items() if key.startswith("data.")}
-    labelling = ("classes", "table", "whole")
+    labelling = ("classes", "source_table", "whole")
     like = {key: value for key, value in b.info.items() if key not in labelling}
     like |= {key: value for key, value in a.info.items() if key in labelling}
     splits = (

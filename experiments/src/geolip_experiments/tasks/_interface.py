@@ -123,6 +123,10 @@ class Task(ABC):
         """The data for `geolip data` to sum up. It may leave out slow work that `load` does."""
         return cls.load(config, cache, None)
 
+    def baselines(self, data: Dataset, cache: Path) -> dict[str, dict[str, float]]:
+        """Cheap models to show beside every result: by name, their `val/…` and `test/…` metrics."""
+        return {}
+
     def read_inputs(self, argument: Any) -> list[tuple[str | None, Any]]:
         """The named raw inputs that one argument of `geolip predict` stands for, such as a file's
         rows. A served model does not call this, so a request can never name a file."""
@@ -194,17 +198,19 @@ class Task(ABC):
         """The label smoothing for `cross_entropy`: the config's in training, and 0 in scoring."""
         return self.config.train.label_smoothing if network.training else 0.0
 
-    def as_labels(self, logits: Tensor) -> list[dict[str, Any]]:
-        """A classifier's predictions, for a task whose `info` has `classes`."""
+    def as_labels(self, logits: Tensor, novelty: Tensor | None = None) -> list[dict[str, Any]]:
+        """A classifier's predictions, for a task whose `info` has `classes`. The default `novelty`
+        is 1 less the top probability."""
         classes, top_k = self.info["classes"], self.config.predict.top_k
         ranked = logits.softmax(-1).sort(dim=-1, descending=True, stable=True)
+        novelty = 1 - ranked.values[:, 0] if novelty is None else novelty
         predictions: list[dict[str, Any]] = []
-        for chances, labels in zip(
-            *(part[:, : top_k or 1].tolist() for part in ranked), strict=True
+        for unlike, chances, labels in zip(
+            novelty.tolist(), *(part[:, : top_k or 1].tolist() for part in ranked), strict=True
         ):
             pairs = zip(labels, chances, strict=True)
             top = [{"label": classes[label], "probability": chance} for label, chance in pairs]
-            predictions.append(top[0] | {"top": top} if top_k else top[0])
+            predictions.append(top[0] | {"novelty": unlike} | ({"top": top} if top_k else {}))
         return predictions
 
     def count_parameters(self) -> int:

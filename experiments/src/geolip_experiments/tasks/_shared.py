@@ -15,6 +15,7 @@ from geolip_data.core import Reading
 from geolip_data.tables import SUFFIXES
 from geolip_experiments.config import Config, Options, Role
 
+ESM = "facebook/esm2_t6_8M_UR50D"
 PROSE = (".txt", ".md")
 # Evidence, beside 1 for a file that a task could read: of columns that only it reads, and of prose.
 TELLING, FAINT = 100, 0.001
@@ -30,6 +31,14 @@ class TableData(Options):
     """Between a table's columns, such as `;` or `tab`. The default is the only one that fits."""
     header: Annotated[int | None, Role.READS] = Field(None, ge=0)
     """The line of a table that names its columns, or 0 for none. The default is to look for it."""
+
+
+class EncoderData(Options):
+    """Which pretrained model reads the inputs first."""
+
+    encoder: Annotated[str | None, Role.PATH] = ESM
+    """A frozen encoder: a folder, or OWNER/NAME[@REVISION] on huggingface.co. For text and images,
+    `null` or an ESM-2 means none."""
 
 
 class LabelledData(TableData):

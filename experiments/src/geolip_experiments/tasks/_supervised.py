@@ -33,32 +33,19 @@ class Supervised(Task):
     def loss(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
         outputs, truth = network(batch).float(), batch[self.truth]
         if not self.classes:
-            return {"loss": F.mse_loss(outputs[:, 0], self._standard(truth))}
+            return {"loss": F.mse_loss(outputs[:, 0], standardised(self.info, truth))}
         weights = self.class_weights if network.training else None
         return accuracy_and_loss(outputs, truth, self.smoothing(network), weights)
 
     def score(self, network: nn.Module, batches: Iterable[Batch]) -> dict[str, float]:
-        scores = self.scores_of(*outputs_and(self.truth, network, batches))
+        scores = scores_of(self.info, *outputs_and(self.truth, network, batches))
         return {name: scores[name] for name in self.metrics if name in scores}
 
-    def scores_of(self, outputs: Tensor, truth: Tensor) -> dict[str, float]:
-        if self.classes:
-            scores = as_floats(accuracy_and_loss(outputs, truth))
-            return scores | {"macro_f1": macro_f1(outputs.argmax(-1), truth)}
-        standard = self._standard(truth.double())
-        loss = F.mse_loss(outputs[:, 0], standard)
-        return {
-            "spearman": spearman(outputs[:, 0], truth),
-            "rmse": math.sqrt(loss) * self.info["target_std"],
-            "r2": 1 - (loss / standard.var(correction=0)).item(),
-            "loss": loss.item(),
-        }
-
-    def answers(self, outputs: Tensor) -> list[dict[str, Any]]:
+    def answers(self, outputs: Tensor, novelty: Tensor | None = None) -> list[dict[str, Any]]:
         if overflowed := (~outputs.isfinite()).any(1).nonzero().flatten().tolist():
             raise DataError(f"input {overflowed[0]} is too far from the training data's scale.")
         if self.classes:
-            return self.as_labels(outputs)
+            return self.as_labels(outputs, novelty)
         return [{"value": value} for value in self._values(outputs)]
 
     @torch.no_grad()
@@ -78,12 +65,28 @@ class Supervised(Task):
             {"predictions": table},
         )
 
-    def _standard(self, targets: Tensor) -> Tensor:
-        return (targets - self.info["target_mean"]) / self.info["target_std"]
-
     def _values(self, outputs: Tensor) -> list[float]:
         mean, std = self.info["target_mean"], self.info["target_std"]
         return [mean + std * value for value in outputs[:, 0].tolist()]
+
+
+def scores_of(info: dict[str, Any], outputs: Tensor, truth: Tensor) -> dict[str, float]:
+    """The default score comes first."""
+    if "classes" in info:
+        scores = as_floats(accuracy_and_loss(outputs, truth))
+        return scores | {"macro_f1": macro_f1(outputs.argmax(-1), truth)}
+    standard = standardised(info, truth.double())
+    loss = F.mse_loss(outputs[:, 0], standard)
+    return {
+        "spearman": spearman(outputs[:, 0], truth),
+        "rmse": math.sqrt(loss) * info["target_std"],
+        "r2": 1 - (loss / standard.var(correction=0)).item(),
+        "loss": loss.item(),
+    }
+
+
+def standardised(info: dict[str, Any], targets: Tensor) -> Tensor:
+    return (targets - info["target_mean"]) / info["target_std"]
 
 
 def linear_head(config: Config, info: dict[str, Any]) -> nn.Linear:

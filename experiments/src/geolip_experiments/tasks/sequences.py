@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from geolip_data import Batch, Dataset
 from geolip_data.sequences import SUFFIXES, check_sequence, load_sequences, pad, sequences_in
 from geolip_experiments.config import Config
+from geolip_experiments.tasks._estimators import Fitted, rows_of, scaled_linear_models
 from geolip_experiments.tasks._shared import LabelledData, reading_of
 from geolip_experiments.tasks._supervised import Supervised, linear_head
 from geolip_model import build_transformer
@@ -67,6 +68,11 @@ class Sequences(Supervised):
             return [*sequences_in(Path(argument), len(self.info["mean"]))]
         return super().read_inputs(argument)
 
+    def baselines(self, data: Dataset, cache: Path) -> dict[str, dict[str, float]]:
+        rows = rows_of(data, _means, 50_000)
+        best = Fitted.best(self.info, rows, scaled_linear_models(self.info))
+        return {"linear on the mean vector": best.metrics}
+
     def example(self) -> list[list[float]]:
         return [list(self.info["mean"]) for _ in range(2)]
 
@@ -75,10 +81,11 @@ class Sequences(Supervised):
         return sum(file.suffix.lower() in SUFFIXES for file in files)
 
     def profile_points(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        lengths = batch["length"]
-        real = torch.arange(batch["features"].shape[1]) < lengths[:, None]
-        means = (batch["features"].float() * real[..., None]).sum(1) / lengths[:, None]
-        return means / torch.tensor(self.info["std"]), lengths
+        return _means(batch) / torch.tensor(self.info["std"]), batch["length"]
+
+
+def _means(batch: Batch) -> Tensor:
+    return batch["features"].sum(1) / batch["length"][:, None]  # the padding is zero
 
 
 def _sinusoids(positions: Tensor, width: int) -> Tensor:

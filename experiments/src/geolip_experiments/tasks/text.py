@@ -10,18 +10,31 @@ from torch import Tensor, nn
 
 from geolip_data import Batch, DataError, Dataset
 from geolip_data.core import Reading
+from geolip_data.encoders import load_encoded_text
+from geolip_data.labelled import truth
 from geolip_data.tables import SUFFIXES
-from geolip_data.text import PAD, UNKNOWN, encode, load_text, texts_in
-from geolip_experiments.config import Config, Role
+from geolip_data.text import PAD, UNKNOWN, encode, load_text, read_texts, texts_in
+from geolip_data.text import words as words_of
+from geolip_experiments.config import Config, Role, Settings, override
 from geolip_experiments.console import say
-from geolip_experiments.tasks import Finding
+from geolip_experiments.tasks import Finding, locate
+from geolip_experiments.tasks._encoded import (
+    EncodedNetwork,
+    MaybeEncoded,
+    encoder_named,
+    encoder_of,
+    pooled,
+    with_baseline,
+)
+from geolip_experiments.tasks._estimators import Fitted, linear_models
 from geolip_experiments.tasks._shared import (
+    EncoderData,
     LabelledData,
     prose_evidence,
     reading_of,
     tables_among,
 )
-from geolip_experiments.tasks._supervised import Supervised, linear_head
+from geolip_experiments.tasks._supervised import linear_head
 from geolip_experiments.tasks._tokens import TokenData, TokenEmbedding, bags_of_tokens, file_named
 from geolip_model import build_transformer
 
@@ -41,7 +54,7 @@ class TextClassifier(nn.Module):
         return self.head((x * real[..., None]).sum(1) / real.sum(1, keepdim=True))
 
 
-class TextClassification(Supervised):
+class TextClassification(MaybeEncoded):
     """Classifies or scores rows of text that have a label."""
 
     columns: ClassVar = {"text": "string"}
@@ -49,7 +62,7 @@ class TextClassification(Supervised):
     capturable = True
     autotune_preset = "text"
 
-    class Data(LabelledData, TokenData):
+    class Data(LabelledData, TokenData, EncoderData):
         """How texts are read and augmented."""
 
         text_column: Annotated[str | None, Role.READS] = None
@@ -61,18 +74,26 @@ class TextClassification(Supervised):
 
     @staticmethod
     def load(config: Config, cache: Path, like: dict[str, Any] | None) -> Dataset:
-        own = config.data.model_dump(include={"text_column", "max_length", "vocab_size"})
-        return load_text(config.data.source, **own, **reading_of(config, like))
+        source, settings = config.data.source, reading_of(config, like)
+        settings |= config.data.model_dump(include={"text_column", "max_length"})
+        if not (encoder := encoder_of(config, like)):
+            return load_text(source, vocab_size=config.data.vocab_size, **settings)
+        data = load_encoded_text(source, encoder, cache, **settings)
+        return data if like else with_baseline(data, cache)
+
+    @classmethod
+    def preview(cls, config: Config, cache: Path) -> Dataset:
+        return cls.load(override(config, {"data.encoder": None}), cache, None)
 
     def network(self) -> nn.Module:
-        return TextClassifier(self.config, self.info)
+        return (EncodedNetwork if self.is_encoded else TextClassifier)(self.config, self.info)
 
     def loss(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
-        tokens = batch["tokens"]
         if network.training and (share := self.config.data.drop_tokens):
+            tokens = batch["tokens"]
             hidden = torch.rand(tokens.shape, device=tokens.device) < share
-            tokens = tokens.masked_fill(hidden & (tokens != PAD), UNKNOWN)
-        return super().loss(network, batch | {"tokens": tokens})
+            batch = batch | {"tokens": tokens.masked_fill(hidden & (tokens != PAD), UNKNOWN)}
+        return super().loss(network, batch)
 
     def read_inputs(self, argument: Any) -> list[tuple[str | None, Any]]:
         """A text or, if it is the path of a file, each line of a `.txt` or row of a table."""
@@ -88,9 +109,28 @@ class TextClassification(Supervised):
         for index, text in enumerate(inputs):
             if not isinstance(text, str) or not text.strip():
                 raise DataError(f"Input {index} should be some text, and is {text!r}.")
+        if self.is_encoded:
+            ids, size = self.encoder.tokenize(inputs, self.info["max_length"])[0], 256
+            states = (self.encoder.text_states(ids[i : i + size]) for i in range(0, len(ids), size))
+            return self.predict_encoded(network, states)
         tokens, _ = encode(inputs, self.info)
         chunks = tokens.to(next(network.parameters()).device).split(self.config.train.batch_size)
         return self.answers(torch.cat([network({"tokens": chunk}) for chunk in chunks]))
+
+    def baselines(self, data: Dataset, cache: Path) -> dict[str, dict[str, float]]:
+        from sklearn.feature_extraction.text import TfidfVectorizer
+
+        source = locate(self.config.data.source, cache)
+        found = read_texts(
+            source, self.config.data.text_column, Reading(**reading_of(self.config, None))
+        )
+        words, rows = TfidfVectorizer(analyzer=words_of, sublinear_tf=True, max_features=20_000), {}
+        for name in sorted(found.splits, key=lambda name: name != "train"):
+            texts = [text for _, text in found.splits[name].inputs()]
+            features = words.fit_transform(texts) if name == "train" else words.transform(texts)
+            rows[name] = features, truth(found.splits[name].labels, self.classes)[self.truth]
+        best = Fitted.best(self.info, rows, linear_models(self.info, (10, 30, 100)))
+        return self.encoded_baseline(data, cache) | {"TF-IDF with a linear model": best.metrics}
 
     def example(self) -> str:
         return "An example of a text."
@@ -99,14 +139,20 @@ class TextClassification(Supervised):
     def recognise_files(cls, source: str, files: Sequence[Path]) -> float:
         return len(tables_among(files)) + prose_evidence(files)
 
+    @classmethod
+    def autotune_defaults(cls, config: Config, cache: Path) -> Settings:
+        return {"data.drop_tokens": 0} if encoder_named(config) else {}
+
     def profile_points(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        return bags_of_tokens(batch["tokens"])
+        return (
+            (pooled(batch), batch["length"]) if self.is_encoded else bags_of_tokens(batch["tokens"])
+        )
 
     @classmethod
     def doctor_findings(
         cls, config: Config, history: Any, findings: list[Finding]
     ) -> list[Finding]:
-        if config.data.drop_tokens:
+        if config.data.drop_tokens or encoder_named(config):
             return findings
         return [finding.advising("overfitting", "data.drop_tokens=0.2") for finding in findings]
 

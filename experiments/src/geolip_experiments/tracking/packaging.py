@@ -1,6 +1,7 @@
 """A trained model as a folder that `mlflow.pyfunc.load_model` opens, with or without the lab."""
 
 import logging
+import shutil
 import sys
 import warnings
 from collections.abc import Iterator
@@ -17,15 +18,26 @@ from mlflow.pyfunc.model import PythonModel
 from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import Array
 
+from geolip_data.encoders import EncoderFiles
 from geolip_experiments.config import dump
 from geolip_experiments.environment import environment
 from geolip_experiments.errors import UserError
-from geolip_experiments.tasks import captured_source
+from geolip_experiments.tasks import as_user_error, captured_source
 from geolip_experiments.trained import TrainedModel
 
 # The lab's own packages travel as code, since their names are not on PyPI.
 _PACKAGES = ("lab", "dashboards", "tuning", "experiments", "data", "model")
-_REQUIREMENTS = ("mlflow", "numpy", "pillow", "pydantic", "pyyaml", "rich", "safetensors", "torch")
+_REQUIREMENTS = (
+    "tqdm",
+    "mlflow",
+    "numpy",
+    "pillow",
+    "pydantic",
+    "pyyaml",
+    "rich",
+    "safetensors",
+    "torch",
+)
 
 _ENTRY = """\
 from mlflow.models import set_model
@@ -43,6 +55,8 @@ class RegisteredModel(PythonModel):
     def load_context(self, context: Any) -> None:
         path = context.artifacts["weights"]
         self.model = TrainedModel.from_bytes(Path(path).read_bytes(), path)
+        if "encoder" in context.artifacts:
+            self.model.info["encoder_copy"] = context.artifacts["encoder"]
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         columns = list(self.model.task.columns)
@@ -59,6 +73,12 @@ def save_model(model: TrainedModel, weights: bytes, scratch: Path) -> Path:
     files = {"weights": scratch / "best.safetensors", "config": scratch / "config.yaml"}
     files["weights"].write_bytes(weights)
     files["config"].write_text(dump(model.config), encoding="utf-8")
+    if "encoder_digest" in model.info:  # it travels with the model, which then needs no network
+        files["encoder"] = scratch / "encoder"
+        files["encoder"].mkdir()
+        with as_user_error():
+            for path in EncoderFiles(EncoderFiles.name_in(model.info)).paths():
+                shutil.copyfile(path, files["encoder"] / path.name)
     (entry := scratch / "model.py").write_text(_ENTRY)
 
     columns, example = model.task.columns, model.task.example()

@@ -11,6 +11,7 @@ GOAL = "geolip.goal"  # max or min
 WEIGHTS = "geolip.weights"  # the SHA-256 of the weights artifact, while it is kept
 DATA = "geolip.data"  # fingerprints: of all splits, and of the validation rows alone
 VAL_DATA = "geolip.val_data"
+BASELINES = "geolip.baselines"  # as JSON, each with its name and metrics
 
 SWEEP = "geolip.sweep"  # the sweep's run id, on its trials and repeats
 TRIAL = "geolip.trial"

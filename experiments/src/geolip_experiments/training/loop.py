@@ -65,6 +65,7 @@ class Trainer:
         self.network = self.task.network()
         if pretrained:
             pretrained.initialise(self.task, self.network)
+        self.network.load_state_dict(data.start, strict=False)
         self.network.to(self.device)
         train = config.train
         self.optimizer = Optimizer(self.network, train)

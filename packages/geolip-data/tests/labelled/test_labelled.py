@@ -94,7 +94,7 @@ def test_a_split_column_is_honoured_but_not_for_a_model_of_the_first_release(rea
     assert sizes(data) == sizes(read(ROOMS, column, like=data.info)) == [10, 4, 6]
     assert sizes(read(ROOMS, {"fold": column["split"]}, split_column="fold")) == [10, 4, 6]
     assert sizes(read(ROOMS, column, split_column="none")) == [16, 2, 2]
-    if "table" not in data.info or "file_column" not in data.info["table"]:
+    if "source_table" not in data.info or "file_column" not in data.info["source_table"]:
         assert sizes(read(ROOMS, column, reader=1)) == [16, 2, 2]
     with pytest.raises(DataError, match=r"(row 19|line 21).*'holdout'.*split_column=none"):
         read(ROOMS, {"split": ["train"] * 19 + ["holdout"]})

@@ -85,6 +85,10 @@ class Request:
         """The sweep to run in the block, on the cluster that it was timed on."""
         setup, profile = self.setup, self.profile
         say(f"\n{aligned(profile.describe())}\n")
+        if names := [
+            baseline["name"] for baseline in setup.baselines
+        ]:  # before the time is planned
+            say(f"Fitted the baselines: {', '.join(names)}.")
         with connect(setup.config, address) as cluster:
             # An earlier launch's plan is kept, since a new one would rest on other timings.
             if (config := self._planned_before(name)) is None:

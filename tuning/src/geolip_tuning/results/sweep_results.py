@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from mlflow.entities import Run
 
+from geolip_experiments.baselines import baselines_in, standing
 from geolip_experiments.config import flatten
 from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
@@ -51,6 +52,12 @@ class SweepResults:
         states = Counter(t.state.lower().replace("fail", "failed") for t in self.leaderboard.trials)
         return ", ".join(f"{count} {state}" for state, count in states.items()) or "no trials"
 
+    def standing(self) -> tuple[bool, str]:
+        """Whether a baseline beats the winner, by its mean if it was repeated, and a sentence."""
+        winner = self.leaderboard.winner
+        spread = winner and self.leaderboard.spread(winner)
+        return standing(self.run.data.tags, spread.mean if spread else winner and winner.value)
+
     def promote_command(self) -> str:
         return f"geolip promote {shlex.quote(self.name)} --model NAME"
 
@@ -91,6 +98,7 @@ class SweepResults:
             "trials": [self._describe(trial) for trial in in_order],
             "best": leaderboard.winner and self._describe(leaderboard.winner),
             "pareto": [trial.number for trial in leaderboard.front],
+            "baselines": baselines_in(self.run.data.tags),
             "verdict": leaderboard.verdict(),
             "rivals": [
                 {

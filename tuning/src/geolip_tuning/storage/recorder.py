@@ -16,6 +16,7 @@ from pathlib import Path
 from mlflow.entities import Run
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
+from geolip_experiments.baselines import as_tags
 from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
 from geolip_experiments.files import check_format, write_atomically
@@ -46,6 +47,7 @@ class TrialRecorder:
         own[tags.ABLATION] = "True" if config.sweep.ablate else ""
         own |= Profile.measure(self.space.setup.task, self.space.setup.data).as_tags()
         setup = self.space.setup
+        own |= as_tags(setup.baselines, "val/")
         self._record = Record(
             self.id, str(config.name), config, setup.tags | own, data=setup.summary
         )

@@ -21,16 +21,27 @@ from geolip_data import (
     normalize,
     read_images,
 )
+from geolip_data.encoders import encode_images
 from geolip_data.images import holds_images, images_in, is_image, is_metadata
 from geolip_data.sequences import SUFFIXES as ARRAY_SUFFIXES
 from geolip_experiments.config import Config, Role, Settings
 from geolip_experiments.tasks import Chart, Finding, load_data
-from geolip_experiments.tasks._shared import TELLING, LabelledData, reading_of
-from geolip_experiments.tasks._supervised import Supervised, linear_head
+from geolip_experiments.tasks._encoded import (
+    EncodedNetwork,
+    MaybeEncoded,
+    encoder_named,
+    encoder_of,
+    pooled,
+    with_baseline,
+)
+from geolip_experiments.tasks._estimators import Fitted, rows_of, scaled_linear_models
+from geolip_experiments.tasks._shared import TELLING, EncoderData, LabelledData, reading_of
+from geolip_experiments.tasks._supervised import linear_head
 from geolip_experiments.tasks.images.patches import patches_chart
 from geolip_model import ConvGeometricBackbone, ConvSVD, build_transformer
 
 PROFILE_SIDE = 32  # larger images are pooled to this
+BASELINE_SIDE, BASELINE_ROWS = 16, 10_000
 
 
 class ImageClassifier(nn.Module):
@@ -59,7 +70,7 @@ class ImageClassifier(nn.Module):
         return self.head(self.backbone(self.stem(images))[:, 0])
 
 
-class ImageClassification(Supervised):
+class ImageClassification(MaybeEncoded):
     """Classifies or scores images."""
 
     columns: ClassVar = {"image": "binary"}
@@ -67,7 +78,7 @@ class ImageClassification(Supervised):
     capturable = True
     autotune_preset = "images"
 
-    class Data(LabelledData):
+    class Data(LabelledData, EncoderData):
         """How images are read and augmented."""
 
         shift: Annotated[int, Role.AUGMENTS] = Field(0, ge=0)
@@ -85,17 +96,24 @@ class ImageClassification(Supervised):
 
     @staticmethod
     def load(config: Config, cache: Path, like: dict[str, Any] | None) -> Dataset:
-        own = config.data.model_dump(include={"image_size", "stream", "classes"})
-        return load_images(config.data.source, cache=cache, **own, **reading_of(config, like))
+        encoder, data = encoder_of(config, like), _load_pixels(config, cache, like)
+        if encoder is None:
+            return data
+        data = encode_images(data, encoder, cache)
+        return data if like else with_baseline(data, cache)
+
+    @classmethod
+    def preview(cls, config: Config, cache: Path) -> Dataset:
+        return _load_pixels(config, cache, None)
 
     def network(self) -> nn.Module:
-        return ImageClassifier(self.config, self.info)
+        return (EncodedNetwork if self.is_encoded else ImageClassifier)(self.config, self.info)
 
     def loss(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
-        images, data = batch["image"], self.config.data
-        if network.training:
-            images = augment(images, shift=data.shift, flip=data.flip, cutout=data.cutout)
-        return super().loss(network, batch | {"image": images})
+        if network.training and not self.is_encoded:
+            changes = self.config.data.model_dump(include={"shift", "flip", "cutout"})
+            batch = batch | {"image": augment(batch["image"], **changes)}
+        return super().loss(network, batch)
 
     def predict(self, network: nn.Module, inputs: Sequence[Any]) -> list[dict[str, Any]]:
         device, size = next(network.parameters()).device, self.config.train.batch_size
@@ -104,6 +122,8 @@ class ImageClassification(Supervised):
         chunks = (
             read_images(inputs[i : i + size], shape, i, white) for i in range(0, len(inputs), size)
         )
+        if self.is_encoded:
+            return self.predict_encoded(network, map(self.encoder.image_states, chunks))
         logits = torch.cat([network({"image": chunk.to(device)}) for chunk in chunks])
         return self.answers(logits)
 
@@ -111,6 +131,13 @@ class ImageClassification(Supervised):
         if isinstance(argument, str | Path) and argument and os.path.isdir(argument):  # noqa: PTH112
             return [(str(path), path) for path in images_in(Path(argument))]
         return super().read_inputs(argument)
+
+    def baselines(self, data: Dataset, cache: Path) -> dict[str, dict[str, float]]:
+        if self.is_encoded:
+            return self.encoded_baseline(data, cache)
+        rows = rows_of(data, lambda batch: _shrunk(batch["image"], BASELINE_SIDE), BASELINE_ROWS)
+        best = Fitted.best(self.info, rows, scaled_linear_models(self.info))
+        return {"linear on the pixels": best.metrics}
 
     def example(self) -> bytes:
         from PIL import Image
@@ -128,14 +155,16 @@ class ImageClassification(Supervised):
         return images * (TELLING if any(is_metadata(file.name) for file in files) else 1)
 
     def profile_points(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        size = batch["image"].shape[-2:]
-        height, width = (min(PROFILE_SIDE, side) for side in size)
-        pooled = F.adaptive_avg_pool2d(batch["image"].float(), (height, width))
-        return pooled.flatten(1), torch.tensor([size.numel()])
+        if self.is_encoded:
+            return pooled(batch), batch["length"]
+        images = batch["image"]
+        return _shrunk(images, PROFILE_SIDE), torch.tensor([images.shape[-2:].numel()])
 
     @classmethod
     def autotune_defaults(cls, config: Config, cache: Path) -> Settings:
         """Images that the preset's size would enlarge keep their own."""
+        if encoder_named(config):
+            return {"data.image_size": 112}
         few = config.data.model_copy(update={"image_size": None, "limit": 32, "stream": False})
         shape = load_data(config.model_copy(update={"data": few}), cache).info["shape"]
         return {"data.image_size": None} if max(shape[1:]) <= (config.data.image_size or 0) else {}
@@ -156,14 +185,24 @@ class ImageClassification(Supervised):
     def doctor_findings(
         cls, config: Config, history: Any, findings: list[Finding]
     ) -> list[Finding]:
-        if config.data.shift:
+        if config.data.shift or encoder_named(config):
             return findings
         return [finding.advising("overfitting", "data.shift=1") for finding in findings]
 
     def report_charts(self, network: nn.Module, sample: Split) -> Iterable[Chart]:
         yield from super().report_charts(network, sample)
-        if self.classes and self.config.model.architecture == "geometric":
+        if self.classes and self.config.model.architecture == "geometric" and not self.is_encoded:
             yield patches_chart(network, sample, self.classes, self.config.stem.patch)
+
+
+def _load_pixels(config: Config, cache: Path, like: dict[str, Any] | None) -> Dataset:
+    own = config.data.model_dump(include={"image_size", "stream", "classes"})
+    return load_images(config.data.source, cache=cache, **own, **reading_of(config, like))
+
+
+def _shrunk(images: Tensor, side: int) -> Tensor:
+    height, width = (min(side, each) for each in images.shape[-2:])
+    return F.adaptive_avg_pool2d(images.float(), (height, width)).flatten(1)
 
 
 TASK = ImageClassification

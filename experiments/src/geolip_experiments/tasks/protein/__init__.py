@@ -30,10 +30,17 @@ from geolip_data.protein import (
 from geolip_experiments.config import Config, Role
 from geolip_experiments.console import say
 from geolip_experiments.tasks import Chart, Finding, Task
-from geolip_experiments.tasks._shared import TELLING, TableData, reading_of, tables_among
+from geolip_experiments.tasks._shared import (
+    ESM,
+    TELLING,
+    EncoderData,
+    TableData,
+    reading_of,
+    tables_among,
+)
 from geolip_experiments.tasks.protein.inputs import named_variants
 from geolip_experiments.tasks.protein.network import VariantScorer
-from geolip_experiments.tasks.protein.ridge import fit_ridge
+from geolip_experiments.tasks.protein.ridge import fit_ridge, ridge_effects, variant_values
 from geolip_experiments.tasks.protein.substitutions import heat_maps
 from geolip_experiments.training.device import device_or_best
 
@@ -48,11 +55,9 @@ class VariantEffects(Task):
     caches_encoding = True
     predictions_page = "substitutions.html"
 
-    class Data(TableData):
+    class Data(TableData, EncoderData):
         """How assays are read and encoded."""
 
-        encoder: Annotated[str, Role.PATH] = "facebook/esm2_t6_8M_UR50D"
-        """The frozen ESM-2 of the protein task: a name on huggingface.co, or a folder."""
         marginals: Literal["masked", "unmasked"] = "masked"
         """Score each site with it masked, or all sites from one pass, which is far quicker."""
         fasta: Annotated[str | None, Role.PATH, Role.READS] = None
@@ -63,12 +68,13 @@ class VariantEffects(Task):
     @staticmethod
     def load(config: Config, cache: Path, like: dict[str, Any] | None) -> Dataset:
         data = config.data
+        encoder = data.encoder or ESM
         if like is None:
-            say(f"Reading assays. {data.encoder} takes minutes over proteins that it has not seen.")
+            say(f"Reading assays. {encoder} takes minutes over proteins that it has not seen.")
         dataset = _load(
             config,
             cache=cache,
-            encoder=data.encoder,
+            encoder=encoder,
             masked=data.marginals == "masked",
             device=str(device_or_best(config.train.device)),
             like=like,
@@ -108,6 +114,21 @@ class VariantEffects(Task):
         for places, row in self._rows(network, inputs):
             vectors.update(zip(places, network.embeddings(row)[0], strict=True))
         return torch.stack([vectors[place] for place in range(len(inputs))])
+
+    def baselines(self, data: Dataset, cache: Path) -> dict[str, dict[str, float]]:
+        ridge = torch.tensor(self.info["ridge"])
+        scorers: dict[str, Any] = {
+            "ridge on the encoder": lambda b: variant_values(ridge_effects(b, ridge), b["cells"]),
+            "the encoder, zero-shot": lambda batch: batch["zero_shot"],
+        }
+        splits = {name: split for name in ("val", "test") if (split := getattr(data, name))}
+        return {
+            baseline: {
+                f"{name}/spearman": self.score(scorer, split.batches(1))["spearman"]
+                for name, split in splits.items()
+            }
+            for baseline, scorer in scorers.items()
+        }
 
     def example(self) -> tuple[str, str]:
         return "MQIFVKTLTGKTITLEVEPS", "I3A"
@@ -152,7 +173,7 @@ class VariantEffects(Task):
 
     @cached_property
     def _encoder(self) -> Encoder:
-        name, masked = self.info["encoder"], self.info["masked"]
+        name, masked = Encoder.name_in(self.info), self.info["masked"]
         device = str(device_or_best(self.config.train.device))
         encoder = Encoder(name, masked=masked, device=device)
         encoder.check_same(self.info["encoder_digest"])

@@ -3,8 +3,8 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import torch
@@ -112,6 +112,8 @@ class Dataset:
     """A few rows, each with the name of its `input`, and its `label`."""
     repeated: int | None = None
     """How many rows the source has in more than one split, if that was counted."""
+    start: Mapping[str, Tensor] = field(default_factory=dict)
+    """Weights that were fitted to the training split, from which a new network starts."""
 
     @classmethod
     def of(
@@ -147,6 +149,7 @@ class Dataset:
     def summary(self) -> dict[str, Any]:
         """What was read, as JSON. `counts` has each split's rows of each class."""
         classes, counts = self.info.get("classes"), {}
+        chosen = dict(self.info.get("source_table", {}))
         for name, split in self._splits.items() if classes else ():
             if len(split) and "label" in (row := split.sample(1)) and row["label"].shape == (1,):
                 sizes = Counter(split.labels().tolist())
@@ -155,7 +158,8 @@ class Dataset:
             "splits": {name: len(split) for name, split in self._splits.items()},
             "classes": classes,
             "counts": counts,
-            "table": self.info.get("table"),
+            "columns": chosen.pop("columns", []),
+            "chosen": chosen,
             "examples": list(self.examples),
             "repeated": self.repeated,
             "notes": list(self.notes),
@@ -178,9 +182,10 @@ def _repeated(splits: Iterable[Split]) -> int:
     for split in splits:
         own = []
         for batch in split.batches(8):
-            inputs = next(iter(batch.values()))
-            lengths = batch["length"].tolist() if "length" in batch else [None] * len(inputs)
-            own += [hash(row[:n].tobytes()) for row, n in zip(inputs.numpy(), lengths, strict=True)]
+            inputs = [t.numpy() for k, t in batch.items() if k not in ("label", "target", "length")]
+            lengths = batch["length"].tolist() if "length" in batch else [None] * len(inputs[0])
+            rows = enumerate(lengths)
+            own += [hash(tuple(each[row][:n].tobytes() for each in inputs)) for row, n in rows]
         count += sum(row in earlier for row in own)
         earlier.update(own)
     return count

@@ -52,10 +52,10 @@ class Reading:
 
     def remembered(self, role: str) -> str | None:
         """The name of the column that a model read for the setting `role`."""
-        return None if self.is_given(role) else (self.like or {}).get("table", {}).get(role)
+        return None if self.is_given(role) else (self.like or {}).get("source_table", {}).get(role)
 
     def hints(self, *usual: str | None) -> set[str]:
         """Names by which a header is known."""
-        known = (self.like or {}).get("table", {}).get("columns", ())
+        known = (self.like or {}).get("source_table", {}).get("columns", ())
         names = (*usual, *known, self.label_column, self.split_column, self.group_column)
         return {name.lower() for name in names if name and not name.isdecimal()}

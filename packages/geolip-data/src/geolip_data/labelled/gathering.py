@@ -193,5 +193,5 @@ def _remembered(source: str | Path, part: Part, reading: Reading) -> dict[str, A
             "group_column": group_column(table, reading),
         }
         chosen = {role: table.names[index] for role, index in roles.items() if index is not None}
-        info["table"] = chosen | {"columns": table.names}
+        info["source_table"] = chosen | {"columns": table.names}
     return info

@@ -86,8 +86,6 @@ def _frame(columns: Columns, labels: list[Any] | None) -> Content:
         rows = [Path(cell) if isinstance(cell, str) else cell for cell in columns.pop(image)]
         return _pair(rows, labels or _label_column(columns))
     if labels is not None:
-        if columns and all(isinstance(first_cell(c), int | float) for c in columns.values()):
-            return _pair(list(zip(*columns.values(), strict=True)), labels)
         name = "score" if find_column(columns, MUTANT_COLUMNS) and not has_text else "label"
         if find_column(columns, [name]):
             raise DataError(f"X has a column {name!r} already. Drop it, or give the frame alone.")

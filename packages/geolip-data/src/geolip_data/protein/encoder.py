@@ -1,7 +1,6 @@
 """A frozen ESM-2, and a cache of its outputs that is keyed by weights and sequence."""
 
 import hashlib
-import re
 import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,11 +14,11 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from geolip_data.core.errors import DataError, listing
+from geolip_data.encoders.files import EncoderFiles
 from geolip_data.protein.variants import AMINO_ACIDS
 
 CONTEXT = 1024  # tokens, as in ESM-2's training and ProteinGym's scoring
 TOKENS_PER_PASS = 2048
-FILES = ["config.json", "vocab.txt", "*.safetensors", "*.safetensors.index.json"]
 
 
 @dataclass(frozen=True)
@@ -34,24 +33,16 @@ class Encoding:
     """(L, 20): the log-probabilities to score with. They hold only at the sites asked for."""
 
 
-class Encoder:
+class Encoder(EncoderFiles):
     """A frozen ESM-2, whose weights are loaded only when something is missing from the cache."""
 
     def __init__(
         self, name: str, *, masked: bool = True, cache: Path | None = None, device: str = "cpu"
     ) -> None:
-        self.name, self.masked, self.cache, self.device = name, masked, cache, device
-        self.folder = _locate(name)
-
-    @cached_property
-    def digest(self) -> str:
-        """Identifies the weights, wherever they are kept."""
-        digests = "".join(map(_file_digest, sorted(self.folder.glob("*.safetensors"))))
-        return hashlib.sha256(digests.encode()).hexdigest()[:16]
-
-    def check_same(self, digest: str) -> None:
-        if digest != self.digest:
-            raise DataError(f"{self.name} no longer holds the encoder that the model trained on.")
+        super().__init__(name)
+        self.masked, self.cache, self.device = masked, cache, device
+        if not (self.folder / "vocab.txt").is_file():
+            raise DataError(f"data.encoder: {name} should hold an ESM-2 model's vocab.txt.")
 
     def encode(self, sequence: str, sites: Iterable[int]) -> Encoding:
         """Encode `sequence` for scoring substitutions at `sites`, which count from 0."""
@@ -113,17 +104,10 @@ class Encoder:
 
     @cached_property
     def _model(self) -> Any:
-        try:
-            from transformers import EsmForMaskedLM
-        except ImportError:
-            raise _missing_library() from None
-        try:
-            loaded: Any = EsmForMaskedLM.from_pretrained(
+        with self.loading() as transformers:
+            model, report = transformers.EsmForMaskedLM.from_pretrained(
                 self.folder, use_safetensors=True, output_loading_info=True
             )
-        except (OSError, ValueError, RuntimeError, SafetensorError) as error:
-            raise DataError(f"data.encoder: cannot load {self.name}: {error}") from error
-        model, report = loaded
         if missing := sorted(key for key in report["missing_keys"] if "contact_head" not in key):
             raise DataError(f"data.encoder: {self.name} lacks the weights {listing(missing, 3)}.")
         return model.to(self.device, torch.float32).eval()
@@ -157,53 +141,3 @@ class Encoder:
 
 def _window_start(position: int, length: int) -> int:
     return max(0, min(position - CONTEXT // 2, length - CONTEXT))
-
-
-def _locate(name: str) -> Path:
-    """The folder of the encoder's files. The hub is asked only if they are not on this machine."""
-    folder = Path(name).expanduser()
-    if not folder.is_dir():
-        if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
-            raise DataError(
-                f"data.encoder: {name} is neither a folder nor a name like OWNER/MODEL."
-            )
-        folder = _download(name)
-    if not _complete(folder):
-        raise DataError(
-            f"data.encoder: {name} should hold an ESM-2 model's config.json, vocab.txt and "
-            "safetensors weights."
-        )
-    return folder
-
-
-def _download(name: str) -> Path:
-    try:
-        from huggingface_hub import snapshot_download, try_to_load_from_cache
-    except ImportError:
-        raise _missing_library() from None
-    config = try_to_load_from_cache(name, "config.json")
-    if isinstance(config, str) and _complete(Path(config).parent):
-        return Path(config).parent
-    try:
-        return Path(snapshot_download(name, allow_patterns=FILES))
-    except Exception as error:  # the hub's errors share no base class with its HTTP client's
-        reason = str(error).strip().partition("\n")[0]
-        raise DataError(
-            f"data.encoder: {name} is not a folder, and cannot be downloaded: {reason}"
-        ) from error
-
-
-def _complete(folder: Path) -> bool:
-    return all(any(folder.glob(pattern)) for pattern in FILES[:3])
-
-
-def _file_digest(path: Path) -> str:
-    # The hub's cache names each large file by its SHA-256, which saves reading gigabytes.
-    if (target := path.resolve()).parent.name == "blobs" and len(target.name) == 64:
-        return target.name
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _missing_library() -> DataError:
-    return DataError("The protein task needs transformers: install geolip-lab[protein].")

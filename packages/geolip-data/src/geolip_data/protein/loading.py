@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from tqdm import tqdm
 
 from geolip_data.core.dataset import EXAMPLES, Dataset, Split
 from geolip_data.core.errors import DataError, listing
@@ -59,14 +60,13 @@ def load_proteins(
     if encoder is None:
         return _unencoded(assays, (f"{'; '.join(counts)}.", *notes))
     if like is not None:
-        encoder, masked = like["encoder"], like["masked"]
+        encoder, masked = Encoder.name_in(like), like["masked"]
     model = Encoder(encoder, masked=masked, cache=cache, device=device)
     if like is not None:
         model.check_same(like["encoder_digest"])
     splits = {name: _pack(members, model) for name, members in assays.items()}
     info = like or {
-        "encoder": str(model.folder.absolute()) if Path(encoder).expanduser().is_dir() else encoder,
-        "encoder_digest": model.digest,
+        **model.pin,
         "masked": masked,
         "width": splits["train"].tensors["hidden"].shape[-1],
         "trained_on": sorted({_protein(assay) for assay in assays["train"]}),
@@ -197,7 +197,7 @@ def _check_disjoint(assays: Assays) -> None:
 
 def _pack(assays: list[Assay], encoder: Encoder) -> Split:
     rows = []
-    for number, assay in enumerate(assays):
+    for number, assay in enumerate(tqdm(assays, "Encoding", unit=" assays", delay=2)):
         ranks = standard_ranks(torch.tensor(assay.scores, dtype=torch.float64)).float()
         rows += [
             row | {"rank": ranks[row["index"]], "assay": torch.tensor(number)}

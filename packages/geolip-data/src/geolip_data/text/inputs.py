@@ -13,7 +13,7 @@ def texts_in(path: Path, column: str | None, reading: Reading) -> tuple[list[str
     the model's own table is a table."""
     if path.suffix.lower() == ".txt":
         lines = [line.strip() for line in read_text(path).split("\n") if line.strip()]
-        known = (reading.like or {}).get("table", {}).get("columns", [])
+        known = (reading.like or {}).get("source_table", {}).get("columns", [])
         header = lines and known and all(not n.isdecimal() and n in lines[0] for n in known)
         short = header and len(lines[0]) <= sum(len(name) + 4 for name in known)
         if not (short or any(map(reading.is_given, ("separator", "text_column")))):
