@@ -88,8 +88,9 @@ def peak(source: Path, cache: Path) -> float:
 def million_rows(scratch: Path) -> None:
     """With every text in quotes, and with none."""
     frame = pl.read_csv(write_text(scratch / "million", 1_000_000))
-    for quotes, style in (("plain", "necessary"), ("quoted", "always")):
-        frame.write_csv(path := scratch / f"{quotes}.csv", quote_style=style)  # type: ignore[arg-type]
+    for quotes in ("plain", "quoted"):
+        path = scratch / f"{quotes}.csv"
+        frame.write_csv(path, quote_style="always" if quotes == "quoted" else "necessary")
         theirs, ours = race(
             [partial(pl.read_csv, path), partial(read_table, path, hints=frame.columns)], rounds=5
         )

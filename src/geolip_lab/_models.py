@@ -143,23 +143,51 @@ def predict(
     if output and (charts := list(task.prediction_charts(result["predictions"]))):
         from geolip_dashboards.report import predictions_page
 
-        path = Path(output).expanduser().resolve()
-        path = path / task.predictions_page if path.is_dir() else path
-        write_atomically(path, predictions_page(loaded._reference, charts).encode())
-        result["heat_map"] = str(path)
+        page = predictions_page(loaded._reference, charts)
+        result["heat_map"] = _written(page, output, task.predictions_page)
     return shown(result)
 
 
-def align(a: str | Model, b: str | Model) -> Alignment:
+def align(
+    a: str | Model,
+    b: str | Model | None = None,
+    *,
+    data: str | Path | None = None,
+    output: str | Path | None = None,
+) -> Alignment:
     """Procrustes analysis of two models, on the validation split of the first.
 
     Each of the `layers` has the variance `explained` on held-out examples, and the same for
     examples `shuffled` against each other.
+
+    With `data`, a file of texts or proteins or a folder of images, a model may be `hf:NAME`, and
+    `b` may be left out. The result then has each layer's `profiles`, and all pairs of `layers`,
+    beside the figures of `random` weights. `output` is a file or a folder for their `heat_map`.
     """
     from geolip_experiments.analysis.alignment import align_models
+    from geolip_experiments.analysis.pretrained import HUB, profile_models
     from geolip_experiments.home import Home
 
-    return shown(align_models(_loaded(a)._trained, _loaded(b)._trained, Home().datasets))
+    given = [a] if b is None else [a, b]
+    hub = [each for each in given if isinstance(each, str) and each.startswith(HUB)]
+    if data is None:
+        if b is None or hub:
+            raise UserError("Give --data: a file of texts or proteins, or a folder of images.")
+        return shown(align_models(_loaded(a)._trained, _loaded(b)._trained, Home().datasets))
+    result = profile_models([str(m) if m in hub else _loaded(m)._trained for m in given], data)
+    if output and result["layers"]:
+        from geolip_dashboards.report import alignment_page
+
+        page = alignment_page(str(a), str(b), result)
+        result["heat_map"] = _written(page, output, "alignment.html")
+    return shown(result)
+
+
+def _written(page: str, output: str | Path, name: str) -> str:
+    path = Path(output).expanduser().resolve()
+    path = path / name if path.is_dir() else path
+    write_atomically(path, page.encode())
+    return str(path)
 
 
 def _loaded(model: str | Model, overrides: Overrides = ()) -> Model:

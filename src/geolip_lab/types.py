@@ -158,6 +158,8 @@ class Alignment(TypedDict):
     rows: str
     fitted: int
     scored: int
+    profiles: NotRequired[list[dict[str, Any]]]
+    heat_map: NotRequired[str]
 
 
 class Checkup(TypedDict):

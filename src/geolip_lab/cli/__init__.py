@@ -200,9 +200,15 @@ def predict(
 
 
 @app.command()
-def align(a: Model, b: Model, json: Json = False) -> None:
+def align(
+    a: Annotated[str, Argument(help="A run id, models:/NAME@ALIAS or hf:OWNER/NAME.")],
+    b: Annotated[str | None, Argument(help="Another. Without it, A is only profiled.")] = None,
+    data: Annotated[str | None, Option(help="Texts, a FASTA, or a folder of images.")] = None,
+    output: Annotated[str, Option(metavar="PATH", help="For the heat map, with --data.")] = ".",
+    json: Json = False,
+) -> None:
     """Show, layer by layer, how well one model's representations rotate onto another's."""
-    _show(lambda: lab.align(a, b), printing.alignment, json)
+    _show(lambda: lab.align(a, b, data=data, output=output), printing.alignment, json)
 
 
 @app.command()

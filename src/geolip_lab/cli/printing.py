@@ -177,7 +177,30 @@ def _effects(effects: list[Result], metric: str) -> None:
     _line("* is beyond seed noise by Welch's t-test at 5%, as 1 in 20 idle changes will be too.")
 
 
+def _profiles(result: Result) -> None:
+    keys = ["dimension", "cv", "qk_positive", "qk_rank"]
+    rows = [
+        [row["model"], row["layer"]]
+        + ["" if row[k] is None else f"{row[k]:.3g} ({row[f'random_{k}']:.3g})" for k in keys]
+        for row in result["profiles"]
+    ]
+    _table(plain_table(["model", "layer", *keys], rows))
+    _line("In brackets is the same network with random weights.")
+    grid: dict[int, list[str]] = {}
+    for row in result["layers"]:
+        grid.setdefault(row["layer_a"], []).append(f"{row['explained']:.2f} ({row['random']:.2f})")
+    if grid:
+        _line("\nThe share of the variance of each layer of B that a rotation of A explains:")
+        titles = ["layer of A", *map(str, range(len(grid[0])))]
+        _table(plain_table(titles, ([depth, *cells] for depth, cells in grid.items())))
+    if "heat_map" in result:
+        _line(f"Heat map: {result['heat_map']}")
+
+
 def alignment(result: Result) -> None:
+    if "profiles" in result:
+        _profiles(result)
+        return
     rows = [
         [row["layer_a"], row["layer_b"], f"{row['explained']:.3f}", f"{row['shuffled']:.3f}"]
         for row in result["layers"]

@@ -54,9 +54,10 @@ class SweepResults:
 
     def standing(self) -> tuple[bool, str]:
         """Whether a baseline beats the winner, by its mean if it was repeated, and a sentence."""
-        winner = self.leaderboard.winner
-        spread = winner and self.leaderboard.spread(winner)
-        return standing(self.run.data.tags, spread.mean if spread else winner and winner.value)
+        if (winner := self.leaderboard.winner) is None:
+            return False, ""
+        spread = self.leaderboard.spread(winner)
+        return standing(self.run.data.tags, spread.mean if spread else winner.value)
 
     def promote_command(self) -> str:
         return f"geolip promote {shlex.quote(self.name)} --model NAME"

@@ -2,12 +2,13 @@
 
 from geolip_model.analysis.probes import observe, summarise_all, undisturbed
 from geolip_model.analysis.routing import routed_to
-from geolip_model.analysis.summaries import MERGED, merged_anchors
+from geolip_model.analysis.summaries import MERGED, effective_rank, merged_anchors
 from geolip_model.analysis.watching import LayerCall, geometric_layers, layers_of, watch
 
 __all__ = [
     "MERGED",
     "LayerCall",
+    "effective_rank",
     "geometric_layers",
     "layers_of",
     "merged_anchors",

@@ -1,0 +1,145 @@
+"""Frozen encoders. These are tiny and random, made here, so nothing is downloaded."""
+
+import pickle
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import geolip_lab as lab
+from geolip_data.encoders import FrozenEncoder, cache
+from geolip_experiments.config import load_config
+from geolip_experiments.preparation import Setup
+from geolip_experiments.trained import TrainedModel
+
+SMALL = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+WORDS = "[PAD] [UNK] [CLS] [SEP] [MASK] the pond tree runs sleeps by old red cat dog tax law"
+
+
+@pytest.fixture
+def bert(tmp_path, home):
+    transformers = pytest.importorskip("transformers")
+    torch.manual_seed(0)
+    vocabulary = {word: number for number, word in enumerate(WORDS.split())}
+    config = transformers.BertConfig(vocab_size=len(vocabulary), intermediate_size=32, **SMALL)
+    transformers.BertModel(config).save_pretrained(tmp_path / "bert")
+    transformers.BertTokenizer(vocab=vocabulary).save_pretrained(tmp_path / "bert")
+    return tmp_path / "bert"
+
+
+@pytest.fixture
+def settings(bert, messages):
+    return {"data.encoder": bert, "data.source": messages, "train.epochs": 2, "model.d_model": 16}
+
+
+@pytest.fixture
+def encoded(monkeypatch):
+    """How many rows each call of the encoder was given."""
+    counts, encode = [], FrozenEncoder.text_states
+    monkeypatch.setattr(
+        FrozenEncoder, "text_states", lambda self, ids: counts.append(len(ids)) or encode(self, ids)
+    )
+    return counts
+
+
+def test_a_model_starts_at_the_linear_baseline(settings):
+    setup = Setup.load(load_config("text-pretrained", settings))
+    network = setup.task.network().eval()
+    network.load_state_dict(setup.data.start, strict=False)
+    model = TrainedModel(setup.config, setup.data.info, network.state_dict(), {}, "")
+    linear = setup.baselines[0]["metrics"]
+    assert model.score(setup.data.val, "val")["val/loss"] == pytest.approx(linear["val/loss"], 1e-3)
+
+
+def test_texts_are_encoded_once_and_predicted_as_they_were_scored(settings, encoded):
+    run = lab.train("text-pretrained", settings)
+    assert sum(encoded) == 300 and run["metrics"]["test/accuracy"] > 0.9
+    assert [each["name"] for each in run["baselines"]] == [
+        "linear on the encoder",
+        "TF-IDF with a linear model",
+    ]
+    model = lab.load(lab.train("text-pretrained", settings | {"seed": 1})["run_id"])
+    lab.evaluate(model)
+    assert sum(encoded) == 300
+    cat, dog, other = model.predict(["the old cat", "dog runs by the pond", "tax law"])
+    assert (cat["label"], dog["label"]) == ("feline", "canine")
+    assert other["novelty"] > max(cat["novelty"], dog["novelty"])
+    assert model.embed(["cat", "a dog"]).shape == (2, 16)
+
+
+def test_an_interrupted_pass_goes_on_where_it_stopped(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "CHUNK", 4)
+    rows, asked = [torch.full((1 + n % 3, 2), n).half() for n in range(10)], []
+
+    def encode(some):
+        asked.append(some.start)
+        if asked == [0, 4]:
+            with next(tmp_path.glob("*/*.states")).open("ab") as file:
+                file.write(b"torn")
+            raise KeyboardInterrupt
+        return rows[some.start : some.stop]
+
+    with pytest.raises(KeyboardInterrupt):
+        cache.encode_split(tmp_path, "key", 10, encode, {})
+    split = cache.encode_split(tmp_path, "key", 10, encode, {"label": torch.arange(10)})
+    assert asked == [0, 4, 4, 8]
+    batches = list(pickle.loads(pickle.dumps(split)).batches(3, torch.Generator()))
+    assert sorted(label for batch in batches for label in batch["label"].tolist()) == [*range(10)]
+    for batch in batches:
+        assert torch.equal(
+            batch["states"].sum((1, 2)), (2 * batch["label"] * batch["length"]).half()
+        )
+
+
+def test_images_and_numbers_go_through_an_encoder(tmp_path, home):
+    transformers = pytest.importorskip("transformers")
+    config = transformers.ViTConfig(image_size=8, patch_size=4, intermediate_size=32, **SMALL)
+    transformers.ViTModel(config).save_pretrained(folder := tmp_path / "vit")
+    (folder / "preprocessor_config.json").write_text('{"image_mean": [0.5], "image_std": [0.3]}')
+    levels = np.random.default_rng(0).uniform(90, 170, 120)
+    images = [Image.new("L", (9, 9), int(level)) for level in levels]
+    settings = {"data.encoder": folder, "data.image_size": 12, "train.epochs": 1}
+    run = lab.train("images-pretrained", settings, data=(images, levels))
+    assert run["metrics"]["test/r2"] > 0.9
+    assert lab.load(run["run_id"]).predict(images[:1])[0]["value"] == pytest.approx(
+        levels[0], abs=8
+    )
+    assert lab.tables(run["run_id"])["predictions"].columns == ["true", "predicted"]
+    with pytest.raises(lab.UserError, match=r"data\.flip cannot act"):
+        lab.train("images-pretrained", settings | {"data.flip": True}, data=(images, levels))
+
+
+def test_weights_in_a_pickle_are_not_loaded(settings, bert):
+    (bert / "model.safetensors").rename(bert / "pytorch_model.bin")
+    with pytest.raises(lab.UserError, match="safetensors"):
+        lab.train("text-pretrained", settings)
+
+
+def test_a_pretrained_model_is_profiled_and_aligned(bert, messages, tmp_path):
+    name = f"hf:{bert}"
+    result = lab.align(name, name, data=messages, output=tmp_path)
+    same = [row for row in result["layers"] if row["layer_a"] == row["layer_b"]]
+    assert len(same) == 2 and all(row["explained"] > 0.999 > row["shuffled"] for row in same)
+    assert all(0.3 < row["random_qk_positive"] < 0.7 for row in result["profiles"])
+    assert "heatmap" in (tmp_path / "alignment.html").read_text()
+    ours = lab.train("text", {"train.epochs": 1}, data=messages)["run_id"]
+    assert len(lab.align(ours, name, data=messages)["layers"]) == 2
+    with pytest.raises(lab.UserError, match="--data"):
+        lab.align(name)
+
+
+@pytest.mark.slow
+def test_a_sweep_encodes_once_and_its_winner_is_served_without_the_encoders_folder(
+    settings, encoded, bert, serve
+):
+    sweep = lab.sweep("text-pretrained", settings | {"train.epochs": 1}, trials=16)
+    assert sum(encoded) == 300 and len(sweep["trials"]) == 16
+    assert all(key.startswith("val/") for each in sweep["baselines"] for key in each["metrics"])
+    (expected,) = lab.predict(sweep["name"], "the old dog")["predictions"]
+    lab.promote(sweep["run_id"], "m")
+    shutil.rmtree(bert)
+    with serve(sweep) as post:
+        (answer,) = post({"text": "the old dog"}).json()["predictions"]
+    assert answer | {"input": "the old dog"} == pytest.approx(expected, abs=1e-5)
