@@ -7,15 +7,9 @@ python -m benchmarks.text language FILE    # beside the plain control, on equal 
 import statistics
 import sys
 
-from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import accuracy_score, f1_score
-from sklearn.pipeline import make_pipeline
-
-from geolip_data.core import Reading
-from geolip_data.text import read_texts
 from geolip_experiments.config import load_config
 from geolip_experiments.home import Home
+from geolip_experiments.preparation import Setup
 from geolip_experiments.tasks import load_data
 from geolip_experiments.training.loop import Trainer
 
@@ -37,25 +31,7 @@ def over_seeds(preset: str, source: str, architecture: str) -> None:
 
 
 def tf_idf(source: str) -> None:
-    """On the same split, with its regularisation chosen on validation."""
-    splits = {
-        name: ([text for _, text in rows.inputs()], rows.labels)
-        for name, rows in read_texts(source, None, Reading()).splits.items()
-    }
-    models = [
-        make_pipeline(TfidfVectorizer(), LogisticRegression(C=c, max_iter=1000)).fit(
-            *splits["train"]
-        )
-        for c in (1, 10, 100, 1000)
-    ]
-    best = max(models, key=lambda model: model.score(*splits["val"]))
-    for name in ("val", "test"):
-        labels, predicted = splits[name][1], best.predict(splits[name][0])
-        accuracy, f1 = (
-            accuracy_score(labels, predicted),
-            f1_score(labels, predicted, average="macro"),
-        )
-        print(f"TF-IDF: {name}/accuracy {accuracy:.4f}, {name}/macro_f1 {f1:.4f}")
+    print(*Setup.load(load_config("text", {"data.source": source})).baselines)
 
 
 if __name__ == "__main__":

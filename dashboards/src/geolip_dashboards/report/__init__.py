@@ -6,7 +6,7 @@ from pathlib import Path
 from mlflow.entities import Run
 
 from geolip_dashboards.queries.tables import Tables, run_tables, sweep_tables
-from geolip_dashboards.report.alignment_page import alignment_page as alignment_page
+from geolip_dashboards.report.alignment import alignment_page as alignment_page
 from geolip_dashboards.report.html import page, task_chart
 from geolip_dashboards.report.run_page import run_page
 from geolip_dashboards.report.sweep_page import sweep_page
