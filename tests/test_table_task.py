@@ -25,7 +25,7 @@ def frame(home):
 def test_it_learns_what_a_linear_model_cannot_and_predicts_from_any_form(frame, tmp_path):
     frame.write_csv(path := tmp_path / "rows.csv", separator=";", decimal_comma=True)
     summary = lab.data(path)
-    assert summary["task"] == "table" and "'id' looks like an identifier" in summary["notes"][0]
+    assert summary["task"] == "table" and "'id' looks like an identifier" in str(summary["notes"])
     run = lab.train("table", {"train.batch_size": 32, "train.epochs": 4}, data=path)
     linear, trees = (each["metrics"]["test/accuracy"] for each in run["baselines"])
     assert linear < 0.7 and min(trees, run["metrics"]["test/accuracy"]) > 0.9
@@ -40,6 +40,13 @@ def test_it_learns_what_a_linear_model_cannot_and_predicts_from_any_form(frame, 
         model.predict([{"size": 1, "noise": 2}])
     with pytest.raises(lab.UserError, match="size is 'big', not a number"):
         model.predict([("big", "red", 0)])
+
+
+def test_the_label_is_not_guessed_from_among_the_features(frame):
+    houses = frame.select(URIC_ACID="noise", garage="colour", price="size")
+    with pytest.raises(lab.UserError, match=r"set data\.label_column"):
+        lab.data(houses)
+    assert "Using 1 columns of numbers." in lab.data(houses, ["data.label_column=price"])["notes"]
 
 
 def test_arrays_give_numbers(home):

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -18,7 +19,7 @@ from geolip_data import Batch, DataError, Dataset, Split, labelled
 from geolip_data.core import Reading
 from geolip_data.sequences import SUFFIXES as ARRAY_SUFFIXES
 from geolip_data.sequences import outline, read_arrays
-from geolip_data.tables import NO_NUMBER, SUFFIXES, Table, as_cell, read_table
+from geolip_data.tables import SUFFIXES, Table, as_cell, read_table
 from geolip_experiments.config import Config, Role
 from geolip_experiments.console import say
 from geolip_experiments.tasks._estimators import (
@@ -129,7 +130,8 @@ class TableRows(Supervised):
         parts: list[labelled.Part] = []
         for split, table in _tables(files, reading):
             label = labelled.label_column(table, split, parts, reading, usual=LABELS)
-            if not columns:
+            if not columns and label is not None:
+                _check_label(table, label, reading, notes)
                 ignored = [
                     table.find("data.ignore_columns", str(c)) for c in config.data.ignore_columns
                 ]
@@ -211,7 +213,7 @@ class TableRows(Supervised):
             named = {str(key).strip().lower(): cell for key, cell in raw.items()}
             if absent := [name for name in names if name.lower() not in named]:
                 raise DataError(f"Input {number} lacks {', '.join(absent)}. Give None for a gap.")
-            raw = [named[name.lower()] for name in names]
+            raw = [raw.get(name, named[name.lower()]) for name in names]
         cells = raw.tolist() if hasattr(raw, "tolist") else raw
         cells = list(cells) if isinstance(cells, list | tuple) else [cells]
         if len(cells) != len(names):
@@ -239,10 +241,20 @@ def _from_arrays(path: Path, reading: Reading | None = None) -> Table:
     return Table(path, list(columns), cells, np.arange(len(features)), unit="row")
 
 
+def _check_label(table: Table, label: int, reading: Reading, notes: list[str]) -> None:
+    """Any column of a table could be the label, so a guess needs more than recurring values."""
+    names = [name.lower() for name in table.names]
+    is_named = names[label] in LABELS and not (names[label] == "y" and "x" in names)
+    if not (reading.label_column or is_named or label == len(names) - 1):
+        raise DataError(f"{table.path}: set data.label_column to one of {', '.join(table.names)}.")
+    notes.append(f"The label is the column {table.names[label]!r}.")
+
+
 def _is_numeric(cells: list[str]) -> bool:
-    """A few words among numbers are taken for mistakes, which reading then names."""
-    given = [cell for cell in cells if cell.lower() not in NO_NUMBER]
-    return sum(map(labelled.is_number, given)) > 0.9 * len(given)
+    """A few words among many different numbers are taken for mistakes, which reading names."""
+    given = [cell for cell in cells if cell.lower() not in labelled.NO_NUMBER]
+    words = len(given) - sum(map(labelled.is_number, given))
+    return bool(given) and (not words or (words < 0.1 * len(given) and len(set(given)) > 20))
 
 
 def _choose(table: Table, taken: list[int | None], notes: list[str]) -> list[Column]:
@@ -255,7 +267,7 @@ def _choose(table: Table, taken: list[int | None], notes: list[str]) -> list[Col
         counts_up = cells in (
             [str(n) for n in range(first, first + len(cells))] for first in (0, 1)
         )
-        named_so = name.lower() in ("", "id", "index") or name.endswith(("_id", "Id", "ID"))
+        named_so = re.fullmatch(r"(?i:|index|(.*[ _.])?id)|.*[a-z]I[dD]", name)
         if distinct > max(10, 0.9 * len(cells)) and (not numeric or counts_up or named_so):
             notes.append(f"The column {name!r} looks like an identifier or prose, and is not used.")
         else:
@@ -264,10 +276,10 @@ def _choose(table: Table, taken: list[int | None], notes: list[str]) -> list[Col
         raise DataError(
             f"{table.path} has {len(columns):,} usable columns, and needs 1 to {MAX_COLUMNS:,}."
         )
-    numbers = sum("mean" in column for column in columns)
-    notes.append(
-        f"Using {numbers:,} columns of numbers and {len(columns) - numbers:,} of categories."
-    )
+    words = [column["name"] for column in columns if "mean" not in column]
+    notes.append(f"Using {len(columns) - len(words):,} columns of numbers.")
+    if words:
+        notes.append(f"Using as categories: {', '.join(words[:30])}{', …' if words[30:] else '.'}")
     return columns
 
 
@@ -275,7 +287,9 @@ def _rows(table: Table, columns: list[Column]) -> list[tuple[Any, ...]]:
     """Numbers, with None for a gap, and text."""
     cells: list[Sequence[Any]] = []
     for column in columns:
-        if (index := table.find("its name", None, [column["name"].lower()])) is None:
+        name = column["name"]
+        index = table.names.index(name) if table.names.count(name) == 1 else None
+        if index is None and (index := table.find("each header", None, [name.lower()])) is None:
             raise DataError(f"{table.path} lacks the column {column['name']!r}.")
         cells.append(table.numbers(index) if "mean" in column else table.text(index))
     return list(zip(*cells, strict=True))

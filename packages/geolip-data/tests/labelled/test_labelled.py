@@ -301,3 +301,32 @@ def test_mavedb_assays_are_read_without_an_encoder(tmp_path):
     assert [name_variant(v, "MKTAV") for v in assay.variants] == ["A4G", "K2P", "T3A:A4G"]
     assert "skipped 2 of 5" in assay.notes[0]
     assert sizes(load_proteins(tmp_path, encoder=None)) == [3, 3, 3]
+
+
+def test_gaps_and_units_do_not_turn_measurements_into_classes(table):
+    ratings = [f"{1 + n / 10:.1f}" for n in range(40)]
+    assert sum(sizes(data := load_text(table("a.csv", [*ratings, *["-"] * 20])))) == 40
+    marked = load_text(table("b.csv", [*ratings, "-999"]), missing_labels=[-999])
+    assert marked.info["target_mean"] == data.info["target_mean"]
+    with pytest.raises(DataError, match="1%', not a number"):
+        load_text(table("c.csv", [f"{rating}%" for rating in ratings[1:]]))
+
+
+def test_a_model_of_a_table_without_a_header_reads_a_header_by_name(table, tmp_path):
+    (path := tmp_path / "a.tsv").write_text(
+        "".join(f"{y}\ta chore {n}\n" for n, y in enumerate(ROOMS))
+    )
+    like = load_text(path).info
+    assert named(load_text(table("test.csv"), like=like), "test") == ROOMS
+    with pytest.raises(DataError, match="'flod'"):
+        load_text(path, like=like | {"overridden": ["data.split_column"]}, split_column="flod")
+
+
+def test_metadata_beside_class_folders_loses_no_split_and_may_give_groups(pictures, load):
+    names = [f"{ROOMS[n]}/{n}.png" for n in range(12)]
+    root = pictures(*(f"train/{name}" for name in names), "test/garden/0.png", "test/kitchen/1.png")
+    pl.DataFrame({"file_name": names, "label": ROOMS[:12]}).write_csv(root / "train/metadata.csv")
+    assert sizes(load(root)) == [11, 1, 2]
+    patients = pl.DataFrame({"file_name": names, "patient": [n % 4 for n in range(12)]})
+    patients.write_csv(root / "train/metadata.csv")
+    assert sizes(load(root / "train", group_column="patient")) == [6, 3, 3]

@@ -30,7 +30,7 @@ def rows_of(table):
     return [list(row) for row in zip(*map(table.text, range(len(table.names))), strict=True)]
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", [*range(120), 298, 411])
 def test_a_table_in_a_random_dialect_comes_back(tmp_path, seed):
     rng = random.Random(seed)
     words = rng.sample(WORDS, rng.randint(3, len(WORDS)))
@@ -112,3 +112,24 @@ def test_files_that_expand_are_refused_unread(tmp_path, monkeypatch):
     for path in tmp_path.iterdir():
         with pytest.raises(DataError, match="over the limit"):
             read_table(path)
+
+
+@pytest.mark.parametrize(
+    "row", ["Well, {n}, yes\t{y}", "Story {n} | BBC News,{y}", '"f(a; b)\n{n}; c",{y}']
+)
+def test_marks_in_every_text_are_no_separator(tmp_path, row):
+    (path := tmp_path / "a.txt").write_text(
+        "\n".join(row.format(n=n, y="ab"[n % 2]) for n in range(30))
+    )
+    assert read_table(path).text(1) == ["a", "b"] * 15
+
+
+def test_a_column_may_hold_its_own_name(tmp_path):
+    (path := tmp_path / "a.csv").write_text("smoker,age\nsmoker,30\nnever,41\nsmoker,52")
+    assert read_table(path).names == ["smoker", "age"]
+
+
+def test_a_workbook_keeps_small_numbers(tmp_path):
+    pl.DataFrame({"name": ["007", "b"], "kd": [1.23e-10, 2]}).write_excel(tmp_path / "a.xlsx")
+    table = read_table(tmp_path / "a.xlsx")
+    assert (table.text(0), table.numbers(1)) == (["007", "b"], [1.23e-10, 2])

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable
 from geolip_data.core.errors import DataError
 
 NO_LABEL = {"NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null"}  # as R, Excel and pandas write it
+NO_NUMBER = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "nd", "?", "."}
 FEW = 20  # whole numbers that need no reason to be classes
 
 
@@ -46,7 +47,9 @@ def spellings(
 def choose_target(counts: Counter[str], where: str) -> tuple[str, list[str]]:
     """`class` or `number`, and notes. `where` is the first label with a fraction, or the file."""
     values: Counter[float] = Counter()
-    for label, count in counts.items():
+    counts = Counter({label: n for label, n in counts.items() if label.lower() not in NO_NUMBER})
+    for written, count in counts.items():
+        label = written.strip("%$€£ ")  # which reading them as numbers then refuses by name
         if re.fullmatch(r"[-+−]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d{1,2})?", label):
             values[float(label.replace(",", ".").replace("−", "-"))] += count
     if len(values) < 3 or values.total() < 0.9 * counts.total():

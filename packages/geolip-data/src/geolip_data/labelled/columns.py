@@ -18,7 +18,11 @@ def set_column(table: Table, key: str, given: str | None, reading: Reading) -> i
     """The column that a setting names. A model's table need not be laid out as its first was."""
     if reading.is_given(key):
         return table.find(f"data.{key}", given)
-    return column_if_there(table, reading.remembered(key), given)
+    if (remembered := reading.remembered(key)) is None:
+        return column_if_there(table, given)
+    if table.names[0] == "1":  # it has no header, so only a number can say
+        return column_if_there(table, remembered, given)
+    return table.find(f"data.{key}", None, [remembered.lower()])
 
 
 def column_if_there(table: Table, *names: str | None) -> int | None:

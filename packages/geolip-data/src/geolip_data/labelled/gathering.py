@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,7 @@ def gather(
         cased = cased or (lambda label: len(label) == 1 or reading.reader == 1)
         _one_spelling(labels, known, cased, notes)
     else:
-        labels = [_numbers(part) for part in parts]
+        labels = [_numbers(*pair) for pair in zip(parts, labels, strict=True)]
 
     pieces = defaultdict(list)
     for part, values in zip(parts, labels, strict=True):
@@ -149,14 +150,13 @@ def _one_spelling(
             values[:] = [changed.get(label, label) for label in values]
 
 
-def _numbers(part: Part) -> np.ndarray:
+def _numbers(part: Part, names: np.ndarray) -> np.ndarray:
     """NaN where a row has none."""
     if part.label is None:
         return np.full(len(part.table), np.nan)
-    values = np.array(part.table.numbers(part.label), dtype=float)
-    if (huge := abs(values) > np.finfo(np.float32).max).any():
-        raise DataError(f"{part.table.where(int(huge.argmax()))}: the label is too large.")
-    return values
+    columns, cells = list(part.table.columns), part.table.text(part.label)
+    columns[part.label] = [name and cell for name, cell in zip(names, cells, strict=True)]
+    return np.array(replace(part.table, columns=columns).numbers(part.label), dtype=float)
 
 
 def _note_skipped(part: Part, kept: np.ndarray, notes: list[str]) -> None:

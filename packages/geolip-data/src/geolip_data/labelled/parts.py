@@ -120,10 +120,9 @@ def group_column(table: Table, reading: Reading) -> int | None:
 def splits_of(part: Part, reading: Reading, kept: np.ndarray) -> np.ndarray:
     """Each row's split. A file that is named for val or test needs no column to say so."""
     table, column = part.table, split_column(part.table, reading)
-    if reading.like is None and part.split == "train":
-        for key in ("split_column", "group_column"):
-            if (given := getattr(reading, key)) and given.lower() != "none":
-                table.find(f"data.{key}", given)
+    for key in ("split_column", "group_column") if part.split == "train" else ():
+        if reading.is_given(key) and (given := getattr(reading, key)) and given.lower() != "none":
+            table.find(f"data.{key}", given)
     if column is None or column == part.label or part.split != "train":
         return np.full(len(table), part.split) if part.splits is None else part.splits
     cells = table.text(column)

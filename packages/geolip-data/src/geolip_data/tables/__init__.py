@@ -1,5 +1,5 @@
 """Tables from CSV, TSV, Excel, JSON Lines and Parquet."""
 
-from geolip_data.tables.table import NO_NUMBER, SUFFIXES, Table, as_cell, read_table
+from geolip_data.tables.table import SUFFIXES, Table, as_cell, read_table
 
-__all__ = ["NO_NUMBER", "SUFFIXES", "Table", "as_cell", "read_table"]
+__all__ = ["SUFFIXES", "Table", "as_cell", "read_table"]

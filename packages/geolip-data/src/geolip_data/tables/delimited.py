@@ -34,7 +34,8 @@ def read_cells(path: Path, separator: str | None, hints: Collection[str]) -> Cel
     if separator != "\t" or content.find(b'"') < 0:
         return _cells(path, content, sample, separator, literal=False)
     # A TSV often has stray quotes, which would swallow rows. They are text, if each line is a row.
-    tabs = max(line.count("\t") for line in sample[:20])
+    unquoted = [line for line in sample[:20] if '"' not in line and "\t" in line]
+    tabs = max(line.count("\t") for line in unquoted[:1] + unquoted[-1:] or sample[:20])
     if any(line.count(b"\t") != tabs for line in content[:].split(b"\n") if b'"' in line):
         with suppress(DataError):
             return _cells(path, content, sample, separator, literal=False)
@@ -65,7 +66,16 @@ def _separator(path: Path, sample: list[str], given: str | None, hints: Collecti
     named = [{c.strip('" ').lower() for c in re.split(r"[\t;,|]", line)} for line in sample[:2]]
     if not sample or (sample[0].strip('" ').lower() in hints and named[-1].isdisjoint(hints)):
         return "," if path.suffix.lower() == ".csv" else "\t"  # one named column
-    brief = re.sub(r'[^\t;,|"\n]{40,}', "some words", "\n".join(sample))  # a long cell is slow
+    closed = (text := "\n".join(sample)).encode() + b'"' * (text.count('"') % 2)
+    top = "\n".join(sample[:5]).lower()
+    marks = sorted(SEPARATORS, key=lambda m: set(top.replace("\n", m).split(m)).isdisjoint(hints))
+    for separator in marks:  # CleverCSV is misled by prose with a comma in every row
+        widths = [len(row) for row in csv.reader(sample, delimiter=separator)]
+        below = set(widths[len(widths) // 10 : -1] or widths)  # any titles, and above a cut row
+        fits = len(below) == 1 and below != {1} and _quotes_are_regular(closed, separator)
+        if fits or all("\t" in line for line in sample):
+            return separator
+    brief = re.sub(r'[^\t;,|"\n]{40,}', "some words", text)  # a long cell is slow
     dialect = clevercsv.Sniffer().sniff(brief, delimiters=SEPARATORS)
     if not (dialect and dialect.delimiter):
         raise DataError(f"{path} has no columns parted by tabs or by , ; or |. Set data.separator.")

@@ -106,20 +106,28 @@ def _read_workbook(path: Path, header: int | None, hints: Collection[str]) -> Ta
             rows = max(map(int, re.findall(rb'<row r="(\d{1,9})', xml)), default=0)
             columns = {int(name, 36) - 9 for name in set(re.findall(rb'<c r="([A-Z]{1,3})', xml))}
             check_expanded(path, 32 * rows * max(columns, default=0))
-        sheets = pl.read_excel(
-            path.read_bytes(),
-            sheet_id=0,
-            has_header=False,
-            infer_schema_length=0,
-            read_options={"skip_rows": 0},
-            drop_empty_rows=False,
-            raise_if_empty=False,
-        )
+        sheets, numbers = (_sheets(path, kind) for kind in ("string", "float"))
     name, frame = max(sheets.items(), key=lambda sheet: sheet[1].height * sheet[1].width)
-    frame = pl.DataFrame({str(i): cells.cast(pl.String) for i, cells in enumerate(frame)})
+    for index, (text, number) in enumerate(zip(frame, numbers[name], strict=True)):
+        # As text, the reader rounds to nine decimals.
+        small = number.cast(pl.Float64).abs().is_between(0, 1e-3, "none").fill_null(False)
+        exact = number.cast(pl.String).zip_with(small, text.cast(pl.String))
+        frame.replace_column(index, exact.alias(str(index)))
     if frame.is_empty():
         raise DataError(f"{path} has no rows.")
     table = below_header(path, frame, np.arange(1, len(frame) + 1), header, hints)
     if others := [other for other in sheets if other != name and not sheets[other].is_empty()]:
         table.notes += (f"{path.name}: read the sheet {name!r}, and not {listing(others)}.",)
     return table
+
+
+def _sheets(path: Path, kind: str) -> dict[str, pl.DataFrame]:
+    return pl.read_excel(
+        path.read_bytes(),
+        sheet_id=0,
+        has_header=False,
+        read_options={"skip_rows": 0, "dtypes": kind},
+        drop_empty_rows=False,
+        drop_empty_cols=False,
+        raise_if_empty=False,
+    )

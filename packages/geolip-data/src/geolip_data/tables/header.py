@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from geolip_data.core.errors import DataError
-from geolip_data.core.labels import is_number
+from geolip_data.core.labels import NO_NUMBER, is_number
 from geolip_data.tables.table import Table
 
 PADDING = " \t\n\x0b\x0c\xa0\u3000\ufeff"
@@ -73,11 +73,15 @@ def _find_start(top: pl.DataFrame, width: int, hints: Collection[str]) -> tuple[
     start = next(full, 0)
 
     # A header is unlike its column: a name above numbers, or above a few labels that recur.
-    unlike = any(cell.lower() in hints for cell in rows[start])
+    sure = recurs = unlike = False
     for index, name in enumerate(rows[start]):
         column = [cells[index].lower() for cells in rows[start + 1 :] if cells[index]]
-        if name.lower() in column and not (name[:1].isdigit() and unlike):
-            return start, False
-        numeric = sum(map(is_number, column)) > 0.9 * len(column) and not is_number(name)
-        unlike |= bool(column) and (numeric or min(Counter(column).values()) > 1)
-    return start, unlike
+        if name.lower() in column:
+            recurs |= not (name[:1].isdigit() and unlike)
+        elif column:
+            numeric = sum(map(is_number, column)) > 0.9 * len(column) and not is_number(name)
+            sure |= name.lower() in hints or (numeric and name.lower() not in NO_NUMBER)
+            unlike |= numeric or min(Counter(column).values()) > 1
+        else:
+            sure |= name.lower() in hints
+    return start, sure or (unlike and not recurs)

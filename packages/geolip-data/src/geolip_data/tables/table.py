@@ -1,6 +1,5 @@
 """A file's columns, as text or as numbers."""
 
-import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from geolip_data.core.errors import DataError, listing
+from geolip_data.core.labels import NO_NUMBER
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx")
-NO_NUMBER = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "nd", "?"}
 
 
 @dataclass
@@ -76,7 +75,7 @@ class Table:
         if cell.lower() in NO_NUMBER:
             return None
         try:
-            if math.isfinite(number := float(cell.replace(",", "."))):
+            if abs(number := float(cell.replace(",", "."))) < 3e38:  # as float32 needs
                 return number
         except ValueError:
             pass
@@ -105,5 +104,7 @@ def separator_named(name: str) -> str:
 
 def as_cell(value: Any) -> str:
     """Half of an emoji, which JSON can hold and UTF-8 cannot, becomes a question mark."""
-    text = "" if value is None or value != value else str(value).strip()
+    text = str(value).strip()
+    if not isinstance(value, str) and text in ("None", "nan", "<NA>", "NaT"):
+        return ""
     return text if text.isascii() else text.encode(errors="replace").decode()

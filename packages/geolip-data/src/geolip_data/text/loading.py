@@ -86,7 +86,9 @@ def read_texts(source: str | Path, text_column: str | None, reading: Reading) ->
 def _part(
     split: str, table: Table, earlier: list[Part], given: str | None, reading: Reading
 ) -> Part:
-    label = columns.column_if_there(table, reading.label_column)
+    label = columns.column_if_there(table, reading.label_column)  # a test file may lack it
+    if reading.like:
+        label = columns.set_column(table, "label_column", reading.label_column, reading)
     text = columns.text_column(table, given, reading, [label, *other_columns(table, reading)])
     label = label_column(table, split, earlier, reading, [text])
     if text == label:
