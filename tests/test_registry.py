@@ -62,7 +62,8 @@ print(model.predict(pandas.DataFrame({{"image": [image] * 3}})).to_json(orient="
     environment = os.environ | {"MLFLOW_TRACKING_URI": store.uri, "CUDA_VISIBLE_DEVICES": ""}
     output = subprocess.check_output([sys.executable, "-c", code], env=environment, cwd=tmp_path)
     (ours,) = lab.predict("models:/m@champion", [SEVEN])["predictions"]
-    expected = pytest.approx({key: ours[key] for key in ("label", "probability", "novelty")}, 1e-4)
+    expected = {key: pytest.approx(ours[key], rel=1e-4) for key in ("probability", "novelty")}
+    expected["label"] = ours["label"]
     assert json.loads(output) == [expected] * 3
 
 
