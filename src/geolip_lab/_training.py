@@ -86,11 +86,14 @@ def sweep(  # type: ignore[misc]
     if resolved.name is None:
         raise UserError("A sweep needs a name. Give it one with --name, or name= in Python.")
 
+    from geolip_experiments.home import Home
     from geolip_experiments.preparation import Setup, read_as_begun
     from geolip_experiments.tasks import keep_task
+    from geolip_experiments.tracking.store import store_exists
     from geolip_tuning.sweep import preview
 
-    resolved = read_as_begun(resolved, re.escape(resolved.name))
+    if not (store_exists() and Home().is_locked(f"sweep {resolved.name}")):  # or it is refused
+        resolved = read_as_begun(resolved, re.escape(resolved.name))
     setup = Setup.load(keep_task(_with_data(resolved, data)))
     return shown(preview(setup)) if dry_run else _launch(setup, address)
 

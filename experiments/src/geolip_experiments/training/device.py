@@ -100,7 +100,8 @@ def check_fits(parameters: int, device: torch.device) -> None:
     memory = torch.cuda.get_device_properties(device).total_memory if on_gpu else memory_bytes()
     if 16 * parameters > memory:
         raise UserError(
-            f"The model has {parameters:,} parameters, which take {16 * parameters / 2**30:,.1f} "
-            f"GiB to train, and {device if on_gpu else 'this machine'} has {memory / 2**30:,.1f} "
-            "GiB. Lower model.d_model or model.n_layers."
+            f"Out of memory: the model has {parameters:,} parameters, which take "
+            f"{16 * parameters / 2**30:,.1f} GiB to train, and "
+            f"{device if on_gpu else 'this machine'} has {memory / 2**30:,.1f} GiB. Lower "
+            "model.d_model or model.n_layers."
         )

@@ -273,7 +273,7 @@ def saved_history(checkpoint: bytes, what: str) -> list[EpochMetrics]:
 
 def describe_failure(error: BaseException) -> str:
     """Why training stopped, as `KIND: DETAIL`."""
-    if isinstance(error, TrainingError):
+    if isinstance(error, TrainingError) or str(error).startswith("Out of memory: "):
         return str(error)
     if isinstance(error, torch.OutOfMemoryError | MemoryError) or "allocate memory" in str(error):
         return (
