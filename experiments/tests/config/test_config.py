@@ -147,10 +147,10 @@ def test_modern_is_short_for_its_keys_and_those_beside_it_win(from_text):
         load_config("smoke", ["sweep.space.model.preset=[modern]"])
 
 
-MODERN = {"recall", "long-text", "table", "text-pretrained", "images-pretrained"}
+NEW_PRESETS = {"recall", "long-text", "table", "text-pretrained", "images-pretrained"}
 
 
-@pytest.mark.parametrize("name", sorted(set(preset_names()) - MODERN))
+@pytest.mark.parametrize("name", sorted(set(preset_names()) - NEW_PRESETS))
 def test_released_presets_keep_the_cards_layer(name):
     model = load_config(name).model
     found = model.attention, model.window, model.pre_norm, model.serial_streams, model.output
