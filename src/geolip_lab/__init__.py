@@ -16,6 +16,7 @@ from geolip_lab._data import data
 from geolip_lab._machines import check, node
 from geolip_lab._models import Model, align, evaluate, load, predict, promote
 from geolip_lab._results import compare, doctor, report, runs, tables, ui
+from geolip_lab._steering import add, status, stop
 from geolip_lab._training import autotune, presets, sweep, train
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ __all__ = [
     "Task",
     "TrainingError",
     "UserError",
+    "add",
     "align",
     "autotune",
     "check",
@@ -50,6 +52,8 @@ __all__ = [
     "promote",
     "report",
     "runs",
+    "status",
+    "stop",
     "sweep",
     "tables",
     "train",

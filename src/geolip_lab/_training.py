@@ -72,13 +72,15 @@ def sweep(  # type: ignore[misc]
     data: Any = None,
     name: str | None = None,
     trials: int | None = None,
+    from_: str | None = None,
     address: str | None = None,
     dry_run: bool = False,
 ) -> SweepResult | SweepPreview:
     """Run a sweep, and return its `run_id`, its `trials` and the `best` of them.
 
     `config`, `overrides` and `data` are as for `train`. The same name resumes a sweep, and more
-    `trials` extend it. `address` joins a Ray cluster; the default is `$RAY_ADDRESS`, or `local`.
+    `trials` extend it. A new sweep learns from the one named by `from_`, whose space and length of
+    training may differ. `address` joins a Ray cluster; the default is `$RAY_ADDRESS`, or `local`.
     `dry_run` returns the `space` and some `samples` of it, and trains nothing.
     """
     flags = {key: v for key, v in (("name", name), ("sweep.trials", trials)) if v is not None}
@@ -95,7 +97,7 @@ def sweep(  # type: ignore[misc]
     if not (store_exists() and Home().is_locked(f"sweep {resolved.name}")):  # or it is refused
         resolved = read_as_begun(resolved, re.escape(resolved.name))
     setup = Setup.load(keep_task(_with_data(resolved, data)))
-    return shown(preview(setup)) if dry_run else _launch(setup, address)
+    return shown(preview(setup)) if dry_run else _launch(setup, address, from_)
 
 
 @overload
@@ -134,7 +136,7 @@ def autotune(  # type: ignore[misc]
     from geolip_tuning.autotune.request import Request, data_name
 
     check_names(model or "model", "champion")
-    request = Request.load(store_data(data), task, overrides, clock, name)
+    request = Request.load(store_data(data), task, overrides, clock, name, resume=not dry_run)
     name, model = name or request.setup.config.name, model or data_name(request.setup.config)
     if dry_run:
         return shown(request.preview(address, name))
@@ -157,22 +159,24 @@ def presets(name: str | None = None) -> dict[str, str]:
     return {each: preset_text(each) for each in ([name] if name else preset_names())}
 
 
-def _launch(setup: "Setup", address: str | None) -> Any:
+def _launch(setup: "Setup", address: str | None, after: str | None = None) -> Any:
     """Run a sweep on data that is loaded, and attach its report."""
     from geolip_dashboards.report import attach
+    from geolip_experiments.tracking import tags
     from geolip_experiments.tracking.store import open_store
     from geolip_tuning.results.sweep_results import SweepResults
     from geolip_tuning.sweep import run_sweep
 
     with open_store(create=True) as store:
         try:
-            run_id = run_sweep(store, setup, address)
+            run_id = run_sweep(store, setup, address, after)
         except TrainingError as error:
             attach(store, failed := store.find(error.result["run_id"]))
             error.result = SweepResults.read(store, failed).summary()
             raise
         results = SweepResults.read(store, store.find(run_id))
-        results.check_any_complete()
+        if results.run.data.tags[tags.STATE] != "INTERRUPTED":
+            results.check_any_complete()
         attach(store, results.run)
         return shown(results.summary(), store.links(results.run, *results.members.values()))
 

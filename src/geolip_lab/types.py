@@ -59,6 +59,21 @@ class SweepPreview(TypedDict):
     samples: list[dict[str, Any]]
 
 
+class Status(TypedDict):
+    """The `sweeps` and single `runs` that are training in this store."""
+
+    sweeps: list[dict[str, Any]]
+    runs: list[dict[str, Any]]
+
+
+class Steered(TypedDict):
+    """The sweep that was asked to do something, and the `outcome` in a sentence."""
+
+    name: str
+    run_id: str
+    outcome: str
+
+
 class ModelVersion(TypedDict):
     """A version in the model registry."""
 

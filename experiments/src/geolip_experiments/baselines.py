@@ -21,6 +21,8 @@ Baseline = dict[str, Any]  # its `name`, and its `metrics`
 def fit_baselines(setup: "Setup") -> list[Baseline]:
     """A user's task may change between runs, so only those of built-in tasks are kept on disk."""
     config, cache = setup.config, Home().datasets
+    if config.data.folds:  # they would be scored on other rows than the model
+        return []
     key = sha256(f"{FORMAT} {config.task} {setup.tags[tags.DATA]}".encode()).hexdigest()[:16]
     if (path := cache / "baselines" / f"{key}.json").exists():
         return json.loads(path.read_bytes())["baselines"]

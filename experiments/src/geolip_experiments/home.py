@@ -38,6 +38,7 @@ class Home:
         self.artifacts = self.path / "artifacts"
         self.checkpoints = self.path / "checkpoints"
         self.datasets = self.path / "datasets"
+        self.steering = self.path / "steering"
         self.tasks = self.path / "tasks"
 
     def prepare(self) -> str:

@@ -1,6 +1,7 @@
 """What a tracked run and a sweep both do before they train."""
 
 import re
+from collections import deque
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any, Self
 
 from geolip_data import BUILT_IN, Dataset
 from geolip_experiments.baselines import Baseline, fit_baselines
-from geolip_experiments.config import Config, Role, build, flatten, keys_of
+from geolip_experiments.config import MAX_VARIANTS, Config, Role, build, flatten, keys_of
 from geolip_experiments.console import say
 from geolip_experiments.home import Home
 from geolip_experiments.tasks import Task, load_data, make_task
@@ -31,10 +32,12 @@ class Setup:
     """For every run that trains on this data."""
     options_read: dict[str, Any] = field(default_factory=dict)
     """The task's options that loading read. With other values, the data may differ."""
+    variants: deque["Setup"] = field(default_factory=lambda: deque(maxlen=MAX_VARIANTS))
+    """The same rows, as other configs prepare them."""
 
     @classmethod
     def load(cls, config: Config) -> Self:
-        config, pretrained = _pinned(config), None
+        config, pretrained = pinned(config), None
         if config.train.init_from:
             with open_store() as store:
                 reference = permanent_reference(store, config.train.init_from)
@@ -69,7 +72,18 @@ class Setup:
 
     def serves(self, config: Config) -> bool:
         """Whether a trial with this `config` would load the same data."""
-        return all(getattr(config.options, k) == value for k, value in self.options_read.items())
+        names = (key.removeprefix("data.") for key in keys_of(type(config)).having(Role.PREPARES))
+        return all(getattr(config.data, k) == getattr(self.config.data, k) for k in names) and all(
+            getattr(config.options, k) == value for k, value in self.options_read.items()
+        )
+
+    def variant(self, config: Config) -> "Setup":
+        """This setup or, if `config` prepares the data otherwise, one that is made once for it."""
+        for setup in (self, *self.variants):
+            if setup.serves(config):
+                return setup
+        self.variants.append(Setup.of(config, self.pretrained))
+        return self.variants[-1]
 
 
 def read_as_begun(config: Config, name: str) -> Config:
@@ -104,7 +118,8 @@ def _load_noting_options(config: Config) -> tuple[Dataset, dict[str, Any]]:
     return data, {k: value for k, value in options.items() if {k, "__dict__"} & names}
 
 
-def _pinned(config: Config) -> Config:
+def pinned(config: Config) -> Config:
+    """With its paths made absolute."""
     flat = flatten(config, sweep=True)
     for key in keys_of(type(config)).having(Role.PATH):
         if flat[key] not in (None, *BUILT_IN) and (path := Path(flat[key]).expanduser()).exists():

@@ -30,6 +30,7 @@ Address = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Model = Annotated[str, Argument(help="A run id, or models:/NAME@ALIAS.")]
+Sweep = Annotated[str, Argument(help="A sweep's name or run id.")]
 Overrides = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Such as seed=1.")]
 
 
@@ -63,6 +64,9 @@ def sweep(
     overrides: Overrides = None,
     name: Annotated[str | None, Option(help="The same name resumes a sweep.")] = None,
     trials: Annotated[int | None, Option(help="The budget. A larger one extends a sweep.")] = None,
+    from_: Annotated[
+        str | None, Option("--from", metavar="SWEEP", help="Learn from this earlier sweep.")
+    ] = None,
     address: Address = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the space and samples.")] = False,
     json: Json = False,
@@ -70,7 +74,13 @@ def sweep(
     """Search settings with Ray Tune and Optuna."""
     _show(
         lambda: lab.sweep(
-            config, overrides or (), name=name, trials=trials, address=address, dry_run=dry_run
+            config,
+            overrides or (),
+            name=name,
+            trials=trials,
+            from_=from_,
+            address=address,
+            dry_run=dry_run,
         ),
         printing.preview if dry_run else printing.sweep,
         json,
@@ -104,6 +114,28 @@ def autotune(
         printing.plan if dry_run else printing.autotuned,
         json,
     )
+
+
+@app.command()
+def status(json: Json = False) -> None:
+    """Show what is running, where, and the time left."""
+    _show(lab.status, printing.status, json)
+
+
+@app.command()
+def stop(
+    sweep: Sweep,
+    trial: Annotated[int | None, Option(help="Prune this trial, and let the rest go on.")] = None,
+    json: Json = False,
+) -> None:
+    """Stop a running sweep, which can then be resumed, or one of its trials."""
+    _show(lambda: lab.stop(sweep, trial=trial), printing.steered, json)
+
+
+@app.command()
+def add(sweep: Sweep, overrides: Overrides = None, json: Json = False) -> None:
+    """Have a sweep try these settings next."""
+    _show(lambda: lab.add(sweep, overrides or ()), printing.steered, json)
 
 
 @app.command()

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Console
 from rich.table import Table
 
+from geolip_experiments.console import duration
 from geolip_lab._notebook import cell
 from geolip_tuning.results.tables import label, plain_table, summary_rows, trial_table
 
@@ -91,6 +92,31 @@ def sweep(result: Result) -> None:
     _line(f"A page to share: geolip report {shlex.quote(result['name'])}")
 
 
+def status(result: Result) -> None:
+    for each in result["sweeps"]:
+        trials = ", ".join(f"{count} {state.lower()}" for state, count in each["trials"].items())
+        best = "" if each["best"] is None else f" The best {each['metric']} is {each['best']:.4f}."
+        left = each["seconds_left"]
+        _line(
+            f"{each['name']} on {each['host']}: {duration(each['seconds'])} so far, "
+            f"{'too early to say how much' if left is None else f'about {duration(left)}'} left. "
+            f"Trials: {trials or 'none yet'}.{best}"
+        )
+        keys = ("number", "host", "device", "value", "pace")
+        rows = ([*map(trial.get, keys), label(trial["params"])] for trial in each["running"])
+        _table(plain_table(["trial", "host", "device", each["metric"], "pace", "settings"], rows))
+    for run in result["runs"]:
+        _line(
+            f"{run['name']} ({run['run_id'][:8]}) on {run['device']}: {run['epochs']} epochs done."
+        )
+    if not (result["sweeps"] or result["runs"]):
+        _line("Nothing is running.")
+
+
+def steered(result: Result) -> None:
+    _line(result["outcome"])
+
+
 def checkup(result: Result) -> None:
     for machine in result["machines"]:
         for name, fact in machine["facts"].items():
@@ -119,11 +145,13 @@ def autotuned(result: Result) -> None:
 
 def leaderboard(reference: str, limit: int | None = None, *, promoted: bool = False) -> None:
     from geolip_experiments.tracking.store import open_store
+    from geolip_tuning.results.bounds import crowded_bounds
     from geolip_tuning.results.sweep_results import SweepResults
 
     with open_store() as store:
         sweep = SweepResults.read(store, store.find(reference))
         link, local = store.link(sweep.run), not store.is_server
+        crowded = crowded_bounds(sweep, store.config_of(sweep.run)) if limit else ""
     board = sweep.leaderboard
     beaten, beside = sweep.standing()
     if beaten:
@@ -147,6 +175,10 @@ def leaderboard(reference: str, limit: int | None = None, *, promoted: bool = Fa
         _line(verdict)
     if beside and not beaten:
         _line(beside)
+    if limit and not effects and len(board.configs) > 1:
+        _line(sweep.what_mattered())
+    if crowded:
+        _line(crowded)
     if board.front:
         _line(f"* marks the Pareto front. Promote one: {command} --trial NUMBER")
     elif board.winner:
@@ -174,7 +206,7 @@ def _effects(effects: list[Result], metric: str) -> None:
     ]
     _table(plain_table(["change", "seeds", metric, "effect", "time", "parameters"], rows))
     _line("An effect is the mean ± std of the difference from the default, seed by seed.")
-    _line("* is beyond seed noise by Welch's t-test at 5%, as 1 in 20 idle changes will be too.")
+    _line("* is beyond seed noise by a paired t-test at 5%, as 1 in 20 idle changes will be too.")
 
 
 def _profiles(result: Result) -> None:

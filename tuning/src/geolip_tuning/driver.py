@@ -1,4 +1,4 @@
-"""The life of a sweep's trials: started, reported on, lost, finished. It knows nothing of Tune."""
+"""The life of a sweep's trials: started, paused, lost, finished. It knows nothing of Tune."""
 
 import math
 import time
@@ -12,7 +12,10 @@ from geolip_experiments.errors import TrainingError
 from geolip_experiments.training.history import EpochMetrics
 from geolip_experiments.training.loop import saved_history
 from geolip_tuning.results.display import Display
+from geolip_tuning.results.leaderboard import TrialResult
+from geolip_tuning.results.status import status
 from geolip_tuning.search.queue import TrialQueue
+from geolip_tuning.steering import Steering
 from geolip_tuning.storage.recorder import TrialRecorder
 
 if TYPE_CHECKING:
@@ -21,6 +24,8 @@ if TYPE_CHECKING:
 MAX_LOSSES = 4  # workers that may die under one trial with no checkpoint between them
 MAX_ALIKE = 5  # failures of one kind in a row that end a sweep; twice that after a success
 MIN_SILENCE = 1800  # seconds, and ten epochs, after which a worker is taken to have hung
+STEERING = 2  # seconds between two looks for requests
+STOPPED = "Stopped: `geolip stop` asked for it."
 OUT_OF_TIME = "Out of time: sweep.time ended before the last step."
 
 
@@ -40,15 +45,38 @@ class Driver:
 
     def __init__(self, recorder: TrialRecorder, queue: TrialQueue, display: Display) -> None:
         self.recorder, self.queue, self.display = recorder, queue, display
+        self.steering = Steering(recorder.store.home, str(queue.space.config.name))
+        self.stopped = False
+        """Whether `geolip stop` has asked for the launch to end."""
+        self._steered_at = -math.inf
+        self._to_stop: set[int] = set()
         self.study, self.space = recorder.study, recorder.space
         self._live: dict[int, _Live] = {}
         self._losses: Counter[int] = Counter()
         self._streak: list[str | None] = []
         self._said = {""}
 
+    def has_work(self) -> bool:
+        """Whether a trial can start now."""
+        self._take_requests()
+        if self.stopped:
+            return False
+        found = self.queue.fill()
+        for trial in self.queue.outranked():
+            self._prune_idle(trial.number)
+        return found
+
+    def steer(self) -> None:
+        """Act on what the user has asked for, and publish the status."""
+        if time.monotonic() - self._steered_at > STEERING:
+            self._steered_at = time.monotonic()
+            self._take_requests()
+            places = {number: live.tags for number, live in self._live.items()}
+            self.steering.publish(status(self.display, self.recorder.run_id, places))
+
     def start_next(self) -> int | None:
         """The number of a trial to run, if there is one now."""
-        if not self.queue.fill():
+        if not self.has_work():
             return None
         number = self.study.take().number
         self._live[number] = _Live([], 0)
@@ -56,16 +84,12 @@ class Driver:
 
     def assignment(self, number: int) -> tuple[Config, bytes | None]:
         """What a worker needs to begin the trial, or to carry on with it."""
-        if checkpoint := self.recorder.checkpoint(number):
-            history = saved_history(
-                checkpoint, f"The checkpoint in {self.recorder.folder / str(number)}"
-            )
-            self._live[number] = _Live(history, len(history))
+        checkpoint = self._revive(number)
         self._log(number)
         return self.space.resolve(self.study.results[number].settings), checkpoint
 
     def on_result(self, number: int, update: "Update") -> bool:
-        """Take in one step of a trial, and return whether the trial is over."""
+        """Take in one step of a trial, and return whether it gives up its worker."""
         live = self._live[number]
         live.tags, live.heard_at = live.tags | update.tags, time.monotonic()
         if update.notice not in self._said:
@@ -83,13 +107,16 @@ class Driver:
             self._finish_out_of_time(number, update.weights)
         elif update.finished:
             self._finish(number, "COMPLETE", weights=update.weights)
-        elif prune:
-            self._finish(number, "PRUNED")
+        elif prune or number in self._to_stop:
+            self._finish(number, "PRUNED", "" if prune else STOPPED)
         elif update.checkpoint:
             self.recorder.save_checkpoint(number, update.checkpoint)
             self.study.note(seconds=self.queue.seconds)
             live.saved, self._losses[number] = len(live.history), 0
-            self._log(number)
+            if update.report and self.queue.must_pause(self.study.results[number]):
+                self._pause(number)
+            else:
+                self._log(number)
         return number not in self._live
 
     def has_hung(self, number: int) -> bool:
@@ -120,17 +147,60 @@ class Driver:
             self.put_back(number)
         self.study.note(seconds=self.queue.seconds)
 
+    def _take_requests(self) -> None:
+        for path, request in self.steering.requests():
+            if "add" in request:
+                self.queue.add(request["add"])
+            elif (number := request["stop"]) is None:
+                self.stopped = True
+            elif number in self._live:  # its request stays until its worker has answered
+                self._to_stop.add(number)
+                continue
+            elif number in self.study.results and not self.study.results[number].finished:
+                self._prune_idle(number, STOPPED)
+            path.unlink()
+
+    def _pause(self, number: int) -> None:
+        result = self.study.pause(number)
+        self._log(number)
+        del self._live[number]
+        self.queue.proposer.learn(result)
+        self.display.finished(result)
+        self._check_streak(None)
+
+    def _prune_idle(self, number: int, reason: str = "") -> None:
+        self._revive(number)
+        self._finish(number, "PRUNED", reason, quietly=not reason)
+
+    def _revive(self, number: int) -> bytes | None:
+        """Take up the trial where its checkpoint left it."""
+        checkpoint, where = self.recorder.checkpoint(number), self.recorder.folder / str(number)
+        history = saved_history(checkpoint, f"The checkpoint in {where}") if checkpoint else []
+        self._live[number] = _Live(history, len(history))
+        if history:
+            self._update(number)
+        else:
+            self.study.update(number, value=None, loss=None, epochs=0, curve=())
+        return checkpoint
+
     def _score(self, number: int, report: EpochMetrics) -> bool:
+        """Note an epoch, and return whether the pruner stops the trial."""
         self._live[number].history.append(report)
-        value = report.metrics[f"best/{self.space.setup.task.metric}"]
-        result = self.study.update(
+        result = self._update(number)
+        prune = self.study.report(number, report.epoch, result.curve[-1])
+        return prune and self.queue.may_prune(result)
+
+    def _update(self, number: int) -> TrialResult:
+        history, key = self._live[number].history, f"best/{self.space.setup.task.metric}"
+        report = history[-1]
+        return self.study.update(
             number,
-            value=value,
+            value=report.metrics[key],
+            curve=[each.metrics[key] for each in history],
             loss=report.metrics["best/loss"],
             epochs=report.epoch,
             seconds=report.metrics["time/total_seconds"],
         )
-        return self.study.report(number, report.epoch, value) and self.queue.may_prune(result)
 
     def _finish_out_of_time(self, number: int, weights: bytes | None) -> None:
         """It counts as complete if it leads already, so that the best model can be promoted."""
@@ -145,7 +215,12 @@ class Driver:
         self.recorder.log(self.study.results[number], live.history[: live.saved], live.tags)
 
     def _finish(
-        self, number: int, state: str, reason: str = "", weights: bytes | None = None
+        self,
+        number: int,
+        state: str,
+        reason: str = "",
+        weights: bytes | None = None,
+        quietly: bool = False,
     ) -> None:
         live = self._live.pop(number)
         self.display.paces.pop(number, None)
@@ -154,10 +229,10 @@ class Driver:
             result = self.study.update(number, value=None, loss=None)
         self.recorder.finish(result, live.history, live.tags, weights)
         self.study.note(seconds=self.queue.seconds)
-        self.queue.proposer.learn(result)
-        self.display.finished(result)
-
-        self._check_streak(reason if state == "FAIL" else None)
+        if not quietly:  # as a paused trial has been heard of
+            self.queue.proposer.learn(result)
+            self.display.finished(result)
+            self._check_streak(reason if state == "FAIL" else None)
 
     def _check_streak(self, reason: str | None) -> None:
         """A broken config, or one broken node, must not use up the budget."""

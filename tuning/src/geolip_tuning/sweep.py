@@ -5,6 +5,7 @@ from typing import Any
 
 import optuna
 
+from geolip_experiments.config.search import SweepConfig
 from geolip_experiments.console import say
 from geolip_experiments.errors import TrainingError, UserError
 from geolip_experiments.preparation import Setup
@@ -14,9 +15,11 @@ from geolip_experiments.tracking.store import Store
 from geolip_tuning.driver import Driver
 from geolip_tuning.ray_backend.cluster import Cluster, connect
 from geolip_tuning.results.display import Display
+from geolip_tuning.search.inheritance import earlier_trials
 from geolip_tuning.search.proposer import Proposer
 from geolip_tuning.search.queue import TrialQueue, starting_configs
 from geolip_tuning.search.space import Space
+from geolip_tuning.steering import Steering
 from geolip_tuning.storage.database import open_database
 from geolip_tuning.storage.recorder import TrialRecorder
 from geolip_tuning.storage.study import StudyStore
@@ -39,22 +42,40 @@ def preview(setup: Setup, count: int = 5) -> dict[str, Any]:
     }
 
 
-def run_sweep(store: Store, setup: Setup, address: str | None) -> str:
-    """Run the sweep to the end of its budget, and return the id of its run."""
+def run_sweep(store: Store, setup: Setup, address: str | None, after: str | None = None) -> str:
+    """Run the sweep to the end of its budget, and return the id of its run. A new sweep learns
+    from the one named by `after`."""
     config = setup.config
     preview(setup, count=1)  # refuse a hopeless space before it claims the name
     space = Space(setup)
+    earlier = earlier_trials(store, after, space) if after else []
     with ExitStack() as stack:
         cluster = stack.enter_context(connect(config, address))
         study = StudyStore(stack.enter_context(open_database(store.home, str(config.name))), space)
+        stack.callback((steering := Steering(store.home, str(config.name))).reset)
+        steering.reset()
+        if earlier and not study.results:
+            study.inherit(earlier)
+            say(f"It learns from {len(earlier)} trials of {after}, and begins with their best.")
         recorder = TrialRecorder(store, study)
         recorder.recover()
         done = sum(trial.finished for trial in study.leaderboard().trials)
         resumed = f"resumes after {done} trials" if study.results else "begins"
         say(f"The sweep {config.name} {resumed}, {cluster.slots()} at a time.")
         say(store.link(recorder.run))
+        _warn_if_blind(config.sweep, cluster.slots())
         _drive(recorder, cluster)
         return recorder.run_id
+
+
+def _warn_if_blind(sweep: SweepConfig, slots: int) -> None:
+    learns = sweep.sampler not in ("random", "grid")
+    if learns and sweep.trials and slots > max(1, sweep.trials / 2):
+        say(
+            f"With {slots} parallel slots, {min(slots, sweep.trials)} of the {sweep.trials} trials "
+            "start before the sampler has seen a result. Lower sweep.parallel, or raise --trials.",
+            "yellow",
+        )
 
 
 def _drive(recorder: TrialRecorder, cluster: Cluster) -> None:
@@ -65,11 +86,11 @@ def _drive(recorder: TrialRecorder, cluster: Cluster) -> None:
     try:
         try:
             with driver.display:
-                if queue.fill():
+                if driver.has_work():
                     engine.run(driver, cluster)
         finally:
             driver.suspend()
-        if not recorder.study.numbers("COMPLETE"):
+        if not (driver.stopped or recorder.study.numbers("COMPLETE")):
             reasons = [result.reason for result in recorder.study.results.values() if result.reason]
             raise TrainingError(f"No trial completed. {reasons[-1] if reasons else ''}")
     except TrainingError as error:
@@ -80,4 +101,6 @@ def _drive(recorder: TrialRecorder, cluster: Cluster) -> None:
         with on_stop(lambda: None):  # a second signal must not leave its runs RUNNING
             recorder.close("INTERRUPTED", "", patience=10)
         raise
-    recorder.close("COMPLETE", "", PATIENCE)
+    if driver.stopped:
+        say("Stopped, as `geolip stop` asked. The same command resumes the sweep.")
+    recorder.close("INTERRUPTED" if driver.stopped else "COMPLETE", "", PATIENCE)

@@ -1,6 +1,14 @@
 """One typed tree of settings. Files, overrides and sweep samples all enter through `build`."""
 
-from geolip_experiments.config.building import build, differences, flatten, override, read
+from geolip_experiments.config.building import (
+    MAX_VARIANTS,
+    build,
+    check_start,
+    differences,
+    flatten,
+    override,
+    read,
+)
 from geolip_experiments.config.files import (
     Overrides,
     dump,

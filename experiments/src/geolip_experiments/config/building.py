@@ -16,7 +16,9 @@ from geolip_experiments.errors import UserError, did_you_mean
 from geolip_experiments.files import check_format
 from geolip_model.config import MODERN
 
-# All trials of a sweep share one data set and one score, or their results could not be compared.
+MAX_VARIANTS = 16  # ways of preparing the data, which a sweep holds in memory together
+
+# All trials of a sweep share their rows and their score, or their results could not be compared.
 _SEARCHABLE = ("seed", "model.", "stem.", "loss.", "train.", "options.")
 _FIXED = ("train.metric", "train.device", "train.workers", "train.init_from")
 
@@ -213,15 +215,20 @@ def _explain(keys: Keys, problem: Any) -> tuple[str, str]:
     return key, f"{key}: {message[0].lower()}{message[1:]}, not {problem['input']!r}"
 
 
+def check_start(config: Config, start: Mapping[str, Any], where: str) -> None:
+    """Refuse settings that a trial of this sweep could not have."""
+    for key in start:
+        _check_searchable(keys_of(type(config)), key, where)
+    try:
+        override(config, start)
+    except UserError as error:
+        raise UserError(f"{where} {start}: {error}") from None
+
+
 def _check_search(config: Config) -> None:
     keys = keys_of(type(config))
     for start in config.sweep.start:
-        for key in start:
-            _check_searchable(keys, key, "sweep.start")
-        try:
-            override(config, start)
-        except UserError as error:
-            raise UserError(f"sweep.start {start}: {error}") from None
+        check_start(config, start, "sweep.start")
 
     for change in config.sweep.ablate:
         for key, value in change.items():
@@ -245,14 +252,26 @@ def _check_search(config: Config) -> None:
                 raise UserError(f"sweep.space.{key} depends on {other}: list {other} before it.")
         earlier.add(key)
 
+    variants = 1
+    for key in filter(config.sweep.space.__contains__, keys.having(Role.PREPARES)):
+        span = config.sweep.space[key]
+        steps = ((span.high or 0) - (span.low or 0)) // (span.step or 1)
+        variants *= len(span.choices) if span.choices else int(steps) + 1
+        if variants > MAX_VARIANTS:
+            raise UserError(
+                f"sweep.space.{key}: the data is prepared for each value, and in {MAX_VARIANTS} "
+                "ways at most. Give a short list of choices."
+            )
+
 
 def _check_searchable(keys: Keys, key: str, where: str) -> None:
     if key == "model.preset":
         raise UserError(f"{where}: model.preset is several keys. Compare it in sweep.ablate.")
     keys.check(key, f" in {where}")
-    if key in _FIXED or not (key.startswith(_SEARCHABLE) or key in keys.having(Role.AUGMENTS)):
+    free = keys.having(Role.AUGMENTS) + keys.having(Role.PREPARES)
+    if key in _FIXED or not (key.startswith(_SEARCHABLE) or key in free):
         raise UserError(
-            f"{where}: {key} cannot vary within a sweep, whose trials share their data, score "
+            f"{where}: {key} cannot vary within a sweep, whose trials share their rows, score "
             "and resources. Run one sweep for each value."
         )
 

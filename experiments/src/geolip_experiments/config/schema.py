@@ -24,6 +24,8 @@ class DataConfig(TaskSection):
     """Share cut from `train` when the source has no test split."""
     split_seed: int = Field(0, ge=0, lt=2**32)
     """Seeds the splits. It is not `seed`, so that all runs are scored on the same rows."""
+    folds: int | None = Field(None, ge=2, le=20)
+    """Score by cross-validation over this many folds of `train`, and cut no validation split."""
     limit: int | None = Field(None, ge=1)
     """Keep at most this many rows of each split, or variants of each assay."""
     reader: Literal[1, 2] = 2
@@ -136,6 +138,8 @@ class Config(Section):
             raise ValueError("train.workers cannot exceed train.batch_size, which they share")
         if train.workers > 1 and (train.balancer or train.device not in ("auto", "cpu", "cuda")):
             raise ValueError("train.workers needs train.device auto, cpu or cuda, and no balancer")
+        if train.workers > 1 and self.data.folds:
+            raise ValueError("data.folds is for small data, and takes no train.workers")
         conv = self.model.architecture == "conv"
         if self.loss.cv and conv and self.train.batch_size < 10:
             raise ValueError("loss.cv needs 10 points, so conv needs a train.batch_size of 10")

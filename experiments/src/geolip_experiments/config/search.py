@@ -71,20 +71,24 @@ class SweepConfig(Section):
     time: str | None = Field(None, pattern=DURATION)
     """The budget in time, such as `90s`, `1h30m` or `7d`. Confirmation comes out of it. Trials that
     are running when it ends are scored as they are."""
-    sampler: Literal["tpe", "random", "grid", "gp"] = "tpe"
-    """What proposes trials; `gp` is Optuna's Gaussian process."""
-    pruner: Literal["median", "hyperband", "none"] = "median"
-    """What stops unpromising trials early."""
+    patience: int | None = Field(None, ge=1)
+    """End the search once this many trials in a row have not beaten the best."""
+    sampler: Literal["tpe", "prior", "random", "grid", "gp"] = "tpe"
+    """What proposes trials. `prior` begins near the config's own values, and suits `asha`."""
+    pruner: Literal["median", "asha", "hyperband", "none"] = "median"
+    """What stops unpromising trials early. `asha` pauses trials, and goes on with the best."""
     max_parameters: int | None = Field(None, ge=1)
     """Never propose a model with more parameters than this."""
     second_objective: Literal["parameters", "seconds"] | None = None
-    """A cost to minimise beside the score. The result is a Pareto front, and nothing is pruned."""
+    """A cost to minimise beside the score. The result is a Pareto front."""
     confirm_top: int = Field(0, ge=0)
     """After the search, rerun this many of the best configs, and the default, on fresh seeds."""
     confirm_seeds: int = Field(3, ge=2)
     """Fresh seeds for each confirmed config."""
+    prefer: Literal["best", "smallest"] = "best"
+    """Which confirmed config wins: the best, or the smallest within seed noise of the best."""
     control: bool = False
-    """After confirmation, train a plain transformer of the winner's size on the same seeds."""
+    """After confirmation, tune and train a plain transformer of the winner's size."""
     keep_weights: int = Field(5, ge=1)
     """Keep the weights of this many of the best trials."""
     cpus_per_trial: float = Field(1, ge=0.01)
@@ -102,6 +106,8 @@ class SweepConfig(Section):
             raise ValueError("ablate needs the grid sampler, and a space that holds only seed")
         if self.control and not self.confirm_top:
             raise ValueError("control follows confirmation, so it needs sweep.confirm_top")
+        if self.prefer == "smallest" and not self.confirm_top:
+            raise ValueError("prefer=smallest judges seed noise, so it needs sweep.confirm_top")
         if self.gpus_per_trial and self.gpus_per_trial > 1:
             raise ValueError("gpus_per_trial cannot exceed 1: set train.workers to use more GPUs")
         return self

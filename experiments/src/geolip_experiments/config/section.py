@@ -33,6 +33,8 @@ class Role(Enum):
 
     AUGMENTS = auto()
     """It acts on training batches alone, so a sweep may vary it."""
+    PREPARES = auto()
+    """It changes how rows are prepared and not which they are, so a sweep may vary it."""
     READS = auto()
     """It says how a file is read, so it may change for a trained model."""
     PATH = auto()

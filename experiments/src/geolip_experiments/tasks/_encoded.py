@@ -1,7 +1,8 @@
 """Text and images through a frozen encoder: a linear baseline, and a transformer beside it."""
 
 import math
-from collections.abc import Iterable
+import timeit
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -82,6 +83,10 @@ class MaybeEncoded(Supervised):
         if self.is_encoded:  # its batches differ in length
             vars(self).update(capturable=False, requirements=("transformers",))
 
+    @classmethod
+    def refit(cls, fold: Dataset, cache: Path) -> Dataset:
+        return with_baseline(fold, cache) if "encoder" in fold.info else fold
+
     def predict_encoded(
         self, network: nn.Module, chunks: Iterable[list[Tensor]]
     ) -> list[dict[str, Any]]:
@@ -130,6 +135,12 @@ def encoder_of(config: Config, like: dict[str, Any] | None) -> FrozenEncoder | N
     if like is not None:
         encoder.check_same(like["encoder_digest"])
     return encoder
+
+
+def seconds_for(encode: Callable[[], list[Tensor]]) -> float:
+    """For each row that `encode` gives, once the encoder is loaded and warm."""
+    rows = len(encode())
+    return min(timeit.repeat(encode, number=1, repeat=2)) / rows
 
 
 def with_baseline(data: Dataset, cache: Path) -> Dataset:

@@ -1,5 +1,6 @@
 """What a task must define, and what it may."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -60,7 +61,7 @@ class Task(ABC):
     Options: ClassVar[type[section.Options]] = section.Options
     """The task's own settings, which become the keys `options.*` and `config.options`."""
     Data: ClassVar[type[section.Options]] = section.Options
-    """Likewise for `data.*`: how its files are read, which a sweep does not vary."""
+    """Likewise for `data.*`: how its files are read. A sweep does not vary these."""
     Predict: ClassVar[type[section.Options]] = section.Options
     """Likewise for `predict.*`, which may change after training."""
     architectures: ClassVar[tuple[str, ...]] = ("geometric", "plain")
@@ -72,6 +73,8 @@ class Task(ABC):
 
     autotune_preset: ClassVar[str] = "quickstart"
     """The preset from which autotune takes all that it does not choose."""
+    autotune_encoder_preset: ClassVar[str | None] = None
+    """Another, with a frozen `data.encoder`, that autotune tries if `encoding_seconds` allows."""
     autotune_space: ClassVar[Mapping[str, Any]] = {}
     """Ranges for autotune to search beside its own, written as in `sweep.space`."""
     caches_encoding: ClassVar[bool] = False
@@ -123,6 +126,12 @@ class Task(ABC):
         """The data for `geolip data` to sum up. It may leave out slow work that `load` does."""
         return cls.load(config, cache, None)
 
+    @classmethod
+    def refit(cls, fold: Dataset, cache: Path) -> Dataset:
+        """One of `data.folds`, with whatever `load` fitted to the labels fitted to the fold's own
+        training rows."""
+        return fold
+
     def baselines(self, data: Dataset, cache: Path) -> dict[str, dict[str, float]]:
         """Cheap models to show beside every result: by name, their `val/…` and `test/…` metrics."""
         return {}
@@ -169,6 +178,10 @@ class Task(ABC):
     def autotune_defaults(cls, config: Config, cache: Path) -> Settings:
         """Changes to the preset that suit this data. A user's own overrides win over them."""
         return {}
+
+    def encoding_seconds(self, encoded: Config, data: Dataset) -> float:
+        """How long the encoder of the config `encoded` takes over a row of this task's `data`."""
+        return math.inf
 
     def autotune_size(self, width: int) -> Settings:
         """Settings that grow with the model's `width`, beside the transformer's own."""

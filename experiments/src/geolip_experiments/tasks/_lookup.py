@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from hashlib import sha256
 from importlib import import_module
 from pathlib import Path
@@ -10,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from geolip_data import DataError, Dataset
+from geolip_data.core.folds import cut_folds
 from geolip_data.memory import save_data, stored_data
 from geolip_experiments.capture import NotCapturable, capture
 from geolip_experiments.config import Config, build, flatten, read
@@ -60,13 +62,24 @@ def load_data(
     require_supported_platform()
     config, source = _checked(config), config.data.source
     with as_user_error():
-        data = config.data.model_copy(update={"source": locate(source, cache)})
+        uncut = {"val_fraction": 0} if config.data.folds else {}
+        data = config.data.model_copy(update={"source": locate(source, cache), **uncut})
     task, config = task_class(config.task), config.model_copy(update={"data": data})
     try:
-        return task.preview(config, cache) if preview else task.load(config, cache, like)
+        if preview:
+            return task.preview(config, cache)
+        loaded = task.load(config, cache, like)
+        return _with_folds(task, config, loaded, cache) if data.folds and not like else loaded
     except DataError as error:  # which names a file that the user of data= has never seen
         copy = f" (That is the store's copy of data=, read for the task {config.task}.)"
         raise UserError(f"{error}{copy if source.startswith(STORED) else ''}") from None
+
+
+def _with_folds(task: type[Task], config: Config, data: Dataset, cache: Path) -> Dataset:
+    if config.data.group_column:
+        raise UserError("data.folds cannot keep the groups of data.group_column apart. Unset one.")
+    folds = cut_folds(data, config.data.folds or 0, config.data.split_seed)
+    return replace(data, folds=tuple(task.refit(fold, cache) for fold in folds))
 
 
 def store_data(data: Any) -> str:

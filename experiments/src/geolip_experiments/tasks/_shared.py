@@ -36,7 +36,7 @@ class TableData(Options):
 class EncoderData(Options):
     """Which pretrained model reads the inputs first."""
 
-    encoder: Annotated[str | None, Role.PATH] = ESM
+    encoder: Annotated[str | None, Role.PATH, Role.PREPARES] = ESM
     """A frozen encoder: a folder, or OWNER/NAME[@REVISION] on huggingface.co. For text and images,
     `null` or an ESM-2 means none."""
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 import torch.nn.functional as F
@@ -12,14 +12,14 @@ from torch import Tensor, nn
 
 from geolip_data import DataError
 from geolip_data.images import is_image
-from geolip_experiments.config import Options
+from geolip_experiments.config import Options, Role
 from geolip_model import ModelConfig
 
 
 class TokenData(Options):
     """How text is cut into rows."""
 
-    max_length: int = Field(128, ge=2)
+    max_length: Annotated[int, Role.PREPARES] = Field(128, ge=2)
     """Tokens kept of each text, and a language model's context."""
 
 

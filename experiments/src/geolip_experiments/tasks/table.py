@@ -150,10 +150,12 @@ class TableRows(Supervised):
             for name, each in found.splits.items()
         }
         data = Dataset.of(found, splits, like or found.info | {"features": columns})
-        if like:
-            return data
-        layer = _linear(data).as_layer(data.info)
-        return replace(data, start={f"linear.{name}": tensor for name, tensor in layer.items()})
+        return data if like else TableRows.refit(data, cache)
+
+    @classmethod
+    def refit(cls, fold: Dataset, cache: Path) -> Dataset:
+        layer = _linear(fold).as_layer(fold.info)
+        return replace(fold, start={f"linear.{name}": tensor for name, tensor in layer.items()})
 
     def network(self) -> nn.Module:
         return TableNetwork(self.config, self.info)

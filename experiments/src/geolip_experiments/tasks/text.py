@@ -24,6 +24,7 @@ from geolip_experiments.tasks._encoded import (
     encoder_named,
     encoder_of,
     pooled,
+    seconds_for,
     with_baseline,
 )
 from geolip_experiments.tasks._estimators import Fitted, linear_models
@@ -37,6 +38,8 @@ from geolip_experiments.tasks._shared import (
 from geolip_experiments.tasks._supervised import linear_head
 from geolip_experiments.tasks._tokens import TokenData, TokenEmbedding, bags_of_tokens, file_named
 from geolip_model import build_transformer
+
+PIECES = 1.3  # an encoder's tokens for each of ours, roughly
 
 
 class TextClassifier(nn.Module):
@@ -61,13 +64,14 @@ class TextClassification(MaybeEncoded):
     requirements = ("regex",)
     capturable = True
     autotune_preset = "text"
+    autotune_encoder_preset = "text-pretrained"
 
     class Data(LabelledData, TokenData, EncoderData):
         """How texts are read and augmented."""
 
         text_column: Annotated[str | None, Role.READS] = None
         """The column of text, by name or by number from 1. The default is the one that fits."""
-        vocab_size: int = Field(20_000, ge=8)
+        vocab_size: Annotated[int, Role.PREPARES] = Field(20_000, ge=8)
         """The most tokens that a text classifier's tokenizer may have."""
         drop_tokens: Annotated[float, Role.AUGMENTS] = Field(0, ge=0, lt=1)
         """Hide this share of a training text's tokens from a classifier."""
@@ -142,6 +146,13 @@ class TextClassification(MaybeEncoded):
     @classmethod
     def autotune_defaults(cls, config: Config, cache: Path) -> Settings:
         return {"data.drop_tokens": 0} if encoder_named(config) else {}
+
+    def encoding_seconds(self, encoded: Config, data: Dataset) -> float:
+        encoder = encoder_of(encoded, None)
+        assert encoder and data.train
+        length = (data.train.sample(256)["tokens"] != PAD).sum(1).float().mean()
+        ids = encoder.tokenize(["the " * int(PIECES * length)] * 64, encoded.data.max_length)[0]
+        return seconds_for(lambda: encoder.text_states(ids))
 
     def profile_points(self, batch: Batch) -> tuple[Tensor, Tensor]:
         return (

@@ -26,6 +26,7 @@ EPOCH = "train/epoch"
 
 _STATUS = {
     "WAITING": "SCHEDULED",
+    "PAUSED": "SCHEDULED",
     "RUNNING": "RUNNING",
     "COMPLETE": "FINISHED",
     "PRUNED": "KILLED",

@@ -4,7 +4,7 @@ FORMAT = "geolip.format"
 ID = "geolip.id"  # chosen before the run is created, so that a retry finds it
 STORE = "geolip.store"
 KIND = "geolip.kind"  # run, sweep, trial or repeat
-STATE = "geolip.state"  # in Optuna's words
+STATE = "geolip.state"  # in Optuna's words, or PAUSED or INTERRUPTED
 REASON = "geolip.reason"
 METRIC = "geolip.metric"
 GOAL = "geolip.goal"  # max or min
@@ -19,6 +19,7 @@ SETTINGS = "geolip.settings"
 DEFAULT = "geolip.default"  # on the trial that changes nothing in the config
 REPEAT_OF = "geolip.repeat_of"
 SECOND_OBJECTIVE = "geolip.second_objective"
+PREFER = "geolip.prefer"
 ABLATION = "geolip.ablation"
 PROFILE = "geolip.profile."  # and a field of the task's profile, as JSON, on a sweep
 

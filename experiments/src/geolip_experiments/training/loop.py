@@ -1,6 +1,7 @@
 """The training loop. A single run, a sweep's trial and a benchmark all consume it."""
 
 import math
+import statistics
 import time
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -10,7 +11,7 @@ import torch
 
 from geolip_data import Batch, Dataset
 from geolip_experiments import archive
-from geolip_experiments.config import Config
+from geolip_experiments.config import Config, override
 from geolip_experiments.errors import TrainingError
 from geolip_experiments.tasks import make_task
 from geolip_experiments.trained import TrainedModel, rows_fingerprint
@@ -60,6 +61,12 @@ class Trainer:
         check_fits(self.task.count_parameters(), self.device)
         if config.train.class_weight:
             self.task.class_weights = balanced_weights(data).to(self.device)
+
+        whole = {"data.folds": None, "train.patience": None}
+        self.folds = [
+            Trainer(override(config, whole), fold, pretrained=pretrained) for fold in data.folds
+        ]
+        """They train in step with this one, and their mean is its validation score."""
 
         torch.manual_seed(self._seeds(0)[0])
         self.network = self.task.network()
@@ -132,7 +139,7 @@ class Trainer:
     def end_epoch(self) -> EpochMetrics:
         """Score the model as it is now."""
         epoch, start = len(self.history) + 1, time.perf_counter()
-        metrics = self._training_metrics() | self._validate()
+        metrics = self._training_metrics() | (self._cross_validate() or self._validate())
         self._check_finite(epoch, metrics)
         metrics |= self._keep_best(epoch, metrics) | self.prober.measure()
         if self.balancer:
@@ -177,6 +184,10 @@ class Trainer:
             "step": self.step.state(),
             "marked": self.prober.marked,
             "random": self._random,
+            "folds": {
+                str(number): torch.frombuffer(bytearray(fold.checkpoint()), dtype=torch.uint8)
+                for number, fold in enumerate(self.folds)
+            },
         }
         return archive.pack(header, groups)
 
@@ -191,6 +202,8 @@ class Trainer:
             self._epoch_seconds, self._epoch_rows = map(header["epoch"].get, ("seconds", "rows"))
             self.step.load(groups["step"])
             self.prober.marked = {k: t.to(self.device) for k, t in groups.get("marked", {}).items()}
+        for number, fold in enumerate(self.folds):
+            fold._restore(groups["folds"][str(number)].numpy().tobytes())
         self._best_weights = groups.get("best", {})
         self.network.load_state_dict(groups["network"])
         self.optimizer.load(groups["optimizer"])
@@ -233,6 +246,14 @@ class Trainer:
         metrics["train/initial_loss"] = self.step.first_loss.item()
         return metrics | {"train/lr": self.optimizer.rate.item()}
 
+    def _cross_validate(self) -> dict[str, float]:
+        """Bring each fold as far through its own steps as this run is, and take their means."""
+        for fold in self.folds:
+            while fold.steps_done * self.schedule.steps < self.steps_done * fold.schedule.steps:
+                fold.advance()
+        names = (f"val/{name}" for name in self.task.metrics if self.folds)
+        return {k: statistics.fmean(f.history[-1].metrics[k] for f in self.folds) for k in names}
+
     @torch.no_grad()
     def _validate(self) -> dict[str, float]:
         if self.val_split is None:
@@ -255,13 +276,13 @@ class Trainer:
     def _keep_best(self, epoch: int, metrics: dict[str, float]) -> dict[str, float]:
         """Without a validation split, the latest epoch counts as the best."""
         name, maximize = self.task.metric, self.task.maximize
-        if self.history and self.val_split:
+        if self.history and "val/loss" in metrics:
             last = self.history[-1].metrics
             best = merit(last[f"best/{name}"], last["best/loss"], maximize)
             if best <= merit(metrics[f"val/{name}"], metrics["val/loss"], maximize):
                 return {key: value for key, value in last.items() if key.startswith("best/")}
         self._best_weights = {key: t.clone() for key, t in self._scored.state_dict().items()}
-        names = self.task.metrics if self.val_split else ()
+        names = self.task.metrics if "val/loss" in metrics else ()
         scores = {f"best/{name}": metrics[f"val/{name}"] for name in names}
         return scores | {"best/epoch": epoch}
 

@@ -1,31 +1,34 @@
 """From a profile, a budget and a cluster to an ordinary sweep, with a reason for each choice."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from functools import partial
 
-from geolip_experiments.config import Config, flatten, load_config, to_yaml
+from geolip_data import Dataset
+from geolip_experiments.config import Config, Settings, flatten, load_config, override, to_yaml
 from geolip_experiments.console import duration
 from geolip_experiments.errors import UserError
-from geolip_experiments.preparation import Setup
-from geolip_experiments.tasks import task_class
+from geolip_experiments.training.schedule import Schedule as Steps
 from geolip_tuning.autotune.budget import Budget
+from geolip_tuning.autotune.inputs import Inputs
 from geolip_tuning.autotune.profile import Profile
-from geolip_tuning.autotune.schedule import FEWEST_TRIALS, Schedule
-from geolip_tuning.autotune.search import (
-    RANGES,
-    START,
-    WarmStart,
-    learning_rate,
-    search_space,
-    starts,
+from geolip_tuning.autotune.schedule import (
+    EFFORTS,
+    FEWEST_STEPS,
+    SCORINGS,
+    Cost,
+    Effort,
+    Schedule,
+    Size,
 )
-from geolip_tuning.autotune.sizes import CARD, SIZES, sized
-from geolip_tuning.autotune.timing import EpochTimer
+from geolip_tuning.autotune.search import ATTENTION, first_config, search_space, starts
+from geolip_tuning.autotune.sizes import CARD, ON_AN_ENCODER, SIZES, sized
+from geolip_tuning.autotune.timing import measure_pace
 from geolip_tuning.ray_backend.cluster import Cluster
 from geolip_tuning.search.space import Space
 
+ALWAYS = 120  # seconds of budget, from which there is a model however slow the machine
 WORTH_COMPILING = 600  # seconds in a trial, beside which a compile is small
 
 
@@ -35,16 +38,16 @@ class Plan:
 
     config: Config
     reasons: dict[str, str]
+    preset: str
 
     def as_yaml(self, profile: Profile) -> str:
         """A sweep file: what differs from the task's preset, under the profile and the reasons."""
-        preset = task_class(self.config.task).autotune_preset
-        known = flatten(load_config(preset), sweep=True)
+        known = flatten(load_config(self.preset), sweep=True)
         own = {k: v for k, v in flatten(self.config, sweep=True).items() if v != known.get(k)}
         own = {k: v for k, v in own.items() if (k, v) != ("name", None)}
         notes = "\n\n".join(map(aligned, (profile.describe(), self.reasons)))
         comments = "".join(f"# {line}".rstrip() + "\n" for line in notes.splitlines())
-        return comments + to_yaml({"extends": preset} | own)
+        return comments + to_yaml({"extends": self.preset} | own)
 
 
 def aligned(facts: dict[str, str]) -> str:
@@ -52,83 +55,115 @@ def aligned(facts: dict[str, str]) -> str:
 
 
 def make_plan(
-    setup: Setup,
-    profile: Profile,
-    warm_starts: Sequence[WarmStart],
-    budget: Budget,
-    cluster: Cluster,
+    inputs: Inputs, profile: Profile, budget: Budget, cluster: Cluster, given: Collection[str]
 ) -> Plan:
-    gpu, slots = "GPU" in cluster.per_trial, cluster.slots()
+    """The keys in `given` are the user's, and stay as they are."""
+    setup, gpu, slots = inputs.setup, "GPU" in cluster.per_trial, cluster.slots()
     batch = _batch_size(setup.config, profile.rows, gpu)
     config = load_config(setup.config, {"train.batch_size": batch})
-    sizes = _sizes(setup, profile.rows)
+    sizes, usual = _sizes(inputs, profile.rows), Steps(config.train, profile.rows)
 
-    schedule = Schedule(config, slots, budget.left())
-    timer = EpochTimer.for_data(setup.data, batch * config.train.accumulate)
-    cheapest, cost = cluster.call(partial(schedule.choose, sizes, timer))
-    schedule = Schedule(config, slots, budget.left())
-    if (least := schedule.takes(cheapest, 1, FEWEST_TRIALS)) > schedule.seconds:
-        raise UserError(
-            f"{budget.refusal(least)} An epoch of the smallest model takes "
-            f"{cheapest.start:.2g}s, with {slots} training at a time. data.limit shortens it."
-        )
+    schedule = Schedule(slots, budget.left(), usual.steps, config.sweep.confirm_seeds)
+    measure = partial(_cost, config, replace(setup.data, test=None), sizes)
+    costs = cluster.call(partial(schedule.costs, [*sizes], measure))
+    schedule, cost = replace(schedule, seconds=budget.left()), costs[-1]
+    if (effort := schedule.effort(cost)) is None:
+        least = schedule.takes(costs[0], EFFORTS[-1], FEWEST_STEPS, SCORINGS[-1])
+        if budget.seconds < ALWAYS:
+            raise UserError(budget.refusal(least))
+        effort, schedule = EFFORTS[-1], replace(schedule, seconds=least + 1)
+    (width, depth), (steps, scorings) = cost.size, schedule.length(cost, effort)
+    steps = max(steps, FEWEST_STEPS)
 
-    (width, depth), epochs = cost.size, schedule.epochs(cost)
-    rate, space = learning_rate(width), flatten(config, sweep=True)["sweep.space"]
-    space = search_space(width) | space  # the task's own
+    kinds = config, width, inputs.scratch, ATTENTION not in given
+    space = search_space(*kinds) | flatten(config, sweep=True)["sweep.space"]  # the task's own
+    seconds, first = cost.start.takes(steps, scorings), first_config(config, width)
     chosen = {
-        **sized(width, depth, setup.task),
+        **sizes[cost.size],
         **CARD,
-        "train.lr": rate,
-        "train.epochs": epochs,
-        "sweep.space": space,
-        "sweep.start": starts(width, warm_starts),
+        "train.lr": first["train.lr"],
+        "train.steps": steps,
+        "train.eval_every": steps // scorings,
+        **_thoroughness(effort, config, given),
         "sweep.trials": None,
         "sweep.time": f"{schedule.seconds:.0f}s",
     }
-    if gpu and config.train.execution == "auto" and epochs * cost.start < WORTH_COMPILING:
+    if gpu and config.train.execution == "auto" and seconds < WORTH_COMPILING:
         chosen["train.execution"] = "graph"  # as it was timed
+    config = load_config(config, {k: v for k, v in chosen.items() if k not in given})
+    valid = Space(replace(setup, config=config)).why_invalid
+    tried = [start for start in starts(*kinds) if not valid(start)]
+    config = load_config(config, {"sweep.space": space, "sweep.start": tried})
+
     cap = " and sweep.max_parameters" if config.sweep.max_parameters else ""
-    bound = f"{profile.rows:,} rows{cap} allow" if cost.size == sizes[-1] else "the budget affords"
-    low, high = (space["train.lr"][end] for end in ("low", "high"))
+    bound = (
+        f"{profile.rows:,} rows{cap} allow" if cost.size == [*sizes][-1] else "the budget affords"
+    )
     device = "GPU" if gpu else "CPU"
+    names = ("anchors", "manifold dimension", "compartments", "compartment width", "learning rate")
     reasons = {
-        "size": f"width {width}, depth {depth}: the largest that {bound}",
+        **inputs.reasons,
+        "size": f"width {width}, depth {depth}: the largest that {bound}. Half as wide competes",
         "batch": f"{batch}: a plain default for {profile.rows:,} rows on a {device}",
-        "epochs": f"{epochs}: a trial then takes {duration(max(1, epochs * cost.start))}, and "
-        f"{slots} at a time search and confirm in {duration(schedule.seconds)}",
-        "learning rate": f"{rate:g}, from {low:g} to {high:g}: about the best that we measured, "
-        "scaled to the width",
-        "anchors": _plain_default("model.n_anchors"),
-        "manifold dimension": _plain_default("model.manifold_dim"),
-        "compartments": _plain_default("model.n_comp"),
-        "compartment width": _plain_default("model.d_comp"),
-        "the card's default": "{} anchors, {} dimensions and {} compartments of {}, at this size: "
-        "the first trial".format(*CARD.values()),
-        "remembered": "; ".join(
-            f"{m.name} (at a distance of {m.distance:.1f})" for m in warm_starts
-        )
-        or "nothing: the store has no sweep on a similar task",
+        "epochs": f"{steps / usual.per_pass:.2g}, or {steps:,} steps: a whole trial then takes "
+        f"{duration(max(1, seconds))}, and {slots} at a time search and confirm in "
+        f"{duration(schedule.seconds)}",
+        "attention": "softmax and anchor compete" if ATTENTION in space else config.model.attention,
+        **{
+            name: f"{value}, searched from {space[key]['low']} to {space[key]['high']}"
+            for name, (key, value) in zip(names, first.items(), strict=True)
+            if "low" in space[key]
+        },
+        "confirmation": _describe_confirmation(config),
     }
-    return Plan(load_config(config, chosen), reasons | setup.task.autotune_reasons())
+    task = setup.task
+    preset = (inputs.scratch and task.autotune_encoder_preset) or task.autotune_preset
+    return Plan(config, reasons | task.autotune_reasons(), preset)
 
 
-def _sizes(setup: Setup, rows: int) -> list[tuple[int, int]]:
+def _cost(config: Config, data: Dataset, sizes: dict[Size, Settings], size: Size) -> Cost:
+    configs = (
+        override(config, sizes[size] | each) for each in (first_config(config, size[0]), CARD)
+    )
+    return Cost(size, *(measure_pace(each, data) for each in configs))
+
+
+def _sizes(inputs: Inputs, rows: int) -> dict[Size, Settings]:
     """Those that the data calls for, and at which the card's default is within the user's cap."""
-    space = Space(setup)
-    sizes = [size for size in SIZES if size[0] <= 2 * math.sqrt(rows)] or [SIZES[0]]
-    reasons = {size: space.why_invalid(sized(*size, setup.task) | CARD) for size in sizes}
-    if reason := reasons[SIZES[0]]:
+    setup, space = inputs.setup, Space(inputs.setup)
+    task = setup.variant(override(setup.config, inputs.scratch)).task  # which may have a stem
+    ladder = ON_AN_ENCODER if getattr(setup.task, "is_encoded", False) else SIZES
+    sizes = {size: sized(*size, task) for size in ladder if size[0] <= max(32, 2 * math.sqrt(rows))}
+    reasons = {size: space.why_invalid(settings | CARD) for size, settings in sizes.items()}
+    if reason := reasons[ladder[0]]:
         raise UserError(f"Autotune's smallest size cannot hold the card's default: {reason}")
-    return [size for size in sizes if not reasons[size]]
+    return {size: settings for size, settings in sizes.items() if not reasons[size]}
+
+
+def _thoroughness(effort: Effort, config: Config, given: Collection[str]) -> Settings:
+    top = config.sweep.confirm_top if "sweep.confirm_top" in given else effort.confirm_top
+    if "sweep.control" in given and config.sweep.control:
+        top = max(1, top)
+    return {
+        "sweep.sampler": "prior",
+        "sweep.pruner": "asha",
+        "sweep.confirm_top": top,
+        "sweep.control": bool(top and effort.control),
+        "sweep.prefer": "smallest" if top else "best",
+    }
+
+
+def _describe_confirmation(config: Config) -> str:
+    sweep = config.sweep
+    if not sweep.confirm_top:
+        return "none, so the best trial wins on its one seed"
+    card = "{} anchors, {} dimensions, {} compartments of {}".format(*CARD.values())
+    control = ", and then a plain control" if sweep.control else ""
+    finalists = "the best config" if sweep.confirm_top == 1 else f"{sweep.confirm_top} finalists"
+    return f"{finalists} and the card's default ({card}), on {sweep.confirm_seeds} seeds{control}"
 
 
 def _batch_size(config: Config, rows: int, gpu: bool) -> int:
     """A power of two that leaves 150 steps or more in an epoch, and at least the preset's."""
     fits = 2 ** int(math.log2(max(1, rows / 150)))
     return max(config.train.batch_size, min(fits, 512 if gpu else 64))
-
-
-def _plain_default(key: str) -> str:
-    low, high = RANGES[key]
-    return f"{START[key]}, from {low} to {high}: a plain default, as no rule beat seed noise"

@@ -1,4 +1,4 @@
-"""A task in a few numbers, from its training split alone. Sweeps are compared by them."""
+"""A task in a few numbers, from its training split alone."""
 
 import json
 import math
@@ -63,13 +63,6 @@ class Profile:
 
     def as_tags(self) -> dict[str, str]:
         return {tags.PROFILE + name: json.dumps(value) for name, value in asdict(self).items()}
-
-    def distance(self, other: "Profile") -> float:
-        """The mean number of doublings between the two, plus one if their kinds differ."""
-        names = ("rows", "classes", "length", "intrinsic_dimension", "effective_rank")
-        ours, theirs = ([getattr(each, name) or 1 for name in names] for each in (self, other))
-        gaps = [abs(math.log2(a / b)) for a, b in zip(ours, theirs, strict=True)]
-        return sum(gaps) / len(gaps) + (0 if self.task == other.task else 1)
 
     def describe(self) -> dict[str, str]:
         classes = f"{self.classes or 0:,}, with a balance of {self.balance} (1 is even)"

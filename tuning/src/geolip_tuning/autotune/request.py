@@ -2,8 +2,7 @@
 
 import json
 import re
-import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from hashlib import sha256
@@ -22,22 +21,21 @@ from geolip_experiments.config import (
 from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
 from geolip_experiments.home import Home
-from geolip_experiments.preparation import Setup, read_as_begun
+from geolip_experiments.preparation import Setup, pinned, read_as_begun
 from geolip_experiments.tasks import keep_task, task_class
 from geolip_experiments.tracking import tags
-from geolip_experiments.tracking.store import open_store
+from geolip_experiments.tracking.store import open_store, store_exists
 from geolip_tuning.autotune.budget import Budget
+from geolip_tuning.autotune.inputs import LIMITED, Inputs, choose_inputs
 from geolip_tuning.autotune.plan import aligned, make_plan
 from geolip_tuning.autotune.profile import Profile
 from geolip_tuning.autotune.recognition import recognise
+from geolip_tuning.autotune.search import ATTENTION, ENCODER
 from geolip_tuning.autotune.sizes import CARD, SIZES, sized
-from geolip_tuning.autotune.warm_start import recall
 from geolip_tuning.ray_backend.cluster import connect
-from geolip_tuning.search.space import check_validates
 
 BUDGET = "autotune"  # the config's tag for it, in seconds. Format 1 held a digest there.
 SMALLEST_BUDGET = 60  # seconds, whatever the data
-CONFIRMATION = {"sweep.confirm_top": 2, "sweep.control": True}
 CHOSEN = (
     *CARD,
     *("task", "data.source", "model.architecture", "train.init_from"),
@@ -45,6 +43,10 @@ CHOSEN = (
     *(f"sweep.{key}" for key in ("space", "start", "ablate", "trials", "time", "second_objective")),
 )
 INCIDENTAL = ("name", "tags", "data.source", "train.device", "train.execution", "sweep.")
+RESOURCES = (
+    *("data.source", "train.device"),
+    *(f"sweep.{key}" for key in ("cpus_per_trial", "gpus_per_trial", "parallel")),
+)
 GENERIC = ("train", "data", "dataset")
 
 
@@ -52,97 +54,125 @@ GENERIC = ("train", "data", "dataset")
 class Request:
     """Data that has been read and profiled, and the time in which to tune a model for it."""
 
-    setup: Setup
+    inputs: Inputs
     profile: Profile
     budget: Budget
+    given: Collection[str]
+    """The keys that the user set."""
+    is_planned: bool
+    """Whether an earlier launch's plan is kept, since a new one would rest on other timings."""
 
     @classmethod
     def load(
-        cls, source: str, task: Any, overrides: Overrides, budget: Budget, name: str | None = None
+        cls,
+        source: str,
+        task: Any,
+        overrides: Overrides,
+        budget: Budget,
+        name: str | None = None,
+        resume: bool = True,
     ) -> Self:
-        config = base_config(source, task, overrides)
-        config = read_as_begun(config, _name_pattern(config, budget, name or config.name))
-        cached = task_class(config.task).caches_encoding
-        if cached and budget.seconds < SMALLEST_BUDGET:  # before the encoder spends minutes
+        plain, given = base_config(source, task, overrides), overridden(overrides)
+        name = name or plain.name
+        plain = read_as_begun(plain, _name_pattern(plain, budget, name))
+        found, encoded = task_class(plain.task), None
+        if found.caches_encoding and budget.seconds < SMALLEST_BUDGET:  # before it spends minutes
             raise UserError(budget.refusal(SMALLEST_BUDGET))
-        start = time.monotonic()
-        setup = Setup.load(config)
-        check_validates(setup)
-        # An encoder's pass is not counted. Other data is read again, to score the winner.
-        budget.reserve((time.monotonic() - start) * (-1 if cached else 1))
+        if found.autotune_encoder_preset and ENCODER not in given:
+            encoded = base_config(source, plain.task, overrides, found.autotune_encoder_preset)
+            encoded = encoded if encoded.data.encoder else None
+        asked = [plain, encoded] if encoded else [plain]
+        earlier = _planned_before(asked, budget, name, given) if resume and store_exists() else None
+        inputs = Inputs(earlier) if earlier else choose_inputs(plain, encoded, budget)
+        setup = inputs.setup
         _refuse_chosen(overrides, tuple(sized(*SIZES[0], setup.task)))
-        return cls(setup, Profile.measure(setup.task, setup.data), budget)
+        return cls(inputs, Profile.measure(setup.task, setup.data), budget, given, bool(earlier))
+
+    @property
+    def setup(self) -> Setup:
+        return self.inputs.setup
 
     def preview(self, address: str | None, name: str | None) -> dict[str, Any]:
-        setup = replace(self.setup, config=load_config(self.setup.config, {"name": name}))
-        with connect(setup.config, address) as cluster:
-            plan = make_plan(setup, self.profile, recall(self.profile), self.budget, cluster)
-        yaml = plan.as_yaml(self.profile)
+        with connect(self.setup.config, address) as cluster:
+            plan = make_plan(self.inputs, self.profile, self.budget, cluster, self.given)
+        yaml = replace(plan, config=load_config(plan.config, {"name": name})).as_yaml(self.profile)
         return {"profile": asdict(self.profile), "reasons": plan.reasons, "config": yaml}
 
     @contextmanager
     def planned(self, address: str | None, name: str | None) -> Iterator[Setup]:
         """The sweep to run in the block, on the cluster that it was timed on."""
-        setup, profile = self.setup, self.profile
-        say(f"\n{aligned(profile.describe())}\n")
-        if names := [
-            baseline["name"] for baseline in setup.baselines
-        ]:  # before the time is planned
+        setup = self.setup
+        say(f"\n{aligned(self.profile.describe())}\n")
+        if names := [each["name"] for each in setup.baselines]:  # before the time is planned
             say(f"Fitted the baselines: {', '.join(names)}.")
         with connect(setup.config, address) as cluster:
-            # An earlier launch's plan is kept, since a new one would rest on other timings.
-            if (config := self._planned_before(name)) is None:
-                plan = make_plan(setup, profile, recall(profile), self.budget, cluster)
+            if not self.is_planned:
+                plan = make_plan(self.inputs, self.profile, self.budget, cluster, self.given)
                 say(f"{aligned(plan.reasons)}\n")
-                named = {"name": name or self._new_name(), f"tags.{BUDGET}": self.budget.seconds}
-                config = load_config(plan.config, named)
-            yield replace(setup, config=config)
+                name = name or new_name(setup, self.budget)
+                named = {"name": name, f"tags.{BUDGET}": self.budget.seconds}
+                setup = replace(setup, config=load_config(plan.config, named))
+            yield setup
 
-    def _new_name(self) -> str:
-        config = self.setup.config
-        settings = {k: v for k, v in flatten(config).items() if not k.startswith(INCIDENTAL)}
-        facts = [settings, self.setup.tags[tags.DATA], config.sweep.max_parameters]
-        return _prefix(config, self.budget) + sha256(json.dumps(facts).encode()).hexdigest()[:6]
 
-    def _planned_before(self, name: str | None) -> Config | None:
-        """Found by its settings, and not by `_new_name`, which a release with more keys changes."""
-        pattern = _name_pattern(self.setup.config, self.budget, name)
-        with open_store(create=True) as store:
-            for run in store.search({tags.KIND: "sweep", tags.STORE: store.id}, deleted=True):
-                if not re.fullmatch(pattern, run.info.run_name):
-                    continue
-                stored = store.config_of(run)
-                if run.data.tags[tags.DATA] == self.setup.tags[tags.DATA] and self._asked(stored):
+def new_name(setup: Setup, budget: Budget) -> str:
+    config = setup.config
+    settings = {k: v for k, v in flatten(config).items() if not k.startswith(INCIDENTAL)}
+    facts = [settings, setup.tags[tags.DATA], config.sweep.max_parameters]
+    return _prefix(config, budget) + sha256(json.dumps(facts).encode()).hexdigest()[:6]
+
+
+def _planned_before(
+    asked: list[Config], budget: Budget, name: str | None, given: Collection[str]
+) -> Setup | None:
+    """Found by its settings, and not by `new_name`, which a release with more keys changes."""
+    pattern = _name_pattern(asked[0], budget, name)
+    with open_store() as store:
+        for run in store.search({tags.KIND: "sweep", tags.STORE: store.id}, deleted=True):
+            if not re.fullmatch(pattern, run.info.run_name):
+                continue
+            stored = store.config_of(run)
+            for config in (each for each in asked if _may_answer(stored, each, budget)):
+                setup = Setup.load(_resumed(stored, config, given))
+                same = setup.tags[tags.DATA] == run.data.tags[tags.DATA]
+                if same and _answers(setup, config, given):
                     store.check(run)
-                    return self._resumed(stored)
-                if name:
-                    raise UserError(
-                        f"The sweep {name} had other data, settings or budget. Use another --name."
-                    )
-        return None
-
-    def _asked(self, stored: Config) -> bool:
-        """Whether `stored` was planned for this request."""
-        budget, config = stored.tags.get(BUDGET), self.setup.config
-        if stored.task != config.task or not (
-            isinstance(budget, str) or budget == self.budget.seconds
-        ):
-            return False
-        free = (*INCIDENTAL, *CHOSEN, *sized(*SIZES[0], self.setup.task))
-        changed = differences(load_config(stored), config)
-        return all(key.startswith(free) and key != "sweep.max_parameters" for key in changed)
-
-    def _resumed(self, stored: Config) -> Config:
-        config = self.setup.config
-        kept = stored.sweep.model_dump(mode="json", include={"space", "start", "trials", "time"})
-        sweep = config.sweep.model_dump(mode="json") | kept  # resources may have changed
-        given = {"data.source": config.data.source, "train.device": config.train.device}
-        if config.train.execution != "auto":
-            given["train.execution"] = config.train.execution
-        return load_config(stored, given | {"sweep": sweep})
+                    return setup
+            if name:
+                raise UserError(
+                    f"The sweep {name} had other data, settings or budget. Use another --name."
+                )
+    return None
 
 
-def base_config(source: str, task: Any, overrides: Overrides) -> Config:
+def _may_answer(stored: Config, config: Config, budget: Budget) -> bool:
+    """Whether `stored` had this budget and read its data in this way, so is worth loading."""
+    seconds = stored.tags.get(BUDGET)
+    if stored.task != config.task or not (isinstance(seconds, str) or seconds == budget.seconds):
+        return False
+    free = ("data.source", "data.limit") if LIMITED in stored.tags else ("data.source",)
+    changed = differences(load_config(stored), pinned(config))
+    return not any(
+        key.startswith(("data.", "sweep.max_parameters")) and key not in free for key in changed
+    )
+
+
+def _answers(stored: Setup, config: Config, given: Collection[str]) -> bool:
+    """Whether it differs from the request only in what autotune chose."""
+    free = (*INCIDENTAL, *CHOSEN, *sized(*SIZES[0], stored.task), "data.")
+    free += () if "train.eval_every" in given else ("train.eval_every",)
+    searched = ATTENTION in given and ATTENTION in stored.config.sweep.space
+    return not searched and all(key.startswith(free) for key in differences(stored.config, config))
+
+
+def _resumed(stored: Config, config: Config, given: Collection[str]) -> Config:
+    """With its own search, on today's data path and resources."""
+    keys = [*RESOURCES, *(key for key in given if key.startswith(("sweep.", "train.execution")))]
+    now = flatten(config, sweep=True)
+    return load_config(stored, {key: now[key] for key in keys})
+
+
+def base_config(source: str, task: Any, overrides: Overrides, preset: str | None = None) -> Config:
     """The task's preset on this data, before autotune has chosen anything."""
     _refuse_chosen(overrides, CHOSEN)
     name = read({"task": task or recognise(source)}).task
@@ -152,8 +182,9 @@ def base_config(source: str, task: Any, overrides: Overrides) -> Config:
         "name": None,
         "data.source": source,
         "sweep.space": dict(found.autotune_space),
+        "sweep.confirm_top": 2,
     }
-    config = load_config(found.autotune_preset, start | CONFIRMATION, overrides)
+    config = load_config(preset or found.autotune_preset, start, overrides)
     defaults = found.autotune_defaults(config, Home().datasets)
     return keep_task(load_config(config, defaults, overrides))
 

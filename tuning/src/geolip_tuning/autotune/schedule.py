@@ -1,76 +1,114 @@
-"""Fitting a model's size and a trial's length to a budget."""
+"""Fitting a model's size, a trial's length and the thoroughness of the search to a budget."""
 
-import math
+import bisect
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import torch
 
-from geolip_experiments.config import Config, override
-from geolip_experiments.tasks import make_task
-from geolip_tuning.autotune.search import START
-from geolip_tuning.autotune.sizes import CARD, sized
-from geolip_tuning.autotune.timing import EpochTimer
-from geolip_tuning.search.queue import HANDOVER
+from geolip_tuning.autotune.timing import Pace
+from geolip_tuning.search.confirmation import CONTROL_RATES, HANDOVER
 
-TRIALS = 16  # whole trials' worth of search to aim for; pruning makes it more
-FEWEST_TRIALS = 4
-LONGEST = 0.1  # the most of the budget for one trial, so that a slow last one overruns it little
 START_UP = 10  # seconds before workers train
+SCORINGS = (27, 9, 3)  # in a trial: the most that take no more than SCORING_SHARE of it
+SCORING_SHARE = 0.3
+FEWEST_STEPS = 3
+
+Size = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How thorough a sweep is."""
+
+    trials: int
+    """Whole trials' worth of search. Pausing makes it several times as many."""
+    confirm_top: int
+    control: bool
+    longest: float
+    """The most of the time for one trial, so that a slow last one overruns it little."""
+    least: float
+    """The share of the preset's training below which trials are too short for this effort."""
+
+
+EFFORTS = (
+    Effort(16, 2, True, 0.1, 1 / 2),
+    Effort(10, 2, True, 0.1, 1 / 4),
+    Effort(7, 1, False, 0.15, 1 / 4),
+    Effort(4, 0, False, 0.4, 0),
+)
 
 
 @dataclass(frozen=True)
 class Cost:
-    """Seconds in an epoch of one size of model: with the starting geometry, and with the card's."""
+    """The pace of one size of model: with the starting geometry, and with the card's."""
 
-    size: tuple[int, int]
-    start: float
-    card: float
+    size: Size
+    start: Pace
+    card: Pace
 
 
 @dataclass(frozen=True)
 class Schedule:
     """What fits in some seconds, with this many trials at a time."""
 
-    config: Config
     slots: int
     seconds: float
+    usual: int
+    """The steps of the preset's training."""
+    seeds: int
 
-    def takes(self, cost: Cost, epochs: int, trials: int) -> float:
+    def takes(self, cost: Cost, effort: Effort, steps: int, scorings: int) -> float:
         """Seconds for the search, confirmation and control."""
-        sweep = self.config.sweep
-        start, card = (HANDOVER + epochs * each for each in (cost.start, cost.card))
-        repeats = sweep.confirm_seeds * (sweep.confirm_top + sweep.control)
-        work = (trials + repeats) * start + (1 + sweep.confirm_seeds) * card
-        return START_UP + max(work / self.slots, max(start, card) / LONGEST)
+        start, card = (HANDOVER + each.takes(steps, scorings) for each in (cost.start, cost.card))
+        repeats = self.seeds * effort.confirm_top + effort.control * (
+            self.seeds + len(CONTROL_RATES)
+        )
+        defaults = 1 + self.seeds if effort.confirm_top else 0
+        work = (effort.trials + repeats) * start + defaults * card
+        return START_UP + max(work / self.slots, max(start, card * bool(defaults)) / effort.longest)
 
-    def epochs(self, cost: Cost) -> int:
-        """The most that leave room for the search, up to three times the preset's. The search
-        shrinks before trials fall below half of the preset's."""
+    def length(self, cost: Cost, effort: Effort) -> tuple[int, int]:
+        """The most steps that fit, up to three times the preset's, and how often to score them."""
+        for scorings in SCORINGS:
+            steps = _most(
+                max(3 * self.usual, FEWEST_STEPS),
+                lambda steps, n=scorings: self.takes(cost, effort, steps, n) <= self.seconds,  # type: ignore[misc]
+            )
+            steps -= steps % scorings
+            if steps and scorings * cost.start.scoring <= SCORING_SHARE * cost.start.takes(
+                steps, scorings
+            ):
+                break
+        return steps, scorings
 
-        def most(limit: int, trials: int) -> int:
-            fit = (n for n in range(limit, 0, -1) if self.takes(cost, n, trials) <= self.seconds)
-            return next(fit, 1)
+    def affords(self, cost: Cost, effort: Effort) -> bool:
+        return self.length(cost, effort)[0] >= max(FEWEST_STEPS, effort.least * self.usual)
 
-        usual = self.config.train.epochs
-        return max(most(3 * usual, TRIALS), most(math.ceil(usual / 2), FEWEST_TRIALS))
+    def effort(self, cost: Cost) -> Effort | None:
+        return next((effort for effort in EFFORTS if self.affords(cost, effort)), None)
 
-    def choose(self, sizes: list[tuple[int, int]], timer: EpochTimer) -> tuple[Cost, Cost]:
-        """The costs of the first size, and of the last that gets half of the preset's epochs."""
-        enough = math.ceil(self.config.train.epochs / 2)
-        costs = [self._time(sizes[0], timer)]
-        for size in sizes[1:]:
-            if self.takes(costs[-1], enough, TRIALS) > self.seconds / 1.5:
+    def costs(self, sizes: Iterable[Size], measure: Callable[[Size], Cost]) -> list[Cost]:
+        """Of the first size, and of each further one that a thorough search can afford."""
+        costs: list[Cost] = []
+        for size in sizes:
+            if (
+                costs
+                and self.length(costs[-1], EFFORTS[0])[0] < 1.2 * EFFORTS[0].least * self.usual
+            ):
                 break
             try:
-                cost = self._time(size, timer)
+                cost = measure(size)
             except torch.OutOfMemoryError:
+                if not costs:
+                    raise
                 break
-            if self.takes(cost, enough, TRIALS) > self.seconds:
+            if costs and not self.affords(cost, EFFORTS[0]):
                 break
             costs.append(cost)
-        return costs[0], costs[-1]
+        return costs
 
-    def _time(self, size: tuple[int, int], timer: EpochTimer) -> Cost:
-        model = sized(*size, make_task(self.config, timer.sample.info))
-        configs = (override(self.config, model | geometry) for geometry in (START, CARD))
-        return Cost(size, *map(timer.epoch_seconds, configs))
+
+def _most(limit: int, fits: Callable[[int], bool]) -> int:
+    """The largest number up to `limit` that fits, or 0."""
+    return bisect.bisect(range(1, limit + 1), False, key=lambda number: not fits(number))

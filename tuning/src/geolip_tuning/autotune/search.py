@@ -1,65 +1,49 @@
-"""Where a search starts and how far it ranges. `docs/autotune.md` has the evidence."""
+"""Where a search starts and how far it ranges. `docs/autotune.md` has the reasons."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from geolip_experiments.config import Settings
-from geolip_tuning.autotune.profile import Profile
+from geolip_experiments.config import Config, Settings, flatten
+from geolip_tuning.autotune.sizes import GEOMETRY
 
-START: Settings = {
-    "model.n_anchors": 16,
-    "model.manifold_dim": 16,
-    "model.n_comp": 4,
-    "model.d_comp": 8,
-}
-RANGES = {
-    "model.n_anchors": (4, 64),
-    "model.manifold_dim": (4, 128),
-    "model.n_comp": (1, 8),
-    "model.d_comp": (4, 16),
-}
+RANGES = dict(zip(GEOMETRY, ((4, 128), (4, 256), (1, 8), (4, 32)), strict=True))
+SMALL: Settings = dict(zip(GEOMETRY, (8, 8, 2, 8), strict=True))
 RATE = 5e-3  # at a width of 32
-NEAR = 3  # the most distance between profiles that counts as similar
-REMEMBERED = 2
+ENCODER, ATTENTION = "data.encoder", "model.attention"
+ATTENTIONS = ("softmax", "anchor")
 
 
-@dataclass(frozen=True)
-class WarmStart:
-    """The winner of an earlier sweep."""
-
-    name: str
-    distance: float
-    settings: Settings
+def learning_rate(preset: Config, width: int) -> float:
+    return _rounded(max(RATE * 32, preset.train.lr * preset.model.d_model) / width)
 
 
-def learning_rate(width: int) -> float:
-    return _rounded(RATE * 32 / width)
+def first_config(preset: Config, width: int) -> Settings:
+    """The preset's own geometry, at this width."""
+    own = flatten(preset)
+    return {key: own[key] for key in GEOMETRY} | {"train.lr": learning_rate(preset, width)}
 
 
-def search_space(width: int) -> dict[str, Any]:
-    rate = learning_rate(width)
-    ranges = RANGES | {"train.lr": (_rounded(rate / 3), _rounded(rate * 3))}
-    return {key: {"low": low, "high": high, "log": True} for key, (low, high) in ranges.items()}
+def search_space(preset: Config, width: int, scratch: Settings, attention: bool) -> dict[str, Any]:
+    """`scratch` is what changes without the encoder, if there is one to do without."""
+    space: dict[str, Any] = {ENCODER: [preset.data.encoder, None]} if scratch else {}
+    space |= {
+        k: {"choices": [v], "when": {ENCODER: None}} for k, v in scratch.items() if k != ENCODER
+    }
+    space |= {ATTENTION: list(ATTENTIONS)} if attention else {}
+    space["model.d_model"] = [width // 2, width]
+    first: dict[str, Any] = first_config(preset, width)
+    for key, (low, high) in RANGES.items():
+        space[key] = {"low": min(low, first[key]), "high": max(high, 2 * first[key]), "log": True}
+    low_rate, high_rate = _rounded(first["train.lr"] / 3), _rounded(first["train.lr"] * 3)
+    return space | {"train.lr": {"low": low_rate, "high": high_rate, "log": True}}
 
 
-def starts(width: int, warm_starts: Sequence[WarmStart]) -> list[Settings]:
-    """The proposal, and then what won before, brought within the ranges."""
-    configs: list[Settings] = [START | {"train.lr": learning_rate(width)}]
-    for earlier in warm_starts:
-        old: dict[str, Any] = dict(earlier.settings)
-        old["train.lr"] = _rounded(old["train.lr"] * old["model.d_model"] / width)
-        spans = search_space(width).items()
-        config = {key: min(max(old[key], span["low"]), span["high"]) for key, span in spans}
-        if config not in configs:
-            configs.append(config)
-    return configs
-
-
-def nearest(profile: Profile, others: Sequence[Profile]) -> list[tuple[int, float]]:
-    """The places in `others` of those like `profile`, with their distances, nearest first."""
-    distances = sorted(enumerate(map(profile.distance, others)), key=lambda pair: pair[1])
-    return [(place, distance) for place, distance in distances if distance <= NEAR]
+def starts(preset: Config, width: int, scratch: Settings, attention: bool) -> list[Settings]:
+    """The first config, and then each other kind of model once, which is trained whole."""
+    first = first_config(preset, width)
+    other = next(kind for kind in ATTENTIONS if kind != preset.model.attention)
+    small = SMALL | {"model.d_model": width // 2, "train.lr": learning_rate(preset, width * 3 // 4)}
+    changes = [scratch, {ATTENTION: other} if attention else {}, small]
+    return [first, *(first | change for change in changes if change)]
 
 
 def _rounded(rate: float) -> float:

@@ -1,42 +1,62 @@
-"""How long an epoch takes, from a few steps on the hardware that trials will have."""
+"""How fast a config trains, from a few steps on the hardware that trials will have."""
 
+import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
+from itertools import islice
+
+import torch
 
 from geolip_data import Dataset, Split
 from geolip_experiments.config import Config, override
 from geolip_experiments.training.loop import Trainer
 
-STEPS = 5
+WARM_UP, STEPS, SCORED = 4, 8, 4  # batches
+ENOUGH = 1  # seconds of steps, after which no more are timed
 
 
 @dataclass(frozen=True)
-class EpochTimer:
-    """Times configs on a few batches, which are cheap to send to a worker."""
+class Pace:
+    """Seconds for a step of the optimiser, and for one scoring with its probes."""
 
-    sample: Dataset
-    share: float
-    """Of an epoch that the sample makes."""
-    reading: float
-    """Seconds to fetch an epoch's rows, which counts when they stream from disk."""
+    step: float
+    scoring: float
 
-    @classmethod
-    def for_data(cls, data: Dataset, batch_size: int) -> Self:
-        assert data.train and data.val
+    def takes(self, steps: int, scorings: int) -> float:
+        return steps * self.step + scorings * self.scoring
+
+
+def measure_pace(config: Config, data: Dataset) -> Pace:
+    held_out = data.folds[0].val if data.folds else data.val
+    assert held_out
+    endless = {"train.steps": 10**6, "train.eval_every": 10**6, "train.init_from": None}
+    config, size = override(config, endless | {"train.workers": 1}), config.train.batch_size
+    trainer = Trainer(config, replace(data, val=Split(held_out.sample(2 * size)), folds=()))
+
+    def timed(call: Callable[[], object]) -> float:
         start = time.perf_counter()
-        train = Split(data.train.sample(STEPS * batch_size))
-        share = len(train) / len(data.train)
-        reading = 0 if type(data.train) is Split else (time.perf_counter() - start) / share
-        val = Split(data.val.sample(max(batch_size, round(share * len(data.val)))))
-        return cls(replace(data, train=train, val=val, test=None), share, reading)
+        call()
+        if trainer.device.type == "cuda":
+            torch.cuda.synchronize()
+        return time.perf_counter() - start
 
-    def epoch_seconds(self, config: Config) -> float:
-        brief = {"train.epochs": 3, "train.patience": None, "train.init_from": None}
-        brief |= {"train.eval_every": None, "train.workers": 1}
-        trainer = Trainer(override(config, brief), self.sample)
-        seconds = min(report.metrics["time/epoch_seconds"] for report in trainer.epochs())
-        start = time.perf_counter()
-        trainer.prober.measure()  # once an epoch, however long the epoch
-        probes = min(time.perf_counter() - start, seconds / 2)
-        return (seconds - probes) / self.share + probes + self.reading
+    def steps(count: int) -> list[float]:
+        times: list[float] = []
+        while len(times) < count and (sum(times) < ENOUGH or trainer.device.type == "cuda"):
+            times.append(timed(lambda: trainer.advance(0)))
+        return times
+
+    @torch.no_grad()
+    def score() -> None:
+        batches = islice(held_out.batches(size), SCORED)
+        moved = ({name: t.to(trainer.device) for name, t in batch.items()} for batch in batches)
+        trainer.task.score(trainer.network.eval(), moved)
+
+    steps(WARM_UP)
+    times, probes = steps(STEPS), min(timed(trainer.prober.measure) for _ in range(2))
+    scoring = min(timed(score) for _ in range(2)) * max(1, math.ceil(len(held_out) / size) / SCORED)
+    folds = len(data.folds)  # which together take as many steps as folds - 1 whole runs
+    return Pace(
+        sum(times) / len(times) * max(1, folds), scoring * max(1, folds) + probes * (1 + folds)
+    )

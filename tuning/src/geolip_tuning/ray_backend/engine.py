@@ -18,7 +18,7 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from geolip_experiments.config import Config
+from geolip_experiments.config import MAX_VARIANTS, Config
 from geolip_experiments.environment import environment
 from geolip_experiments.errors import TrainingError
 from geolip_experiments.preparation import Setup
@@ -26,7 +26,6 @@ from geolip_experiments.signals import on_stop
 from geolip_tuning.driver import Driver
 from geolip_tuning.ray_backend.cluster import Cluster, lost_nodes
 from geolip_tuning.ray_backend.worker import Worker
-from geolip_tuning.search.space import KEPT_DATASETS
 
 MAX_FALSE_STARTS = 10
 
@@ -78,7 +77,7 @@ class _Session:
 
     def __init__(self, driver: Driver, cluster: Cluster) -> None:
         self.driver, self.cluster = driver, cluster
-        self._shared: deque[tuple[Setup, Any]] = deque(maxlen=1 + KEPT_DATASETS)
+        self._shared: deque[tuple[Setup, Any]] = deque(maxlen=1 + MAX_VARIANTS)
         self.trials: dict[str, Trial] = {}
         """Tune's trials that are not over, by Tune's id."""
         self.started: dict[str, int] = {}
@@ -180,8 +179,9 @@ class _Events(tune.Callback):
     def on_step_begin(self, iteration: int, trials: list[Trial], **info: Any) -> None:
         with self.session.guard():
             self.session.collect_lost()
+            self.session.driver.steer()
             self.session.driver.display.refresh()
-        if self.session.error:
+        if self.session.error or self.session.driver.stopped:
             raise _Abort
 
     def on_trial_start(
@@ -196,7 +196,8 @@ class _Events(tune.Callback):
             worker: Any = trial.temporary_state.ray_actor
             cpus = session.cluster.per_trial["CPU"]
             seconds = session.driver.queue.seconds_left(number)
-            worker.assign.remote(config, checkpoint, [session.shared(config)], cpus, seconds)
+            shared, rungs = [session.shared(config)], session.driver.study.pruning.rungs
+            worker.assign.remote(config, checkpoint, shared, cpus, seconds, rungs)
 
     def on_trial_result(
         self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **info: Any

@@ -69,8 +69,11 @@ class Worker(tune.Trainable):
         shared: list[Any],
         cpus: float,
         seconds: float,
+        rungs: list[int],
     ) -> None:
-        """Called by the driver before the trial's first step. The trial may take `seconds`."""
+        """Called by the driver before the trial's first step. The trial may take `seconds`, and
+        may be paused after the epochs in `rungs`."""
+        self._rungs = rungs
         self._assignment = config, checkpoint, shared[0], cpus
         self._deadline = time.monotonic() + seconds
 
@@ -120,5 +123,5 @@ class Worker(tune.Trainable):
         update.pace = pace(trainer)
         if trainer.finished or update.out_of_time:
             update.finished, update.weights = True, trainer.best_model().to_bytes()
-        elif trainer.checkpoint_due:
+        elif trainer.checkpoint_due or (update.report and update.report.epoch in self._rungs):
             update.checkpoint = trainer.checkpoint()

@@ -40,11 +40,14 @@ class Display:
     def finished(self, result: TrialResult) -> None:
         name, self._said_at = f"trial {result.number}", time.monotonic()
         if result.repeat_of is not None:
-            name = f"trial {result.repeat_of} on seed {result.settings['seed']}"
+            seed = result.settings.get("seed", self.queue.space.config.seed)
+            name = f"trial {result.repeat_of} on seed {seed}"
         if self.study.is_control(result):
             name = f"the plain control of {name}"
         if result.state == "FAIL":
             say(f"{name} failed. {result.reason}", "yellow")
+        elif result.value is None:
+            say(f"{name} was stopped before its first score.")
         elif not console.is_terminal:
             outcome = f"{result.state.lower()} at epoch {result.epochs}"
             say(f"{name}: {self.metric} {result.value:.4f}, {outcome}  {label(result.settings)}")

@@ -3,7 +3,7 @@
 import statistics
 from typing import Any
 
-from geolip_tuning.results.leaderboard import Leaderboard, TrialResult
+from geolip_tuning.results.leaderboard import SIGNIFICANCE, Leaderboard, TrialResult
 
 
 def effects(leaderboard: Leaderboard) -> list[dict[str, Any]]:
@@ -19,7 +19,7 @@ def _effect(leaderboard: Leaderboard, trial: TrialResult, default: TrialResult) 
     ours, theirs = leaderboard.by_seed(trial), leaderboard.by_seed(default)
     pairs = [(ours[seed], theirs[seed]) for seed in ours if seed in theirs and not trial.default]
     gains = [(a.value or 0) - (b.value or 0) for a, b in pairs]
-    spread, base = leaderboard.spread(trial), leaderboard.spread(default)
+    spread = leaderboard.spread(trial)
     return {
         "change": {key: value for key, value in trial.settings.items() if key != "seed"},
         "seeds": len(ours),
@@ -27,8 +27,18 @@ def _effect(leaderboard: Leaderboard, trial: TrialResult, default: TrialResult) 
         "std": spread and spread.std,
         "effect": statistics.fmean(gains) if gains else None,
         "effect_std": statistics.stdev(gains) if len(gains) > 1 else None,
-        "beyond_noise": bool(spread and base and spread.differs_from(base)),
+        "beyond_noise": _beyond_noise(gains),
         # The median, since a worker's first trial also pays for warming up.
         "time_ratio": statistics.median(a.seconds / b.seconds for a, b in pairs) if pairs else None,
         "n_parameters": trial.parameters,
     }
+
+
+def _beyond_noise(gains: list[float]) -> bool:
+    """The paired t-test, two-sided. Runs on one seed share their luck, which then cancels."""
+    from scipy.stats import t
+
+    if len(gains) < 2:
+        return False
+    margin = t.ppf(1 - SIGNIFICANCE / 2, len(gains) - 1) * statistics.stdev(gains)
+    return bool(abs(statistics.fmean(gains)) > margin / len(gains) ** 0.5)

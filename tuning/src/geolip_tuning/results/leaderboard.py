@@ -3,8 +3,8 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 from geolip_experiments.config import Settings
@@ -32,6 +32,16 @@ class TrialResult:
     epochs: int = 0
     reason: str = ""
     run_id: str = ""
+    curve: Sequence[float] = ()
+    """The best score yet, after each epoch."""
+    added: bool = False
+    """Whether `geolip add` asked for it."""
+
+    def cost(self, objective: str | None) -> float:
+        """Its parameters or else, since it may not have finished, its seconds in an epoch."""
+        if objective == "parameters":
+            return self.parameters or 1
+        return self.seconds / max(1, self.epochs)
 
     @property
     def finished(self) -> bool:
@@ -86,8 +96,14 @@ class SeedSummary:
 class Leaderboard:
     """A sweep's trials in order, with their repeats and the winner."""
 
-    def __init__(self, results: Iterable[TrialResult], maximize: bool, second: str | None) -> None:
-        self.maximize, self.second = maximize, second
+    def __init__(
+        self,
+        results: Iterable[TrialResult],
+        maximize: bool,
+        second: str | None,
+        smallest: bool = False,
+    ) -> None:
+        self.maximize, self.second, self.smallest = maximize, second, smallest
         results = sorted(results, key=self._order)
         self.trials = [result for result in results if result.repeat_of is None]
         """Best first, by each trial's own score."""
@@ -116,6 +132,22 @@ class Leaderboard:
 
     @cached_property
     def winner(self) -> TrialResult | None:
+        """The leader or, with `smallest`, the smallest confirmed config within one standard
+        deviation of the leader's seeds."""
+        if not (self.smallest and self.leader and (best := self.spread(self.leader))):
+            return self.leader
+        close = [
+            trial
+            for trial in self.configs
+            if self._repeated(trial)
+            and (spread := self.spread(trial))
+            and spread.failures <= best.failures
+            and abs(spread.mean - best.mean) <= best.std
+        ]
+        return min([self.leader, *close], key=lambda trial: trial.parameters or math.inf)
+
+    @cached_property
+    def leader(self) -> TrialResult | None:
         """The best config by its mean over seeds. Once any are confirmed, only those compete."""
         confirmed = [
             trial for trial in self.configs if self._repeated(trial) and self.spread(trial)
@@ -145,9 +177,10 @@ class Leaderboard:
         """The winner, the default and the winner's plain control, where each has been repeated."""
         if (winner := self.winner) is None:
             return []
-        control = replace(winner, settings=winner.settings | PLAIN)
         named = {"best": winner, "default": self.default}
-        named |= {"plain": control} if control != winner else {}
+        for repeat in self.repeats:
+            if repeat.repeat_of == winner.number and _config(repeat) != _config(winner):
+                named |= {"plain": repeat} if "seed" in repeat.settings else {}
         summaries = []
         for name, trial in named.items():
             if trial and self._repeated(trial) and (spread := self.spread(trial)):
@@ -167,17 +200,24 @@ class Leaderboard:
         """How the winner compares with the default, when both have run on several seeds."""
         if self.winner is None or (ours := self.spread(self.winner)) is None:
             return None
+        smaller = self.winner != self.leader
         if self.default and _config(self.default) == _config(self.winner):
-            others = " No other config did better." if len(self.configs) > 1 else ""
-            return f"The default config scores {ours}.{others}"
+            others = f" No other config did {'clearly ' if smaller else ''}better."
+            return f"The default config scores {ours}.{others if len(self.configs) > 1 else ''}"
         if self.default is None or (theirs := self.spread(self.default)) is None:
             return f"The best config scores {ours}."
-        if ours.mean != theirs.mean and (ours.mean > theirs.mean) != self.maximize:
+        if ours.mean != theirs.mean and (ours.mean > theirs.mean) != self.maximize and not smaller:
             return f"The default scores better, {theirs}. The best config, at {ours}, fails less."
-        clear = ours.differs_from(theirs)
+        name = "The smallest config within seed noise of the best" if smaller else "The best config"
+        size = ""
+        if self.winner.parameters and self.default.parameters:
+            size = (
+                f" It has {self.winner.parameters / self.default.parameters:.0%} of the default's"
+            )
         return (
-            f"The best config scores {ours}, and the default {theirs}. The difference is "
-            f"{'beyond' if clear else 'within'} seed noise (Welch's t-test at {SIGNIFICANCE:.0%})."
+            f"{name} scores {ours}, and the default {theirs}.{size and f'{size} parameters.'} "
+            f"The difference is {'beyond' if ours.differs_from(theirs) else 'within'} seed noise "
+            f"(Welch's t-test at {SIGNIFICANCE:.0%})."
         )
 
     def _runs(self, trial: TrialResult) -> list[TrialResult]:
@@ -190,7 +230,10 @@ class Leaderboard:
     @cached_property
     def _groups(self) -> tuple[dict[object, list[TrialResult]], ...]:
         groups: tuple[dict[object, list[TrialResult]], ...] = (defaultdict(list), defaultdict(list))
-        for group, results in zip(groups, (self.repeats, self.trials), strict=True):
+        seeded = [
+            each for each in self.repeats if "seed" in each.settings
+        ]  # not a control's probes
+        for group, results in zip(groups, (seeded, self.trials), strict=True):
             for result in results:
                 group[_config(result)].append(result)
         return groups

@@ -15,6 +15,7 @@ from geolip_experiments.errors import UserError
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.store import Store
 from geolip_tuning.results.effects import effects
+from geolip_tuning.results.importance import importances, what_mattered
 from geolip_tuning.results.leaderboard import Leaderboard, TrialResult
 
 
@@ -37,7 +38,8 @@ class SweepResults:
     def of(cls, run: Run, members: list[Run]) -> Self:
         own = run.data.tags
         second = own.get(tags.SECOND_OBJECTIVE) or None
-        leaderboard = Leaderboard(map(_result, members), own[tags.GOAL] == "max", second)
+        maximize, smallest = own[tags.GOAL] == "max", own.get(tags.PREFER) == "smallest"
+        leaderboard = Leaderboard(map(_result, members), maximize, second, smallest)
         return cls(run, leaderboard, {member.info.run_id: member for member in members})
 
     @property
@@ -58,6 +60,10 @@ class SweepResults:
             return False, ""
         spread = self.leaderboard.spread(winner)
         return standing(self.run.data.tags, spread.mean if spread else winner.value)
+
+    def what_mattered(self) -> str:
+        scored = [t for t in self.leaderboard.trials if t.value is not None or t.state == "FAIL"]
+        return what_mattered(importances(self.leaderboard), len(scored))
 
     def promote_command(self) -> str:
         return f"geolip promote {shlex.quote(self.name)} --model NAME"

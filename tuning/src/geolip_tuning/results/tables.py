@@ -11,7 +11,7 @@ from geolip_experiments.config import Settings
 from geolip_experiments.console import duration
 from geolip_tuning.results.leaderboard import Leaderboard, TrialResult
 
-_STYLES = {"RUNNING": "cyan", "PRUNED": "dim", "WAITING": "dim", "FAIL": "red"}
+_STYLES = {"RUNNING": "cyan", "PRUNED": "dim", "WAITING": "dim", "PAUSED": "dim", "FAIL": "red"}
 
 
 def show(value: Any) -> str:

@@ -5,7 +5,7 @@ use no budget, and the real study receives each trial whole, in one write.
 """
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
 import optuna
@@ -14,7 +14,9 @@ from optuna.study import StudyDirection
 from optuna.trial import TrialState
 
 from geolip_experiments.config import Settings
+from geolip_experiments.errors import UserError
 from geolip_tuning.results.leaderboard import TrialResult
+from geolip_tuning.search.prior import PriorSampler
 from geolip_tuning.search.space import Space, as_trial
 
 GUIDED_TRIES = 10
@@ -24,7 +26,10 @@ RANDOM_TRIES = 500
 class Proposer:
     """Draws settings from the sampler, and tells it how they did."""
 
-    def __init__(self, space: Space, known: Iterable[TrialResult]) -> None:
+    def __init__(
+        self, space: Space, known: Iterable[TrialResult], earlier: Sequence[TrialResult] = ()
+    ) -> None:
+        """`earlier` are another sweep's trials, which teach the sampler but may be run again."""
         self.space, known = space, list(known)
         config = space.config
         self.last_refusal: str | None = None
@@ -41,6 +46,11 @@ class Proposer:
             sampler=self._sampler(config.sweep.sampler, seed), directions=directions(space)
         )
         self._random = RandomSampler(seed ^ 1)
+        self._prior = (
+            PriorSampler(space, seed, earlier) if config.sweep.sampler == "prior" else None
+        )
+        for result in () if config.sweep.second_objective else earlier:
+            self._teach(result.settings, result.objectives(None))
         for result in known:
             self.learn(result)
 
@@ -49,11 +59,14 @@ class Proposer:
         identity = self.space.identity(settings)
         new = identity not in self._seen
         self._seen.add(identity)
+        if new and self._prior:
+            self._prior.expect(settings)
         return new
 
     def propose(self) -> Settings | None:
         """The next settings to try, or None when no valid and new ones can be found."""
-        drawn = chain(islice(self._guided(), GUIDED_TRIES), islice(self._blind(), RANDOM_TRIES))
+        guided = self._prior.proposals() if self._prior else islice(self._guided(), GUIDED_TRIES)
+        drawn = chain(guided, islice(self._blind(), RANDOM_TRIES))
         for settings in self._grid or drawn:
             if self.claim(settings):
                 if (reason := self.space.why_invalid(settings)) is None:
@@ -63,7 +76,11 @@ class Proposer:
         return None
 
     def learn(self, result: TrialResult) -> None:
-        if result.finished and result.repeat_of is None:
+        if result.repeat_of is not None or not (result.finished or result.state == "PAUSED"):
+            return
+        if self._prior:
+            self._prior.learn(result)
+        else:
             values = result.objectives(self.space.config.sweep.second_objective)
             self._teach(result.settings, values)
 
@@ -117,7 +134,9 @@ class Proposer:
         if name == "gp":
             with warnings.catch_warnings(action="ignore"):  # Optuna calls it experimental
                 return GPSampler(seed=seed, n_startup_trials=self._startup)
-        return RandomSampler(seed)
+        if name in ("random", "grid", "prior"):  # the last two propose without it
+            return RandomSampler(seed)
+        raise UserError(f"sweep.sampler: there is no sampler named {name}.")
 
 
 def directions(space: Space) -> list[StudyDirection]:

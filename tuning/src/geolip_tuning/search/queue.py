@@ -1,20 +1,23 @@
-"""What a sweep trains next: starting configs, then proposals, then repeats on fresh seeds."""
+"""What a sweep trains next: starting configs, promotions and proposals, then repeats."""
 
-import itertools
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import replace
 
 from geolip_experiments.config import Settings
 from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
-from geolip_tuning.results.leaderboard import PLAIN, Leaderboard, TrialResult
+from geolip_tuning.results.leaderboard import TrialResult
+from geolip_tuning.results.tables import label
+from geolip_tuning.search.confirmation import Confirmation
+from geolip_tuning.search.inheritance import leaders
 from geolip_tuning.search.proposer import Proposer
 from geolip_tuning.search.space import Space
 from geolip_tuning.storage.study import StudyStore
 
-HANDOVER = 0.5  # seconds between one trial and the next on a worker
+MAX_PAUSED = 64  # trials, each of which keeps a checkpoint
 
 
 class TrialQueue:
@@ -22,14 +25,15 @@ class TrialQueue:
 
     def __init__(self, study: StudyStore, slots: Callable[[], int]) -> None:
         self.study, self.space, self.slots = study, study.space, slots
-        self.sweep = self.space.config.sweep
-        self.starts = starting_configs(self.space)
+        self.sweep, earlier = self.space.config.sweep, study.earlier()
+        self.starts = starting_configs(self.space) + leaders(earlier, self.space)
         if self.sweep.confirm_top and (reason := self.space.why_invalid({})):
             say(f"Leaving out the default config: {reason}.", "yellow")
         for change in self.sweep.ablate:
             if reason := skipped(self.space, change):
                 say(f"Leaving out {change}: {reason}.", "yellow")
-        self.proposer = Proposer(self.space, filter(_is_trial, study.results.values()))
+        self.proposer = Proposer(self.space, study.trials(), earlier)
+        self.confirmation = Confirmation(study, slots)
         self._began = time.monotonic() - study.facts["seconds"]
         self._exhausted = False
 
@@ -38,33 +42,75 @@ class TrialQueue:
         """Time spent on the sweep, over all of its launches."""
         return time.monotonic() - self._began
 
-    def seconds_left(self, number: int) -> float:
-        """For this trial. Confirmation needs its repeats and the starting configs trained whole."""
-        result = self.study.results[number]
-        whole = not _is_trial(result) or (self.sweep.confirm_top and result.settings in self.starts)
-        if self.sweep.seconds is None or whole:
+    def seconds_left(self, number: int | None = None) -> float:
+        """For the sweep, or for this trial. Confirmation needs its repeats and the starting
+        configs trained whole."""
+        result = None if number is None else self.study.results[number]
+        start = result and self.sweep.confirm_top and result.settings in self.starts
+        if self.sweep.seconds is None or start or (result and result.repeat_of is not None):
             return math.inf
         return self.sweep.seconds - self.seconds
 
     def may_prune(self, result: TrialResult) -> bool:
-        return result.settings not in self.starts
+        return result.repeat_of is None and not result.added and result.settings not in self.starts
+
+    def must_pause(self, result: TrialResult) -> bool:
+        """Whether it has reached a rung, and is not among those to promote from it at once."""
+        pruning = self.study.pruning
+        if result.epochs not in pruning.rungs or not self.may_prune(result):
+            return False
+        paused = replace(result, state="PAUSED")
+        trials = [paused if each.number == result.number else each for each in self.study.trials()]
+        return paused not in filter(self._has_time_for, pruning.promotable(trials))
 
     def fill(self) -> bool:
         """See that a trial is waiting in the study. False if there is nothing to start now."""
         study = self.study
-        if not study.numbers("WAITING") and (settings := self._next_trial()) is not None:
+        if study.numbers("WAITING") or self._promote():
+            return True
+        if (settings := self._next_trial()) is not None:
             study.add(settings)
-        if not study.numbers("WAITING") and self.sweep.confirm_top:
-            for settings, number in self._missing_repeats():
+        elif not self._promote(at_least=max(1, self.sweep.confirm_top)) and self._searched():
+            for settings, number in self.confirmation.missing(self.seconds_left()):
                 study.add(settings, repeat_of=number)
         return bool(study.numbers("WAITING"))
 
+    def outranked(self) -> list[TrialResult]:
+        """The paused trials that will not go on. Ask only after `fill`."""
+        paused = self.study.pruning.paused(self.study.trials())
+        return paused if self._searched() else paused[MAX_PAUSED:]
+
+    def add(self, settings: Settings) -> None:
+        """A trial that the user asks for, which runs whatever is left of the budget."""
+        settings = self.space.complete(settings)
+        if reason := self.space.why_invalid(settings):
+            say(f"Not adding {label(settings)}: {reason}", "yellow")
+        elif self.proposer.claim(settings):
+            self.study.add(settings, added=True)
+            say(f"Added trial {len(self.study.results) - 1}: {label(settings)}")
+        else:
+            say(f"Not adding {label(settings)}: the sweep has that trial already.", "yellow")
+
+    def _searched(self) -> bool:
+        return all(trial.state not in ("WAITING", "RUNNING") for trial in self.study.trials())
+
+    def _promote(self, at_least: int = 0) -> bool:
+        promotable = self.study.pruning.promotable(self.study.trials(), at_least)
+        if trial := next(filter(self._has_time_for, promotable), None):
+            self.study.put_back(trial.number)
+        return trial is not None
+
+    def _has_time_for(self, trial: TrialResult) -> bool:
+        """To finish it. The first to finish is scored when time ends, so that there is a model."""
+        if self.sweep.seconds is None or not self.study.numbers("COMPLETE"):
+            return True
+        rest = trial.cost(None) * (self.study.pruning.epochs - trial.epochs)
+        return rest / 2 + self.confirmation.seconds() < self.seconds_left()
+
     def _next_trial(self) -> Settings | None:
-        count = sum(map(_is_trial, self.study.results.values()))
-        out_of_trials = self.sweep.trials is not None and count >= self.sweep.trials
-        budget = self.sweep.seconds
-        out_of_time = budget is not None and self.seconds + self._seconds_to_confirm() >= budget
-        if out_of_trials or (out_of_time and count) or self._exhausted:
+        trials = self.study.trials()
+        out_of_trials = self.sweep.trials is not None and len(trials) >= self.sweep.trials
+        if out_of_trials or self._exhausted or (trials and self._is_out_of_time(trials)):
             # Confirmation needs the default, even when it was turned on after the search.
             default = self.space.complete({})
             wanted = self.sweep.confirm_top and default in self.starts
@@ -72,60 +118,36 @@ class TrialQueue:
         for start in self.starts:
             if self.proposer.claim(start):
                 return start
+        if self._has_stalled(trials):
+            say(f"{self.sweep.patience} trials in a row did no better, so the search ends.")
+            self._exhausted = True
+            return None
         if (settings := self.proposer.propose()) is None:
-            if not count:
+            if not trials:
                 raise UserError(f"Nothing in sweep.space is valid: {self.proposer.last_refusal}")
             if self.space.ranges and self.sweep.trials:
-                say(f"The space holds no more valid configs, so the search ends at {count} trials.")
+                say(
+                    "The space holds no more valid configs, so the search ends at "
+                    f"{len(trials)} trials."
+                )
             self._exhausted = True
         return settings
 
-    def _missing_repeats(self) -> Iterator[tuple[Settings, int]]:
-        results = self.study.results.values()
-        if not all(result.finished for result in results if _is_trial(result)):
-            return
-        leaderboard = self.study.leaderboard()
-        tried = {result.settings.get("seed") for result in leaderboard.trials}
-        fresh = (seed for seed in itertools.count(self.space.config.seed + 1) if seed not in tried)
-        seeds = list(itertools.islice(fresh, self.sweep.confirm_seeds))
-        done = [repeat.settings for repeat in leaderboard.repeats]
-        wanted = [(trial.settings, trial.number) for trial in self._to_confirm(leaderboard)]
-        decided = all(repeat.finished for repeat in leaderboard.repeats) and all(
-            settings | {"seed": seed} in done for settings, _ in wanted for seed in seeds
-        )
-        if self.sweep.control and decided and (winner := leaderboard.winner):
-            geometric = self.space.resolve(winner.settings).model.architecture == "geometric"
-            if geometric and not self.space.why_invalid(winner.settings | PLAIN):
-                wanted = [(winner.settings | PLAIN, winner.number)]
-                seeds = seeds[: self._control_seeds(leaderboard)]
-        for seed, (settings, number) in itertools.product(seeds, wanted):
-            if (repeat := settings | {"seed": seed}) not in done:
-                done.append(repeat)
-                yield repeat, number
+    def _is_out_of_time(self, trials: list[TrialResult]) -> bool:
+        """Under ASHA, the best of the paused trials must still have time to finish."""
+        if self.sweep.seconds is None:
+            return False
+        pruning, paces = self.study.pruning, [trial.cost(None) for trial in trials if trial.epochs]
+        whole = pruning.epochs * statistics.median(paces) if pruning.rungs and paces else 0
+        return whole + self.confirmation.seconds() >= self.seconds_left()
 
-    def _control_seeds(self, leaderboard: Leaderboard) -> int:
-        """All, unless time is short. A deep control can be far slower than the model it matches."""
-        sweep = self.sweep
-        controls = filter(self.study.is_control, leaderboard.repeats)
-        took = max((each.seconds for each in controls if each.finished), default=math.inf)
-        if sweep.seconds is None or self.seconds + took / 2 <= sweep.seconds:
-            return sweep.confirm_seeds
-        return max(2, self.slots())
-
-    def _to_confirm(self, leaderboard: Leaderboard) -> list[TrialResult]:
-        chosen = (leaderboard.front or leaderboard.configs)[: self.sweep.confirm_top]
-        if leaderboard.default in leaderboard.complete and leaderboard.default not in chosen:
-            chosen.append(leaderboard.default)
-        return [trial for trial in chosen if not trial.reason]  # one that ran out of time has one
-
-    def _seconds_to_confirm(self) -> float:
-        """To finish one more trial and then confirm the leaders, by the time that those took."""
-        if not (self.sweep.confirm_top and (chosen := self._to_confirm(self.study.leaderboard()))):
-            return 0
-        costs = [trial.seconds + HANDOVER for trial in chosen]
-        seeds, slots = self.sweep.confirm_seeds, self.slots()
-        control = math.ceil(seeds / slots) * max(costs) if self.sweep.control else 0
-        return statistics.median(costs) / 2 + max(*costs, seeds * sum(costs) / slots) + control
+    def _has_stalled(self, trials: list[TrialResult]) -> bool:
+        scored = [trial for trial in trials if trial.value is not None]
+        if not (self.sweep.patience and scored):
+            return False
+        best = min(scored, key=lambda trial: self.study.pruning.sign * (trial.value or 0))
+        later = [trial for trial in trials if trial.number > best.number]
+        return sum(t.finished or t.state == "PAUSED" for t in later) >= self.sweep.patience
 
 
 def starting_configs(space: Space) -> list[Settings]:
@@ -151,7 +173,3 @@ def starting_configs(space: Space) -> list[Settings]:
 def skipped(space: Space, change: Settings) -> str | None:
     """Why an ablation leaves this change out, if it does."""
     return space.why_invalid(change) if space.identity(change) else "the config has it already"
-
-
-def _is_trial(result: TrialResult) -> bool:
-    return result.repeat_of is None

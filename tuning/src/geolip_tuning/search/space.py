@@ -3,7 +3,6 @@
 import itertools
 import math
 import random
-from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -22,7 +21,6 @@ from geolip_experiments.preparation import Setup
 from geolip_experiments.tasks import make_task
 
 MAX_GRID = 100_000
-KEPT_DATASETS = 4
 
 
 class Space:
@@ -31,16 +29,15 @@ class Space:
     def __init__(self, setup: Setup) -> None:
         check_validates(setup)
         self.setup, self.config = _without_test(setup), setup.config
-        self._variants: deque[Setup] = deque(maxlen=KEPT_DATASETS)
         self.ranges = setup.config.sweep.space
         self.distributions = distributions_of(setup.config)
-        self._base = flatten(setup.config)
+        self.base = flatten(setup.config)
 
     def point(self, choose: Callable[[str], Scalar]) -> Settings:
         """The value that `choose` gives to each key whose condition holds."""
         settings: Settings = {}
         for key, span in self.ranges.items():
-            if span.applies(self._base | settings):
+            if span.applies(self.base | settings):
                 value = choose(key)
                 stepped = span.step and isinstance(value, float)
                 settings[key] = float(f"{value:.12g}") if stepped else value  # not 0.30000000000004
@@ -48,11 +45,11 @@ class Space:
 
     def complete(self, start: Settings) -> Settings:
         """A starting config, with the config's own values for the searched keys that it omits."""
-        return self.point((self._base | start).__getitem__) | start
+        return self.point((self.base | start).__getitem__) | start
 
     def identity(self, settings: Settings) -> frozenset[tuple[str, Any]]:
         """Equal for settings that give the same config, and empty for the default."""
-        return frozenset(item for item in settings.items() if item[1] != self._base[item[0]])
+        return frozenset(item for item in settings.items() if item[1] != self.base[item[0]])
 
     def grid(self) -> Iterator[Settings]:
         """Every point, shuffled so that a grid cut short by its budget is still spread out."""
@@ -68,12 +65,7 @@ class Space:
         return make_task(config, self.setup_for(config).data.info).count_parameters()
 
     def setup_for(self, config: Config) -> Setup:
-        """The sweep's own, unless the task's `load` reads an option that `config` changes."""
-        for setup in (self.setup, *self._variants):
-            if setup.serves(config):
-                return setup
-        self._variants.append(_without_test(Setup.of(config, self.setup.pretrained)))
-        return self._variants[-1]
+        return _without_test(self.setup.variant(config))
 
     def resolve(self, settings: Settings) -> Config:
         return override(self.config, settings)
@@ -94,7 +86,7 @@ class Space:
 
 
 def check_validates(setup: Setup) -> None:
-    if setup.data.val is None:
+    if setup.data.val is None and not setup.data.folds:
         raise UserError("A sweep ranks trials on validation data: set data.val_fraction above 0.")
 
 

@@ -45,6 +45,7 @@ class TrialRecorder:
 
         own = {tags.KIND: "sweep", tags.SECOND_OBJECTIVE: config.sweep.second_objective or ""}
         own[tags.ABLATION] = "True" if config.sweep.ablate else ""
+        own[tags.PREFER] = config.sweep.prefer
         own |= Profile.measure(self.space.setup.task, self.space.setup.data).as_tags()
         setup = self.space.setup
         own |= as_tags(setup.baselines, "val/")
@@ -155,8 +156,11 @@ class TrialRecorder:
             tags.DEFAULT: str(result.default),
         }
         if result.repeat_of is not None:
-            kind = "plain-seed" if self.study.is_control(result) else "seed"
-            name = f"{self._record.name}-{result.repeat_of}-{kind}-{result.settings['seed']}"
+            settings, plain = result.settings, "plain-" if self.study.is_control(result) else ""
+            which = (
+                f"seed-{settings['seed']}" if "seed" in settings else f"lr-{settings['train.lr']}"
+            )
+            name = f"{self._record.name}-{result.repeat_of}-{plain}{which}"
             own |= {tags.KIND: "repeat", tags.REPEAT_OF: str(result.repeat_of)}
         config = self.space.resolve(result.settings)
         return Record(

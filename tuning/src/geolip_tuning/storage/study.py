@@ -5,20 +5,21 @@ from dataclasses import replace
 from typing import Any
 
 import optuna
-from optuna.pruners import BasePruner, HyperbandPruner, MedianPruner, NopPruner
+from optuna.pruners import NopPruner
 from optuna.trial import FrozenTrial, TrialState
 
-from geolip_experiments.config import Config, Settings, build, differences, flatten
+from geolip_experiments.config import Settings, build, differences, flatten
 from geolip_experiments.errors import UserError
 from geolip_experiments.files import check_format
 from geolip_experiments.tracking import tags
-from geolip_experiments.training.schedule import Schedule
 from geolip_tuning.results.leaderboard import PLAIN, Leaderboard, TrialResult
 from geolip_tuning.search.proposer import directions
+from geolip_tuning.search.pruning import Pruning
 from geolip_tuning.search.space import Space, as_trial
 from geolip_tuning.storage.database import Database
 
-FORMAT = 1
+# Since format 2, a trial may be paused, a control tunes its rate, and two objectives are pruned.
+FORMAT = 2
 
 # A change to any of these would make new trials incomparable with the earlier ones.
 _DEFINING = (
@@ -36,7 +37,7 @@ _DEFINING = (
 )
 # The data is compared by its fingerprint.
 _INCIDENTAL = ("data.source", "train.device", "train.execution", "train.workers")
-_OUTCOME = ("value", "loss", "parameters", "seconds", "epochs", "reason")
+_OUTCOME = ("value", "loss", "parameters", "seconds", "epochs", "reason", "curve")
 
 
 class StudyStore:
@@ -50,13 +51,14 @@ class StudyStore:
             storage=self.storage,
             study_name=config.name,
             sampler=optuna.samplers.RandomSampler(),  # unused: trials arrive with their params
-            pruner=pruner_for(config, len(space.setup.data.train or ())),
             directions=directions(space),
             load_if_exists=True,
         )
         self._study_id = self.storage.get_study_id_from_name(config.name)
         self.facts: dict[str, Any] = self._study.user_attrs.get("geolip") or self._found()
         self._check_unchanged()
+        self.pruning = Pruning(space, self.facts["format"])
+        self._study.pruner = self.pruning.for_optuna()
         self.results = {trial.number: _result(trial) for trial in self._study.get_trials(False)}
         self._running: dict[int, optuna.Trial] = {}
         self._reported: dict[int, int] = {}
@@ -67,8 +69,22 @@ class StudyStore:
         self._study.set_user_attr("geolip", self.facts)
 
     def leaderboard(self) -> Leaderboard:
-        second = self.space.config.sweep.second_objective
-        return Leaderboard(self.results.values(), self.space.setup.task.maximize, second)
+        sweep, maximize = self.space.config.sweep, self.space.setup.task.maximize
+        smallest = sweep.prefer == "smallest"
+        return Leaderboard(self.results.values(), maximize, sweep.second_objective, smallest)
+
+    def trials(self) -> list[TrialResult]:
+        """Without the repeats."""
+        return [result for result in self.results.values() if result.repeat_of is None]
+
+    def earlier(self) -> list[TrialResult]:
+        """The trials of the sweep that this one learns from, best first."""
+        return [
+            TrialResult(*row[:2], value=row[2]) for row in self._study.user_attrs.get("from", ())
+        ]
+
+    def inherit(self, earlier: list[TrialResult]) -> None:
+        self._study.set_user_attr("from", [[t.number, t.settings, t.value] for t in earlier])
 
     def numbers(self, state: str) -> list[int]:
         return [number for number, result in self.results.items() if result.state == state]
@@ -80,28 +96,38 @@ class StudyStore:
         original = self.results[result.repeat_of].settings
         return any(result.settings.get(key) != original.get(key) for key in PLAIN)
 
-    def add(self, settings: Settings, repeat_of: int | None = None) -> None:
+    def add(self, settings: Settings, repeat_of: int | None = None, added: bool = False) -> None:
         default = repeat_of is None and not self.space.identity(
             settings | {"seed": self.space.config.seed}
         )
-        attrs = {"settings": settings, "default": default, "repeat_of": repeat_of}
+        attrs = {"settings": settings, "default": default, "repeat_of": repeat_of, "added": added}
         self.database.hold()
         self._study.add_trial(
             as_trial(self.space.distributions, settings, TrialState.WAITING, user_attrs=attrs)
         )
         number = len(self.results)
-        self.results[number] = TrialResult(number, settings, default=default, repeat_of=repeat_of)
+        self.results[number] = TrialResult(
+            number, settings, "WAITING", default, repeat_of, added=added
+        )
 
     def take(self) -> TrialResult:
         """Start the first waiting trial."""
-        self.database.hold()
-        trial = self._study.ask()
-        self._running[trial.number] = trial
-        frozen = self.storage.get_trial(self._id(trial.number))
-        self._reported[trial.number] = frozen.last_step or 0
-        return self.update(trial.number, state="RUNNING")
+        number = min(self.numbers("WAITING"))
+        self.storage.set_trial_state_values(identity := self._id(number), TrialState.RUNNING)
+        self._running[number] = optuna.Trial(self._study, identity)
+        self._reported[number] = self.storage.get_trial(identity).last_step or 0
+        return self.update(number, state="RUNNING")
+
+    def pause(self, number: int) -> TrialResult:
+        """Optuna has no such state, so there the trial stays RUNNING."""
+        self.storage.set_trial_user_attr(self._id(number), "paused", _outcome(self.results[number]))
+        self._running.pop(number, None)
+        return self.update(number, state="PAUSED")
 
     def put_back(self, number: int) -> TrialResult:
+        """Let a running or paused trial wait for a worker."""
+        if self.results[number].state == "PAUSED":
+            self.storage.set_trial_user_attr(self._id(number), "paused", None)
         self.storage.set_trial_state_values(self._id(number), TrialState.WAITING)
         self._running.pop(number, None)
         return self.update(number, state="WAITING")
@@ -112,8 +138,11 @@ class StudyStore:
 
     def report(self, number: int, epoch: int, value: float) -> bool:
         """Tell the pruner the best score yet, and return whether it would stop the trial."""
-        repeat = self.results[number].repeat_of is not None
-        if repeat or isinstance(self._study.pruner, NopPruner) or epoch <= self._reported[number]:
+        if self.results[number].repeat_of is not None:
+            return False
+        if self.pruning.trails_cheaper(self.results[number], self.trials()):
+            return True
+        if isinstance(self._study.pruner, NopPruner) or epoch <= self._reported[number]:
             return False
         self.database.hold()
         self._reported[number] = epoch
@@ -122,8 +151,7 @@ class StudyStore:
 
     def finish(self, result: TrialResult) -> None:
         number, state = result.number, TrialState[result.state]
-        outcome = {name: getattr(result, name) for name in _OUTCOME}
-        self.storage.set_trial_user_attr(self._id(number), "outcome", outcome)
+        self.storage.set_trial_user_attr(self._id(number), "outcome", _outcome(result))
         values = result.objectives(self.space.config.sweep.second_objective)
         self.storage.set_trial_state_values(self._id(number), state, values)
         self._running.pop(number, None)
@@ -159,23 +187,19 @@ class StudyStore:
             raise UserError("\n".join([f"The sweep {name} has changed:", *changes, advice]))
 
 
+def _outcome(result: TrialResult) -> dict[str, Any]:
+    return {name: getattr(result, name) for name in _OUTCOME}
+
+
 def _result(trial: FrozenTrial) -> TrialResult:
     attrs = trial.user_attrs
+    paused = trial.state == TrialState.RUNNING and attrs.get("paused")
     return TrialResult(
         trial.number,
         attrs["settings"],
-        trial.state.name,
+        "PAUSED" if paused else trial.state.name,
         attrs["default"],
         attrs["repeat_of"],
-        **attrs.get("outcome", {}),
+        added=attrs.get("added", False),
+        **paused or attrs.get("outcome", {}),
     )
-
-
-def pruner_for(config: Config, rows: int) -> BasePruner:
-    sweep, epochs = config.sweep, Schedule(config.train, rows).epochs
-    # Pruning would cut the low scores out of a spread over seeds, and knows one objective only.
-    if sweep.pruner == "none" or sweep.second_objective or "seed" in sweep.space:
-        return NopPruner()
-    if sweep.pruner == "hyperband":
-        return HyperbandPruner(min_resource=max(1, epochs // 9), max_resource=epochs)
-    return MedianPruner(n_startup_trials=4, n_warmup_steps=max(1, epochs // 4))

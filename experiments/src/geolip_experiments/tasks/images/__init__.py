@@ -32,6 +32,7 @@ from geolip_experiments.tasks._encoded import (
     encoder_named,
     encoder_of,
     pooled,
+    seconds_for,
     with_baseline,
 )
 from geolip_experiments.tasks._estimators import Fitted, rows_of, scaled_linear_models
@@ -40,6 +41,7 @@ from geolip_experiments.tasks._supervised import linear_head
 from geolip_experiments.tasks.images.patches import patches_chart
 from geolip_model import ConvGeometricBackbone, ConvSVD, build_transformer
 
+TINY = 32  # pixels, below which an encoder of photographs has little to see
 PROFILE_SIDE = 32  # larger images are pooled to this
 BASELINE_SIDE, BASELINE_ROWS = 16, 10_000
 
@@ -77,6 +79,7 @@ class ImageClassification(MaybeEncoded):
     architectures = ("geometric", "plain", "conv")
     capturable = True
     autotune_preset = "images"
+    autotune_encoder_preset = "images-pretrained"
 
     class Data(LabelledData, EncoderData):
         """How images are read and augmented."""
@@ -87,7 +90,7 @@ class ImageClassification(MaybeEncoded):
         """Mirror half of the training images."""
         cutout: Annotated[int, Role.AUGMENTS] = Field(0, ge=0)
         """Hide a square of this side, in pixels, at a random place in each training image."""
-        image_size: int | None = Field(None, ge=1, le=4096)
+        image_size: Annotated[int | None, Role.PREPARES] = Field(None, ge=1, le=4096)
         """Resize images to this square. The default is their usual size."""
         classes: Literal["top", "leaves"] = "top"
         """Of nested folders, whether the outermost or the innermost are the classes."""
@@ -162,12 +165,22 @@ class ImageClassification(MaybeEncoded):
 
     @classmethod
     def autotune_defaults(cls, config: Config, cache: Path) -> Settings:
-        """Images that the preset's size would enlarge keep their own."""
-        if encoder_named(config):
-            return {"data.image_size": 112}
+        """Images that the preset's size would enlarge keep their own. Tiny ones take no encoder."""
         few = config.data.model_copy(update={"image_size": None, "limit": 32, "stream": False})
-        shape = load_data(config.model_copy(update={"data": few}), cache).info["shape"]
+        shape = load_data(config.model_copy(update={"data": few}), cache, preview=True).info[
+            "shape"
+        ]
+        if encoder_named(config):
+            return {"data.image_size": 112} | (
+                {"data.encoder": None} if max(shape[1:]) < TINY else {}
+            )
         return {"data.image_size": None} if max(shape[1:]) <= (config.data.image_size or 0) else {}
+
+    def encoding_seconds(self, encoded: Config, data: Dataset) -> float:
+        encoder, side = encoder_of(encoded, None), encoded.data.image_size or self.info["shape"][1]
+        assert encoder
+        images = torch.zeros(8, 3, side, side, dtype=torch.uint8)
+        return seconds_for(lambda: encoder.image_states(images))
 
     def autotune_size(self, width: int) -> Settings:
         patches = 8 if width >= 128 else 4  # along a side

@@ -58,7 +58,7 @@ class VariantEffects(Task):
     class Data(TableData, EncoderData):
         """How assays are read and encoded."""
 
-        marginals: Literal["masked", "unmasked"] = "masked"
+        marginals: Annotated[Literal["masked", "unmasked"], Role.PREPARES] = "masked"
         """Score each site with it masked, or all sites from one pass, which is far quicker."""
         fasta: Annotated[str | None, Role.PATH, Role.READS] = None
         """The wild type, for a protein assay that has no FASTA of the same name beside it."""
@@ -69,6 +69,8 @@ class VariantEffects(Task):
     def load(config: Config, cache: Path, like: dict[str, Any] | None) -> Dataset:
         data = config.data
         encoder = data.encoder or ESM
+        if data.folds:
+            raise DataError("data.folds does not suit proteins, whose rows are whole assays.")
         if like is None:
             say(f"Reading assays. {encoder} takes minutes over proteins that it has not seen.")
         dataset = _load(

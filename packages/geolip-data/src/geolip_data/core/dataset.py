@@ -114,6 +114,8 @@ class Dataset:
     """How many rows the source has in more than one split, if that was counted."""
     start: Mapping[str, Tensor] = field(default_factory=dict)
     """Weights that were fitted to the training split, from which a new network starts."""
+    folds: tuple["Dataset", ...] = ()
+    """For cross-validation: the training split, cut into `train` and `val` in several ways."""
 
     @classmethod
     def of(

@@ -22,7 +22,7 @@ class EncoderFiles:
     def __init__(self, name: str) -> None:
         self.name, folder = name, Path(name).expanduser()
         self.is_local = folder.is_dir()
-        self.folder = folder if self.is_local else _download(name)
+        self.folder = folder if self.is_local else downloaded(name) or _download(name)
         if not _complete(self.folder):
             raise DataError(
                 f"data.encoder: {name} should hold config.json and safetensors weights."
@@ -82,18 +82,31 @@ class EncoderFiles:
                 logging.enable_progress_bar()
 
 
-def _download(name: str) -> Path:
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
+def downloaded(name: str) -> Path | None:
+    """The folder in which the Hub's client has this encoder already."""
+    from huggingface_hub import try_to_load_from_cache
 
-    if not (match := re.fullmatch(r"(\w[\w.-]*/\w[\w.-]*)(?:@([\w.-]+))?", name)):
-        raise DataError(f"data.encoder: {name} is neither a folder nor a name like OWNER/MODEL.")
-    config = try_to_load_from_cache(match[1], "config.json", revision=match[2])
+    repository, revision = _parts(name)
+    config = try_to_load_from_cache(repository, "config.json", revision=revision)
     if isinstance(config, str) and _complete(folder := Path(config).parent):
         others = (path.name for path in folder.iterdir())
         if any(re.match("tokenizer|vocab|preprocessor|spiece", other) for other in others):
             return folder
+    return None
+
+
+def _parts(name: str) -> tuple[str, str | None]:
+    if not (match := re.fullmatch(r"(\w[\w.-]*/\w[\w.-]*)(?:@([\w.-]+))?", name)):
+        raise DataError(f"data.encoder: {name} is neither a folder nor a name like OWNER/MODEL.")
+    return match[1], match[2]
+
+
+def _download(name: str) -> Path:
+    from huggingface_hub import snapshot_download
+
+    repository, revision = _parts(name)
     try:
-        return Path(snapshot_download(match[1], revision=match[2], allow_patterns=list(FILES)))
+        return Path(snapshot_download(repository, revision=revision, allow_patterns=list(FILES)))
     except Exception as error:  # the hub's errors share no base class with its HTTP client's
         reason = str(error).strip().partition("\n")[0]
         raise DataError(
