@@ -216,7 +216,9 @@ def main() -> None:
     with Pool() as pool:
         for method in dict.fromkeys(["random", *options.methods]):
             run = partial(replay, options.folder, options.clock == "seconds", method)
-            found = pool.starmap(run, [(task, 100 * task + seed) for task in tasks for seed in SEEDS])
+            found = pool.starmap(
+                run, [(task, 100 * task + seed) for task in tasks for seed in SEEDS]
+            )
             by_seed = np.reshape(found, (len(tasks), len(SEEDS), POINTS)).mean(0)
             mean, error = by_seed.mean(0), by_seed.std(0, ddof=1) / len(SEEDS) ** 0.5
             if method == "random":
