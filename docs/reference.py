@@ -1,4 +1,4 @@
-"""Rewrites python.md and the table of keys in configuration.md: `python docs/reference.py`."""
+"""Rewrites python.md and the list of keys in configuration.md: `python docs/reference.py`."""
 
 import ast
 import dataclasses
@@ -6,39 +6,25 @@ import inspect
 import json
 import re
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import groupby, pairwise
 from pathlib import Path
-from textwrap import dedent
-from typing import Any, Literal, get_args, get_origin, is_typeddict
+from textwrap import dedent, fill
+from typing import Any, Literal, get_args, get_origin
 
 import geolip_lab as lab
 from geolip_experiments.config import build, flatten, keys_of
-from geolip_lab import types
 
 DOCS = Path(__file__).parent
-START, END = "<!-- docs/reference.py writes this table -->", "<!-- end of the table -->"
-
-_NAMES = {
-    bool: "`true`, `false`",
-    int: "integer",
-    float: "number",
-    str: "text",
-    list: "list",
-    dict: "mapping",
-    type(None): "`null`",
-}
-_MARKS = {"abstractmethod": "required", "staticmethod": "static", "classmethod": "class method"}
+START, END = "<!-- docs/reference.py writes this list -->", "<!-- end of the list -->"
 
 INTRODUCTION = """\
 # Python reference
 
 <!-- docs/reference.py writes this page from the docstrings -->
 
-After `import geolip_lab as lab`, call these as in `lab.train("quickstart", {"seed": 1})`.
-[The lab in Python](notebooks.md) introduces them with examples.
-
-In the signatures, `Overrides` is a dict of dotted keys or a list of `KEY=VALUE`. `Source` is a
-preset's name, a YAML file, a dict, or a run or model whose config to use."""
+After `import geolip_lab as lab`, call these as in `lab.train("quickstart", {"seed": 1})`. This
+page is an index, and `help(lab.train)` gives the types, defaults and details. `geolip_lab.types`
+declares the keys of each result."""
 
 
 def pages() -> dict[Path, str]:
@@ -47,19 +33,26 @@ def pages() -> dict[Path, str]:
     before, rest = configuration.read_text(encoding="utf-8").split(START)
     _, after = rest.split(END)
     return {
-        configuration: f"{before}{START}\n\n{table()}\n\n{END}{after}",
+        configuration: f"{before}{START}\n\n{keys()}\n\n{END}{after}",
         DOCS / "python.md": "\n\n".join(filter(None, python_reference())) + "\n",
     }
 
 
-def table() -> str:
+def keys() -> str:
+    """A list for each section of the config."""
     config = build({})
     defaults, meanings = flatten(config, sweep=True), dict(_docstrings(config))
-    rows = [
-        f"| `{key}` | {_takes(field.annotation)} | `{_yaml(defaults[key])}` | {meanings[key]} |"
-        for key, field in keys_of(type(config)).fields.items()
-    ]
-    return "\n".join(["| Key | Takes | Default | Meaning |", "|---|---|---|---|", *rows])
+    fields = keys_of(type(config)).fields
+
+    def item(key: str) -> str:
+        choices = ", ".join(f"`{choice}`" for choice in _choices(fields[key].annotation))
+        listed = f" ({choices})" if choices else ""
+        return _item(f"`{key}={_yaml(defaults[key])}`{listed}: {meanings[key]}")
+
+    parts = []
+    for section, members in groupby(fields, key=lambda key: key.rpartition(".")[0]):
+        parts += [f"### {section or 'General'}", "\n".join(map(item, members))]
+    return "\n\n".join(parts)
 
 
 def _docstrings(section: Any, prefix: str = "") -> Iterator[tuple[str, str]]:
@@ -73,81 +66,68 @@ def _docstrings(section: Any, prefix: str = "") -> Iterator[tuple[str, str]]:
             if dataclasses.is_dataclass(value) or hasattr(value, "model_dump"):
                 yield from _docstrings(value, f"{prefix}{name}.")
             elif isinstance(following, ast.Expr):
-                yield prefix + name, re.sub(r"\s+", " ", following.value.value).replace("|", r"\|")
+                yield prefix + name, following.value.value
 
 
-def _takes(hint: Any) -> str:
+def _choices(hint: Any) -> list[Any]:
     if get_origin(hint) is Literal:
-        return ", ".join(f"`{choice}`" for choice in get_args(hint))
-    return _NAMES.get(get_origin(hint) or hint) or ", ".join(map(_takes, get_args(hint)))
+        return list(get_args(hint))
+    return [choice for each in get_args(hint) for choice in _choices(each)]
 
 
 def _yaml(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
+def _wrap(text: str, indent: str = "") -> str:
+    line = " ".join(text.split())
+    return fill(line, 100, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
+
+
+def _item(text: str) -> str:
+    return _wrap(f"- {text}", indent="  ")
+
+
 def python_reference() -> Iterator[str]:
     public = {name: getattr(lab, name) for name in lab.__all__}
-    results = {name: each for name, each in vars(types).items() if is_typeddict(each)}
-    groups = {
-        "Functions": {name: each for name, each in public.items() if inspect.isfunction(each)},
-        "Classes": {name: each for name, each in public.items() if inspect.isclass(each)},
-        "Results": results,
-    }
     yield INTRODUCTION
-    for title, members in groups.items():
-        yield f"## {title}"
-        if members is results:
-            yield "These are in `geolip_lab.types`. `Metrics` is a dict from names to floats."
-        yield ", ".join(f"[{name}](#{name.lower()})" for name in members)
-        for name, member in members.items():
+    yield "## Functions"
+    yield "\n".join(
+        _item(f"`{_signature(each)}`: {_first_sentence(each)}")
+        for each in public.values()
+        if inspect.isfunction(each)
+    )
+    yield "## Classes"
+    for name, each in public.items():
+        if inspect.isclass(each):
+            members = ", ".join(f"`{member}`" for member in _members(each))
             yield f"### {name}"
-            yield from _class(member) if inspect.isclass(member) else _function(member)
+            yield _wrap(_first_sentence(each) + (f" It has {members}." if members else ""))
 
 
-def _definition(member: Any) -> Any:
-    return ast.parse(dedent(inspect.getsource(member))).body[0]
+def _first_sentence(member: Any) -> str:
+    return re.split(r"(?<=\.)\s", inspect.getdoc(member) or "")[0]
 
 
-def _function(function: Any) -> Iterator[str]:
-    yield f"`{_signature(node := _definition(function))}`"
-    yield ast.get_docstring(node) or ""
+def _signature(function: Any) -> str:
+    """The parameters' names, with a star before those that must be given by name."""
+    signature = inspect.signature(function)
+    bare = [inspect.Parameter(each.name, each.kind) for each in signature.parameters.values()]
+    return f"{function.__name__}{inspect.Signature(bare)}"
 
 
-def _class(cls: type) -> Iterator[str]:
-    node = _definition(cls)
-    yield ast.get_docstring(node) or ""
-    if is_typeddict(cls):
-        bases = [ast.unparse(base) for base in node.bases if ast.unparse(base) != "TypedDict"]
-        yield from (f"It has the keys of [{base}](#{base.lower()}), and these:" for base in bases)
-    yield "\n".join(_members(node))
-
-
-def _members(node: ast.ClassDef) -> Iterator[str]:
-    """A list item for each public attribute and method, in the order of the source."""
-    for statement, following in pairwise([*node.body, None]):
+def _members(cls: type) -> Iterator[str]:
+    """Each public attribute and method, in the order of the source."""
+    for statement in ast.parse(dedent(inspect.getsource(cls))).body[0].body:
         if isinstance(statement, ast.AnnAssign):
-            hint = re.sub(r"^ClassVar\[(.*)\]$", r"\1", ast.unparse(statement.annotation))
-            default = f" = {ast.unparse(statement.value)}" if statement.value else ""
-            code = f"{statement.target.id}: {hint}{default}".replace("section.", "")
-            marks, meaning = [], following.value.value if isinstance(following, ast.Expr) else ""
+            name = statement.target.id
         elif isinstance(statement, ast.FunctionDef):
-            code, meaning = _signature(statement), ast.get_docstring(statement) or ""
-            decorators = [ast.unparse(each) for each in statement.decorator_list]
-            marks = [_MARKS[each] for each in decorators if each in _MARKS]
-            if "property" in decorators:
-                code = code.replace("() ->", ":")
+            is_property = isinstance(vars(cls)[statement.name], property)
+            name = statement.name if is_property else f"{statement.name}()"
         else:
             continue
-        if not code.startswith("_") or (code.startswith("__init__") and meaning):
-            note = f" ({', '.join(marks)})" if marks else ""
-            yield f"- `{code}`{note}" + (f"<br>{' '.join(meaning.split())}" if meaning else "")
-
-
-def _signature(node: ast.FunctionDef) -> str:
-    arguments = re.sub(r"^(self|cls)(, |$)", "", ast.unparse(node.args))
-    written = f"{node.name}({arguments.replace('=', ' = ')}) -> {ast.unparse(node.returns)}"
-    return re.sub(r"(: |-> )'([^']*)'", r"\1\2", written)  # types that the source quotes
+        if not name.startswith("_"):
+            yield name
 
 
 if __name__ == "__main__":
