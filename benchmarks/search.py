@@ -129,7 +129,10 @@ def flaml(train: Train, seed: int, first: int) -> Iterator[Step]:
     where it was, as ours do. Its searcher is used directly, so that it starts no Ray."""
     from flaml import BlendSearch, tune
 
-    ranges = {(int, True): tune.lograndint, (int, False): tune.randint}
+    ranges: dict[tuple[type, bool], Any] = {
+        (int, True): tune.lograndint,
+        (int, False): tune.randint,
+    }
     ranges |= {(float, True): tune.loguniform, (float, False): tune.uniform}
     space = {k: ranges[type(a), log](a, b + (type(a) is int)) for k, (a, b, log) in SPACE.items()}
     resources = {"resource_attr": "epochs", "min_resource": first, "max_resource": EPOCHS}
@@ -183,7 +186,7 @@ def replay(folder: Path, timed: bool, method: str, task: int, seed: int) -> np.n
 
     def train(settings: dict[str, Any]) -> list[Step]:
         rows = [[epoch, *(settings[name] for name in SPACE)] for epoch in range(1, EPOCHS + 1)]
-        inputs = {"x_cat": np.full((EPOCHS, 1), task, "int32"), "x_cont": np.float32(rows)}
+        inputs = {"x_cat": np.full((EPOCHS, 1), task, "int32"), "x_cont": np.array(rows, "float32")}
         seconds, accuracy = surrogate(folder).run(None, inputs)[0].T[:2].tolist()
         return [(seconds[-1] / EPOCHS if timed else 1, each) for each in accuracy]
 

@@ -1,6 +1,6 @@
-"""Kills one sweep's driver or a worker at random moments, then audits what was recorded.
+"""Kills, stops and steers one sweep at random moments, then audits what was recorded.
 
-python -m benchmarks.soak [--kills 20] [--trials 40] [--seed 0]
+python -m benchmarks.soak [--kills 20] [--trials 80] [--seed 0]
 """
 
 import argparse
@@ -18,11 +18,13 @@ from typing import IO
 import optuna
 import psutil
 
+import geolip_lab as lab
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.store import Store, open_store
 
 STATUS = {"COMPLETE": "FINISHED", "PRUNED": "KILLED", "FAIL": "FAILED"}
 EPOCHS = 30
+SEARCH = ("sweep.pruner=asha", "sweep.sampler=prior")
 
 
 def audit(store: Store, name: str, trials: int, storage: str | None = None) -> None:
@@ -37,7 +39,7 @@ def audit(store: Store, name: str, trials: int, storage: str | None = None) -> N
         trial, metrics = study.trials[int(run.data.tags[tags.TRIAL])], run.data.metrics
         assert trial.state.name == run.data.tags[tags.STATE] != "FAIL", run.data.tags
         assert run.info.status == STATUS[trial.state.name]
-        assert trial.value == metrics["best/accuracy"]
+        assert trial.value == metrics.get("best/accuracy")
         epochs = trial.user_attrs["outcome"]["epochs"]
         assert trial.state.name == "PRUNED" or epochs == int(run.data.params["train.epochs"])
         for key in metrics:
@@ -48,7 +50,7 @@ def audit(store: Store, name: str, trials: int, storage: str | None = None) -> N
 
 
 def launch(trials: int, log: IO[str]) -> subprocess.Popen[bytes]:
-    arguments = ["sweep", "smoke", f"train.epochs={EPOCHS}", "--trials", str(trials)]
+    arguments = ["sweep", "smoke", f"train.epochs={EPOCHS}", "--trials", str(trials), *SEARCH]
     return subprocess.Popen(
         [sys.executable, "-m", "geolip_lab", *arguments], stdout=log, stderr=log
     )
@@ -64,7 +66,7 @@ def workers(driver: subprocess.Popen[bytes]) -> list[psutil.Process]:
 def soak(kills: int, trials: int, rng: random.Random, log: IO[str]) -> Counter[str]:
     done: Counter[str] = Counter()
     driver = launch(trials, log)
-    plan = ["SIGKILL", "worker", "SIGKILL", "worker", "SIGTERM", "SIGKILL", "worker", "SIGINT"]
+    plan = ["SIGKILL", "add", "worker", "SIGKILL", "stop", "SIGTERM", "prune", "worker", "SIGINT"]
     while done.total() < kills:
         kind = plan[done.total() % len(plan)]
         if kind == "SIGKILL" and rng.random() < 0.2:
@@ -74,8 +76,15 @@ def soak(kills: int, trials: int, rng: random.Random, log: IO[str]) -> Counter[s
                 time.sleep(0.1)
             time.sleep(rng.uniform(0, 7))
         assert driver.poll() is None, f"The sweep ended after {done.total()} kills: raise --trials."
-        if kind != "worker":
-            driver.send_signal(signal.Signals[kind])
+        if kind == "add":
+            lab.add("smoke", {"model.dropout": 0.5 + done[kind] / 100})
+        elif kind == "prune":
+            try:
+                lab.stop("smoke", trial=lab.status()["sweeps"][0]["running"][0]["number"])
+            except (IndexError, lab.UserError):  # it ended meanwhile
+                continue
+        elif kind != "worker":
+            lab.stop("smoke") if kind == "stop" else driver.send_signal(signal.Signals[kind])
             driver.wait()
             driver = launch(trials, log)
         elif victims := workers(driver):
@@ -84,12 +93,14 @@ def soak(kills: int, trials: int, rng: random.Random, log: IO[str]) -> Counter[s
             continue
         done[kind] += 1
     assert driver.wait() == 0
+    added = lab.runs("smoke").drop_nulls("model.dropout") if done["add"] else ()
+    assert len(added) == done["add"]
     return done
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for flag, default in (("--kills", 20), ("--trials", 40), ("--seed", 0)):
+    for flag, default in (("--kills", 20), ("--trials", 80), ("--seed", 0)):
         parser.add_argument(flag, type=int, default=default)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as home, tempfile.TemporaryFile("w+") as log:

@@ -21,10 +21,10 @@ def steady_clock(monkeypatch):
     """The plan is the same however busy the machine is."""
     monkeypatch.setattr("geolip_tuning.autotune.budget.Budget.left", lambda self: 15)
     monkeypatch.setattr("geolip_tuning.autotune.schedule.Schedule.takes", lambda *_: 0)
-    monkeypatch.setattr("geolip_tuning.autotune.schedule.Schedule.epochs", lambda *_: 8)
+    monkeypatch.setattr("geolip_tuning.autotune.schedule.Schedule.length", lambda *_: (36, 3))
 
 
-def test_digits_go_to_the_registry_and_are_remembered(store, capsys, steady_clock):
+def test_digits_go_to_the_registry(store, capsys, steady_clock):
     few = {"data.limit": 128, "sweep.confirm_seeds": 2}
     result = lab.autotune("digits", few, budget="70s")
     sweep = result["sweep"]
@@ -37,7 +37,7 @@ def test_digits_go_to_the_registry_and_are_remembered(store, capsys, steady_cloc
 
     best, default, plain = sweep["rivals"]
     assert [rival["seeds"] for rival in (best, default, plain)] == [2, 2, 2]
-    controls = [r for r in store.search({"geolip.kind": "repeat"}) if "plain" in r.info.run_name]
+    controls = [r for r in store.search({"geolip.kind": "repeat"}) if "plain-s" in r.info.run_name]
     assert {run.data.params["model.architecture"] for run in controls} == {"plain"}
     assert plain["mean"] == pytest.approx(
         np.mean([r.data.metrics["best/accuracy"] for r in controls])
@@ -48,8 +48,6 @@ def test_digits_go_to_the_registry_and_are_remembered(store, capsys, steady_cloc
     assert lab.autotune("digits", few, budget="70s") == result
     with pytest.raises(lab.UserError, match="other data, settings or budget"):
         lab.autotune("digits", few, budget="2m", name=sweep["name"])
-    later = lab.autotune("digits", {"data.limit": 200}, budget="2m", dry_run=True)
-    assert sweep["name"] in later["reasons"]["remembered"]
 
 
 def test_a_stopped_autotune_resumes_its_plan_and_leaves_a_better_champion(
@@ -67,9 +65,7 @@ def test_a_stopped_autotune_resumes_its_plan_and_leaves_a_better_champion(
     monkeypatch.setattr(
         "geolip_tuning.autotune.request.make_plan", lambda *_: pytest.fail("planned")
     )
-    monkeypatch.setattr(
-        "geolip_tuning.search.queue.TrialQueue._seconds_to_confirm", lambda self: 60
-    )
+    monkeypatch.setattr("geolip_tuning.search.confirmation.Confirmation.seconds", lambda self: 60)
     result = lab.autotune("digits", few, budget="60s")
     assert (result["version"], result["alias"]) == (2, "challenger")
     assert len(store.search({"geolip.kind": "sweep"})) == 1
@@ -101,6 +97,8 @@ def test_a_dry_run_gives_an_ordinary_sweep_file(source, task, request, tmp_path,
     assert CARD.items() <= lab.sweep(file, dry_run=True)["samples"][0]["params"].items()
     assert load_config(file).name == "plan"
     assert not (home / "mlflow.db").exists()
+    if source != "arrays" and not plan["reasons"]["encoder"].startswith("none"):
+        assert None in load_config(file).sweep.space["data.encoder"].choices
 
 
 def test_a_cap_on_parameters_bounds_the_size(home):

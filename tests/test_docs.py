@@ -169,8 +169,9 @@ def shrunk(block):
     """With a tiny model and few trials, and without the lines that set up or start these tests."""
     block = re.sub(r"^(make|source) .*\n", "", block, flags=re.MULTILINE)
     block = re.sub(r"(trials:? )\d\d+", r"\g<1>5", block.replace("quickstart", "smoke"))
-    # An autotune spends its budget, and refuses a small one. test_autotuning.py runs it to the end.
-    return re.sub(r"(--budget \w+)(?! --dry-run)\b", r"\1 --dry-run", block)
+    block = block.replace("sweep demo", "sweep demo --trials 2 sweep.confirm_top=0 options.rows=64")
+    # An autotune spends its budget. test_autotuning.py runs it to the end, and with an encoder.
+    return re.sub(r"(--budget \w+)(?! --dry-run)\b", r"\1 --dry-run data.encoder=null", block)
 
 
 def execute(*command):

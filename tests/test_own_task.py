@@ -87,7 +87,7 @@ if __name__ == "__main__":
     from geolip_tuning.autotune.budget import Budget
     from geolip_tuning.autotune.schedule import Schedule
 
-    Budget.left, Schedule.takes, Schedule.epochs = lambda _: 5, lambda *_: 0, lambda *_: 2
+    Budget.left, Schedule.takes, Schedule.length = lambda _: 5, lambda *_: 0, lambda *_: (12, 3)
     few = {"sweep.confirm_top": 1, "sweep.confirm_seeds": 2}
     tuned = lab.autotune("none", few, task=Largest, budget="1m", model="tuned")
     run = lab.train("smoke", {"task": "__main__:Largest"})

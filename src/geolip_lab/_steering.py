@@ -61,7 +61,12 @@ def stop(sweep: str, *, trial: int | None = None) -> Steered:
     states = {each.number: each.state for each in results.leaderboard.trials}
     for each in running_sweeps(store.home):  # MLflow may not have heard of the newest yet
         if each["name"] == results.name:
-            states |= {running["number"]: "RUNNING" for running in each["running"]}
+            states |= {
+                running["number"]: "RUNNING" if running["repeat_of"] is None else "REPEAT"
+                for running in each["running"]
+            }
+    if states.get(trial) == "REPEAT":
+        raise UserError(f"Trial {trial} confirms another on a fresh seed, and cannot stop alone.")
     if states.get(trial) not in ("RUNNING", "WAITING", "PAUSED"):
         why = "has ended already" if trial in states else "does not exist"
         raise UserError(f"Trial {trial} of {results.name} {why}. `geolip status` shows what runs.")
@@ -86,9 +91,17 @@ def add(sweep: str, overrides: Overrides) -> Steered:
     given = flatten(load_config(override(config, {}), overrides))
     settings = {key: given.get(key) for key in keys}
     check_start(config, settings, "geolip add")
+    base = flatten(config)
+    for trial in results.leaderboard.trials:
+        if base | trial.settings == base | settings:
+            raise UserError(
+                f"Trial {trial.number} has those settings already. "
+                f"To train them whole: geolip train {trial.run_id[:8]}"
+            )
     steering.request(add=settings)
     when = "next" if steering.is_running else "when it is resumed, as it is not running now"
-    return _steered(results, f"The sweep will try {label(settings)} {when}.")
+    cap = ", if it is within sweep.max_parameters" if config.sweep.max_parameters else ""
+    return _steered(results, f"The sweep will try {label(settings)} {when}{cap}.")
 
 
 def _find(store: "Store", sweep: str) -> "tuple[SweepResults, Steering]":

@@ -131,6 +131,7 @@ def autotune(  # type: ignore[misc]
 
     from geolip_dashboards.report import copy_attached
     from geolip_experiments.tasks import store_data
+    from geolip_experiments.tracking import tags
     from geolip_experiments.tracking.registry import AliasHeld, check_names
     from geolip_experiments.tracking.store import open_store
     from geolip_tuning.autotune.request import Request, data_name
@@ -143,6 +144,8 @@ def autotune(  # type: ignore[misc]
     with request.planned(address, name) as setup:
         result = _launch(setup, address)
     with open_store() as store:
+        if store.find(result["run_id"]).data.tags[tags.STATE] == "INTERRUPTED":
+            raise TrainingError("The search was stopped, so no model is registered yet.", result)
         report = copy_attached(store, result["run_id"])
     try:
         version = promote(result["run_id"], model)

@@ -170,6 +170,8 @@ class Driver:
 
     def _prune_idle(self, number: int, reason: str = "") -> None:
         self._revive(number)
+        if not (result := self.study.results[number]).parameters:  # which may be an objective
+            self.study.update(number, parameters=self.space.parameters(result.settings))
         self._finish(number, "PRUNED", reason, quietly=not reason)
 
     def _revive(self, number: int) -> bytes | None:
@@ -238,7 +240,7 @@ class Driver:
         """A broken config, or one broken node, must not use up the budget."""
         kind = reason and reason.partition(":")[0]
         self._streak = [kind] * (self._streak.count(kind) + 1) if kind else []
-        proven = bool(self.study.numbers("COMPLETE"))
+        proven = bool(self.study.numbers("COMPLETE") or self.study.numbers("PAUSED"))
         if len(self._streak) >= MAX_ALIKE * (1 + proven) and not (proven and kind == "Diverged"):
             raise TrainingError(
                 f"Stopped early, as {len(self._streak)} trials in a row failed alike. {reason}"

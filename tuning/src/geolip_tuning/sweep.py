@@ -5,7 +5,7 @@ from typing import Any
 
 import optuna
 
-from geolip_experiments.config.search import SweepConfig
+from geolip_experiments.config import Config
 from geolip_experiments.console import say
 from geolip_experiments.errors import TrainingError, UserError
 from geolip_experiments.preparation import Setup
@@ -30,6 +30,7 @@ optuna.logging.set_verbosity(optuna.logging.ERROR)
 def preview(setup: Setup, count: int = 5) -> dict[str, Any]:
     """The space, and configs drawn from it with their sizes. Nothing is trained or stored."""
     space = Space(setup)
+    space.load_choices()
     proposer = Proposer(space, [])
     samples = [start for start in starting_configs(space) if proposer.claim(start)]
     while len(samples) < count and (settings := proposer.propose()) is not None:
@@ -63,12 +64,13 @@ def run_sweep(store: Store, setup: Setup, address: str | None, after: str | None
         resumed = f"resumes after {done} trials" if study.results else "begins"
         say(f"The sweep {config.name} {resumed}, {cluster.slots()} at a time.")
         say(store.link(recorder.run))
-        _warn_if_blind(config.sweep, cluster.slots())
+        _warn_if_blind(config, cluster.slots())
         _drive(recorder, cluster)
         return recorder.run_id
 
 
-def _warn_if_blind(sweep: SweepConfig, slots: int) -> None:
+def _warn_if_blind(config: Config, slots: int) -> None:
+    sweep = config.sweep
     learns = sweep.sampler not in ("random", "grid")
     if learns and sweep.trials and slots > max(1, sweep.trials / 2):
         say(

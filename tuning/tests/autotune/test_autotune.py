@@ -1,5 +1,3 @@
-from types import MappingProxyType
-
 import numpy as np
 import polars as pl
 import pytest
@@ -8,13 +6,15 @@ from safetensors.numpy import save_file
 from geolip_experiments.config import load_config
 from geolip_experiments.errors import UserError
 from geolip_experiments.preparation import Setup
+from geolip_experiments.tasks import task_class
 from geolip_experiments.tracking import tags
 from geolip_tuning.autotune.budget import Budget
+from geolip_tuning.autotune.inputs import choose_inputs
 from geolip_tuning.autotune.recognition import recognise
-from geolip_tuning.autotune.request import Request, base_config, data_name
-from geolip_tuning.autotune.schedule import FEWEST_TRIALS, TRIALS, Cost, Schedule
-from geolip_tuning.autotune.search import WarmStart, search_space, starts
+from geolip_tuning.autotune.request import Request, base_config, data_name, new_name
+from geolip_tuning.autotune.schedule import EFFORTS, Cost, Schedule
 from geolip_tuning.autotune.sizes import SIZES
+from geolip_tuning.autotune.timing import Pace
 
 PHOTOS = {f"{kind}/{n}.JPG": "" for kind in ("cat", "dog") for n in range(6)}
 
@@ -91,7 +91,7 @@ def test_a_wrong_request_is_named(arguments, message):
 def test_a_request_resumes_on_another_device_but_not_under_another_cap():
     def name(*overrides):
         setup = Setup(base_config("digits", None, overrides), None, None, None, {tags.DATA: "a"})
-        return Request(setup, None, Budget("5m"))._new_name()
+        return new_name(setup, Budget("5m"))
 
     assert name() == name("train.device=cpu", "tags.owner=me", "sweep.cpus_per_trial=2")
     assert len({name(), name("sweep.max_parameters=99000"), name("data.shift=1")}) == 3
@@ -107,46 +107,62 @@ def test_budgets_are_durations():
         Budget("30")
 
 
-class SteadyTimer:
-    """An epoch costs in proportion to the model's size, and double with the card's geometry."""
-
-    class sample:
-        info = MappingProxyType({})
-
-    def epoch_seconds(self, config):
-        model = config.model
-        return (model.d_model / 32) ** 2 * model.n_layers * (1 + (model.manifold_dim == 256))
+def steady(size):
+    """A step costs in proportion to the model's size, and double with the card's geometry."""
+    step = (size[0] / 32) ** 2 * size[1] / 100
+    return Cost(size, Pace(step, 5 * step), Pace(2 * step, 10 * step))
 
 
 def test_more_time_or_workers_buy_larger_and_longer_trials():
-    config = load_config("sequences", {"sweep.confirm_top": 2, "sweep.control": True})
     chosen = []
-    for slots, seconds in [(2, 100), (2, 300), (1, 2000), (8, 2000), (8, 10**6)]:
-        schedule = Schedule(config, slots, seconds)
-        _, cost = schedule.choose(list(SIZES), SteadyTimer())
-        epochs = schedule.epochs(cost)
-        assert schedule.takes(cost, epochs, TRIALS) <= seconds
-        chosen.append(epochs * cost.start)
+    for slots, seconds in [(2, 150), (2, 400), (1, 2000), (8, 2000), (8, 10**7)]:
+        schedule = Schedule(slots, seconds, 1000, 3)
+        cost = schedule.costs(SIZES, steady)[-1]
+        length = schedule.length(cost, schedule.effort(cost))
+        assert schedule.takes(cost, schedule.effort(cost), *length) <= seconds
+        chosen.append(cost.start.takes(*length))
     assert chosen == sorted(set(chosen))
-    assert cost == Cost(SIZES[-1], 1024, 2048)
+    assert (cost.size, length) == (SIZES[-1], (2997, 27))
 
 
-def test_a_tight_budget_cuts_the_search_before_it_starves_the_trials():
-    config = load_config("sequences", {"sweep.confirm_top": 2, "sweep.control": True})
-    schedule, cost = Schedule(config, 2, 140), Cost(SIZES[0], 1, 1.2)
-    assert schedule.epochs(cost) == config.train.epochs / 2
-    assert schedule.takes(cost, 10, FEWEST_TRIALS) < 140 < schedule.takes(cost, 10, TRIALS)
+def test_a_tight_budget_cuts_the_search_and_then_the_data():
+    cost = steady(SIZES[0])
+    schedules = [Schedule(2, seconds, 10_000, 3) for seconds in (2000, 600, 450, 40, 10)]
+    assert [schedule.effort(cost) for schedule in schedules] == [*EFFORTS, None]
+    assert 500 < schedules[3].length(cost, EFFORTS[3])[0] < 2000
 
 
 def test_however_many_workers_there_are_a_trial_takes_a_tenth_of_the_budget_at_most():
-    cost = Cost(SIZES[0], 5, 10)
-    assert Schedule(load_config("sequences"), 64, 1000).epochs(cost) == 9
+    cost = steady(SIZES[0])
+    assert 90 < cost.card.takes(*Schedule(64, 1000, 10**5, 3).length(cost, EFFORTS[0])) < 100
 
 
-def test_a_remembered_config_is_scaled_to_the_width_and_kept_in_range():
-    old = {"model.n_anchors": 1000, "model.manifold_dim": 24, "model.n_comp": 2, "model.d_comp": 8}
-    memory = WarmStart("earlier", 0, old | {"model.d_model": 32, "train.lr": 0.01})
-    _, remembered = starts(64, [memory, memory])
-    assert remembered["model.n_anchors"] == search_space(64)["model.n_anchors"]["high"]
-    assert remembered["model.manifold_dim"] == 24
-    assert remembered["train.lr"] < 0.01
+@pytest.mark.parametrize(
+    ("each", "limit", "reason"),
+    [(1e-4, None, "competes"), (0.05, 810, "for all of the rows"), (1, None, "larger --budget")],
+)
+def test_the_encoder_reads_as_many_rows_as_there_is_time_for(
+    home, monkeypatch, capsys, each, limit, reason
+):
+    plain = base_config("digits", None, {"data.limit": 1000})
+    encoded = load_config(plain, {"data.max_length": 7})
+    monkeypatch.setattr("geolip_tuning.autotune.inputs.downloaded", lambda name: None)
+    monkeypatch.setattr(Budget, "left", lambda self: 150)
+    monkeypatch.setattr(task_class("images"), "encoding_seconds", lambda *_: each)
+    inputs = choose_inputs(plain, encoded, Budget("3m"))
+    assert reason in inputs.reasons["encoder"] and bool(inputs.scratch) == (each < 1)
+    assert inputs.setup.config.data.limit == (limit or 1000)
+    assert "Downloading" in capsys.readouterr().err
+
+
+def test_offline_or_told_not_to_autotune_goes_on_without_an_encoder(
+    home, monkeypatch, tmp_path, capsys
+):
+    rows = (f"a {kind} saw {n} birds,{kind}" for n in range(30) for kind in ("cat", "dog"))
+    messages = write(tmp_path, {"pets.csv": "\n".join(["text,label", *rows])})
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "empty"))
+    for overrides in ([], ["data.encoder=null"]):
+        request = Request.load(str(messages), None, overrides, Budget("5m"))
+        assert not request.setup.task.is_encoded and not request.inputs.scratch
+        assert ("Going on without an encoder" in capsys.readouterr().err) == (not overrides)

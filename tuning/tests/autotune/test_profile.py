@@ -77,7 +77,6 @@ def test_a_profile_reads_training_data_alone_and_survives_as_tags(tmp_path):
     assert profile == measure(replace(data, val=None, test=None))
     streamed = load_images("digits", cache=tmp_path, limit=300, stream=True)
     assert profile == measure(streamed) == Profile.from_tags(profile.as_tags())
-    assert profile.distance(replace(profile, rows=300 * 32, task="text")) == pytest.approx(2)
 
 
 @pytest.mark.parametrize("rows", [1, 2, 50])
@@ -86,4 +85,3 @@ def test_identical_examples_have_a_profile(rows):
     split = Split(images | {"label": torch.zeros(rows, dtype=torch.long)})
     profile = measure(Dataset(split, None, None, {"classes": ["a", "b"]}))
     assert (profile.intrinsic_dimension, profile.effective_rank, profile.balance) == (0, 0, 0)
-    assert profile.distance(profile) == 0

@@ -1,15 +1,18 @@
+import random
 from dataclasses import replace
 
 import pytest
+from optuna.distributions import FloatDistribution, IntDistribution
 
 from geolip_experiments.config import load_config
 from geolip_experiments.preparation import Setup
 from geolip_tuning.results.leaderboard import TrialResult
+from geolip_tuning.search.positions import position, value_at
 from geolip_tuning.search.proposer import Proposer
 from geolip_tuning.search.queue import starting_configs
 from geolip_tuning.search.space import Space
 
-SAMPLERS = ["tpe", "random", "grid", "gp"]
+SAMPLERS = ["tpe", "prior", "random", "grid", "gp"]
 
 
 @pytest.fixture(scope="module")
@@ -48,13 +51,14 @@ def test_proposals_are_valid_together_even_where_the_score_pulls_the_other_way(m
     assert all(r.value <= 0 and r.settings["model.n_heads"] == 2 for r in results)
 
 
-def test_tpe_homes_in_on_the_optimum(make_space):
+@pytest.mark.parametrize("learner", ["tpe", "prior"])
+def test_a_sampler_homes_in_on_the_optimum(make_space, learner):
     def late_error(sampler):
         space = make_space({"train.lr": {"low": 0.1, "high": 1}}, sampler=sampler)
         results = search(space, 40, lambda s: -abs(s["train.lr"] - 0.3))
         return -sum(result.value for result in results[20:])
 
-    assert late_error("tpe") < 0.6 * late_error("random")
+    assert late_error(learner) < 0.6 * late_error("random")
 
 
 def test_a_grid_has_clean_steps_and_skips_ranges_that_do_not_apply(make_space):
@@ -82,3 +86,32 @@ def test_the_cap_on_parameters_holds(make_space):
     sizes = [space.parameters(result.settings) for result in search(space, 8)]
     assert 1 < len(sizes) < 8 and max(sizes) <= 60_000
     assert space.parameters({"model.n_layers": len(sizes) + 1}) > 60_000
+
+
+def test_the_prior_sampler_begins_near_the_config(make_space):
+    space = {"train.lr": {"low": 5e-3, "high": 5e3, "log": True}}  # the config has the low end
+    assert all(r.settings["train.lr"] < 50 for r in search(make_space(space, sampler="prior"), 5))
+
+
+def test_under_a_budget_in_time_the_prior_sampler_prefers_what_is_cheap(make_space):
+    def mean_size(**budget):
+        ranges = {"model.n_anchors": {"low": 4, "high": 400}, "train.lr": {"low": 0.1, "high": 1}}
+        proposer, sizes = Proposer(make_space(ranges, sampler="prior", **budget), []), []
+        for number in range(25):
+            sizes.append((settings := proposer.propose())["model.n_anchors"])
+            proposer.learn(TrialResult(number, settings, "COMPLETE", value=1, seconds=sizes[-1]))
+        return sum(sizes[5:])
+
+    assert mean_size(time="1h") < 0.75 * mean_size()
+
+
+def test_a_value_and_its_place_in_a_range_lead_back_to_each_other():
+    rng = random.Random(0)
+    for _ in range(200):
+        low, log, step = rng.randint(1, 9), rng.random() < 0.5, rng.randint(1, 3)
+        high, step = low + 6 * rng.randint(1, 50), 1 if log else step
+        whole = IntDistribution(low, high, log, step)
+        assert [value_at(whole, end) for end in (0, 1)] == [low, high]
+        assert value_at(whole, position(whole, n := rng.randrange(low, high + 1, step))) == n
+        real = FloatDistribution(low / 7, high / 7, log)
+        assert position(real, value_at(real, place := rng.random())) == pytest.approx(place)

@@ -72,7 +72,7 @@ class SweepConfig(Section):
     """The budget in time, such as `90s`, `1h30m` or `7d`. Confirmation comes out of it. Trials that
     are running when it ends are scored as they are."""
     patience: int | None = Field(None, ge=1)
-    """End the search once this many trials in a row have not beaten the best."""
+    """End the search after this many trials with no new best. Paused ones count in part."""
     sampler: Literal["tpe", "prior", "random", "grid", "gp"] = "tpe"
     """What proposes trials. `prior` begins near the config's own values, and suits `asha`."""
     pruner: Literal["median", "asha", "hyperband", "none"] = "median"

@@ -1,7 +1,7 @@
 # A search in which the geometry decides the score: a model must recall 16 pairs through its anchors.
 extends: recall
 options: {pairs: 16, keys: 32, values: 16, rows: 1440}
-model: {n_anchors: 16, manifold_dim: 8, n_comp: 2, d_comp: 4, window: 2}
+model: {n_anchors: 8, manifold_dim: 8, n_comp: 2, d_comp: 4, window: 2}
 train: {epochs: 2, eval_every: 20}
 sweep:
   trials: 18

@@ -15,6 +15,7 @@ from geolip_data.core.folds import cut_folds
 from geolip_data.memory import save_data, stored_data
 from geolip_experiments.capture import NotCapturable, capture
 from geolip_experiments.config import Config, build, flatten, read
+from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
 from geolip_experiments.files import write_atomically
 from geolip_experiments.home import Home
@@ -79,7 +80,10 @@ def _with_folds(task: type[Task], config: Config, data: Dataset, cache: Path) ->
     if config.data.group_column:
         raise UserError("data.folds cannot keep the groups of data.group_column apart. Unset one.")
     folds = cut_folds(data, config.data.folds or 0, config.data.split_seed)
-    return replace(data, folds=tuple(task.refit(fold, cache) for fold in folds))
+    if config.train.init_from:
+        say("If train.init_from has seen these rows, the folds' score is too good.", "yellow")
+    unseen = (replace(task.refit(replace(f, val=None), cache), val=f.val) for f in folds)
+    return replace(data, folds=tuple(unseen))
 
 
 def store_data(data: Any) -> str:

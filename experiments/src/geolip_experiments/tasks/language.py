@@ -14,6 +14,7 @@ from geolip_data import Batch, DataError, Dataset
 from geolip_data.core import read_text
 from geolip_data.text import IGNORED, encode_characters, load_corpus
 from geolip_experiments.config import Config, Options
+from geolip_experiments.errors import UserError
 from geolip_experiments.tasks import Task
 from geolip_experiments.tasks._shared import PROSE, prose_evidence
 from geolip_experiments.tasks._tokens import TokenData, TokenEmbedding, bags_of_tokens, file_named
@@ -58,6 +59,8 @@ class LanguageModelling(Task):
     @staticmethod
     def load(config: Config, cache: Path, like: dict[str, Any] | None) -> Dataset:
         data = config.data
+        if data.limit and "data.max_length" in config.sweep.space:
+            raise UserError("data.limit counts rows of data.max_length, so that cannot be swept.")
         return load_corpus(
             data.source,
             context=data.max_length,

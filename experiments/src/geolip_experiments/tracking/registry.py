@@ -84,7 +84,7 @@ def _check_challenger(model: TrainedModel, holder: ModelVersion, alias: str) -> 
     held = f"version {holder.version} of {holder.name}, which holds the alias {alias}"
     if metric not in model.scores:
         problem = f"This model has no validation score to compare with {held}."
-    elif holder.tags.get(tags.VAL_DATA) != model.val_fingerprint or metric not in holder.tags:
+    elif holder.tags.get(tags.VAL_DATA) != _scored_on(model) or metric not in holder.tags:
         problem = f"This model was scored on other data than {held}, so the two do not compare."
     else:
         ours, theirs = model.scores[metric], float(holder.tags[metric])
@@ -92,6 +92,11 @@ def _check_challenger(model: TrainedModel, holder: ModelVersion, alias: str) -> 
             return
         problem = f"This model's {metric} of {ours:.4f} is worse than the {theirs:.4f} of {held}."
     raise AliasHeld(f"{problem} Choose another --alias, or add --force.", problem)
+
+
+def _scored_on(model: TrainedModel) -> str:
+    folds = model.config.data.folds
+    return f"{model.val_fingerprint}/{folds}" if folds else model.val_fingerprint
 
 
 def _register(
@@ -109,7 +114,7 @@ def _register(
     with tempfile.TemporaryDirectory() as scratch:
         store.client.log_artifacts(run_id, str(save_model(model, content, Path(scratch))), artifact)
     facts = {safe_key(key): repr(value) for key, value in (model.scores | scores).items()}
-    facts |= {tags.FORMAT: str(FORMAT), tags.WEIGHTS: digest, tags.VAL_DATA: model.val_fingerprint}
+    facts |= {tags.FORMAT: str(FORMAT), tags.WEIGHTS: digest, tags.VAL_DATA: _scored_on(model)}
     source = f"{run.info.artifact_uri}/{artifact}"
     return store.client.create_model_version(name, source, run_id, facts)
 

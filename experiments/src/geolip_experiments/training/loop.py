@@ -62,7 +62,9 @@ class Trainer:
         if config.train.class_weight:
             self.task.class_weights = balanced_weights(data).to(self.device)
 
-        whole = {"data.folds": None, "train.patience": None}
+        self.schedule = Schedule(config.train, len(data.train))
+        steps = self.schedule.steps if self.schedule.in_steps else None
+        whole = {"data.folds": None, "train.patience": None, "train.steps": steps}
         self.folds = [
             Trainer(override(config, whole), fold, pretrained=pretrained) for fold in data.folds
         ]
@@ -78,7 +80,6 @@ class Trainer:
         self.optimizer = Optimizer(self.network, train)
         self.average = Average(self.network, train.average) if train.average else None
         self._scored = self.average.network if self.average else self.network
-        self.schedule = Schedule(train, len(data.train))
         execution = choose(train, self.device, self.schedule.steps, self.task.capturable)
         self.step = Step(self.task, self.network, self.optimizer, execution)
         probed = self.val_split or self.train_split

@@ -1,6 +1,7 @@
 """What the user asked autotune for, and the sweep that answers it: a new one, or an earlier one."""
 
 import json
+import math
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -80,6 +81,7 @@ class Request:
             raise UserError(budget.refusal(SMALLEST_BUDGET))
         if found.autotune_encoder_preset and ENCODER not in given:
             encoded = base_config(source, plain.task, overrides, found.autotune_encoder_preset)
+            encoded = load_config(encoded, {"data.reader": plain.data.reader})
             encoded = encoded if encoded.data.encoder else None
         asked = [plain, encoded] if encoded else [plain]
         earlier = _planned_before(asked, budget, name, given) if resume and store_exists() else None
@@ -109,16 +111,16 @@ class Request:
             if not self.is_planned:
                 plan = make_plan(self.inputs, self.profile, self.budget, cluster, self.given)
                 say(f"{aligned(plan.reasons)}\n")
-                name = name or new_name(setup, self.budget)
+                name = name or new_name(setup, self.budget, ATTENTION in self.given)
                 named = {"name": name, f"tags.{BUDGET}": self.budget.seconds}
                 setup = replace(setup, config=load_config(plan.config, named))
             yield setup
 
 
-def new_name(setup: Setup, budget: Budget) -> str:
+def new_name(setup: Setup, budget: Budget, fixed_attention: bool = False) -> str:
     config = setup.config
     settings = {k: v for k, v in flatten(config).items() if not k.startswith(INCIDENTAL)}
-    facts = [settings, setup.tags[tags.DATA], config.sweep.max_parameters]
+    facts = [settings, setup.tags[tags.DATA], config.sweep.max_parameters, fixed_attention]
     return _prefix(config, budget) + sha256(json.dumps(facts).encode()).hexdigest()[:6]
 
 
@@ -150,7 +152,8 @@ def _may_answer(stored: Config, config: Config, budget: Budget) -> bool:
     seconds = stored.tags.get(BUDGET)
     if stored.task != config.task or not (isinstance(seconds, str) or seconds == budget.seconds):
         return False
-    free = ("data.source", "data.limit") if LIMITED in stored.tags else ("data.source",)
+    cut = LIMITED in stored.tags and (config.data.limit or math.inf) >= (stored.data.limit or 0)
+    free = ("data.source", "data.limit") if cut else ("data.source",)
     changed = differences(load_config(stored), pinned(config))
     return not any(
         key.startswith(("data.", "sweep.max_parameters")) and key not in free for key in changed

@@ -56,7 +56,5 @@ def measure_pace(config: Config, data: Dataset) -> Pace:
     steps(WARM_UP)
     times, probes = steps(STEPS), min(timed(trainer.prober.measure) for _ in range(2))
     scoring = min(timed(score) for _ in range(2)) * max(1, math.ceil(len(held_out) / size) / SCORED)
-    folds = len(data.folds)  # which together take as many steps as folds - 1 whole runs
-    return Pace(
-        sum(times) / len(times) * max(1, folds), scoring * max(1, folds) + probes * (1 + folds)
-    )
+    models = 1 + len(data.folds)
+    return Pace(sum(times) / len(times) * models, scoring * max(1, models - 1) + probes * models)

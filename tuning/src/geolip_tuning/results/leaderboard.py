@@ -193,7 +193,11 @@ class Leaderboard:
         """The trials that someone may yet want to promote."""
         seeded = [trial for trial in self.configs if self.spread(trial) or self._repeated(trial)]
         default = [trial for trial in self.configs if trial.default]
-        groups = (self.complete[:top], self.configs[:top], self.front, seeded, default)
+        small: list[TrialResult] = []  # each smaller than all that score better
+        for trial in (each for each in self.configs if self.smallest and not each.reason):
+            if not small or trial.cost("parameters") < small[-1].cost("parameters"):
+                small.append(trial)
+        groups = (self.complete[:top], self.configs[:top], self.front, seeded, default, small)
         return {trial.number for group in groups for trial in group}
 
     def verdict(self) -> str | None:

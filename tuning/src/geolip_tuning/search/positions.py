@@ -27,7 +27,7 @@ def value_at(span: BaseDistribution, place: float) -> Scalar:
     ranged: Any = span
     low, high = _ends(ranged)
     value = low + float(place) * (high - low)
-    value = math.exp(value) if ranged.log else value
+    value = float(f"{math.exp(value) if ranged.log else value:.12g}")
     if ranged.step:
         value = ranged.low + round((value - ranged.low) / ranged.step) * ranged.step
     value = min(max(value, ranged.low), ranged.high)

@@ -6,15 +6,17 @@ use no budget, and the real study receives each trial whole, in one write.
 
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, islice
 
 import optuna
 from optuna.samplers import BaseSampler, GPSampler, RandomSampler, TPESampler
 from optuna.study import StudyDirection
-from optuna.trial import TrialState
+from optuna.trial import FrozenTrial, TrialState
 
 from geolip_experiments.config import Settings
 from geolip_experiments.errors import UserError
+from geolip_experiments.training.schedule import Schedule
 from geolip_tuning.results.leaderboard import TrialResult
 from geolip_tuning.search.prior import PriorSampler
 from geolip_tuning.search.space import Space, as_trial
@@ -36,6 +38,7 @@ class Proposer:
         """Why the last invalid proposal was refused."""
         self._seen = {space.identity(result.settings) for result in known}
         self._pending: dict[object, optuna.Trial] = {}
+        self._taught: dict[object, FrozenTrial] = {}
         self._scores: list[list[float]] = []
         self._startup = min(10, max(4, (config.sweep.trials or 30) // 3))
         self._grid = space.grid() if config.sweep.sampler == "grid" else None
@@ -47,7 +50,9 @@ class Proposer:
         )
         self._random = RandomSampler(seed ^ 1)
         self._prior = (
-            PriorSampler(space, seed, earlier) if config.sweep.sampler == "prior" else None
+            PriorSampler(space, seed, earlier)
+            if config.sweep.sampler == "prior" and space.ranges
+            else None
         )
         for result in () if config.sweep.second_objective else earlier:
             self._teach(result.settings, result.objectives(None))
@@ -81,15 +86,24 @@ class Proposer:
         if self._prior:
             self._prior.learn(result)
         else:
+            if result.state != "COMPLETE" and result.epochs:  # its cost is that of a whole trial
+                rows = len(self.space.setup.data.train or ())
+                whole = Schedule(self.space.resolve(result.settings).train, rows).epochs
+                result = replace(result, seconds=result.cost(None) * whole)
             values = result.objectives(self.space.config.sweep.second_objective)
-            self._teach(result.settings, values)
+            identity = self.space.identity(result.settings)
+            if values and identity in self._taught:  # it has gone on since it was paused
+                self._taught[identity].values = values
+            elif self._teach(result.settings, values) and result.state == "PAUSED":
+                self._taught[identity] = self._study.get_trials(deepcopy=False)[-1]
 
-    def _teach(self, settings: Settings, values: list[float] | None) -> None:
-        """Settings that failed or were refused count as the worst yet, to steer the sampler off."""
+    def _teach(self, settings: Settings, values: list[float] | None) -> bool:
+        """Settings that failed or were refused count as the worst yet, to steer the sampler off.
+        Returns whether the scratch study gained a trial."""
         if placeholder := self._pending.pop(self.space.identity(settings), None):
             self._study.tell(placeholder, state=TrialState.FAIL)
         elif values is None:
-            return
+            return False
         if values is not None:
             self._scores.append(values)
         elif len(self._scores) >= self._startup:
@@ -98,10 +112,11 @@ class Proposer:
                 (min if goal == StudyDirection.MAXIMIZE else max)(seen) for goal, *seen in columns
             ]
         else:
-            return
+            return False
         trial = as_trial(self.space.distributions, settings, TrialState.COMPLETE, values=values)
         if trial.params:
             self._study.add_trial(trial)
+        return bool(trial.params)
 
     def _guided(self) -> Iterator[Settings]:
         while True:

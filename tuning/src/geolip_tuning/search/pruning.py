@@ -62,7 +62,7 @@ class Pruning:
     def paused(self, trials: list[TrialResult]) -> list[TrialResult]:
         """From the nearest to promotion to the furthest."""
         paused = [trial for trial in trials if trial.state == "PAUSED"]
-        places = {}
+        places: dict[int, float] = {}
         for rung in sorted({trial.epochs for trial in paused}):
             ranked = self._ranked(trials, rung)
             places |= {trial.number: place / len(ranked) for place, trial in enumerate(ranked)}

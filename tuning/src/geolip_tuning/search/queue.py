@@ -44,9 +44,11 @@ class TrialQueue:
 
     def seconds_left(self, number: int | None = None) -> float:
         """For the sweep, or for this trial. Confirmation needs its repeats and the starting
-        configs trained whole."""
+        configs trained whole, and so does an added trial."""
         result = None if number is None else self.study.results[number]
-        start = result and self.sweep.confirm_top and result.settings in self.starts
+        start = result and (
+            result.added or (self.sweep.confirm_top and result.settings in self.starts)
+        )
         if self.sweep.seconds is None or start or (result and result.repeat_of is not None):
             return math.inf
         return self.sweep.seconds - self.seconds
@@ -119,7 +121,7 @@ class TrialQueue:
             if self.proposer.claim(start):
                 return start
         if self._has_stalled(trials):
-            say(f"{self.sweep.patience} trials in a row did no better, so the search ends.")
+            say(f"{self.sweep.patience} trials' worth of training did no better: the search ends.")
             self._exhausted = True
             return None
         if (settings := self.proposer.propose()) is None:
@@ -147,7 +149,10 @@ class TrialQueue:
             return False
         best = min(scored, key=lambda trial: self.study.pruning.sign * (trial.value or 0))
         later = [trial for trial in trials if trial.number > best.number]
-        return sum(t.finished or t.state == "PAUSED" for t in later) >= self.sweep.patience
+        pruning, ended = self.study.pruning, [t for t in later if t.finished or t.state == "PAUSED"]
+        short = [t for t in ended if pruning.rungs and t.state in ("PAUSED", "PRUNED")]
+        worth = len(ended) - len(short) + sum(t.epochs for t in short) / pruning.epochs
+        return worth >= self.sweep.patience
 
 
 def starting_configs(space: Space) -> list[Settings]:

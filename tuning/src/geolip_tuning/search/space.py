@@ -15,7 +15,16 @@ from optuna.distributions import (
 )
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
-from geolip_experiments.config import Config, Range, Scalar, Settings, flatten, keys_of, override
+from geolip_experiments.config import (
+    Config,
+    Range,
+    Role,
+    Scalar,
+    Settings,
+    flatten,
+    keys_of,
+    override,
+)
 from geolip_experiments.errors import UserError
 from geolip_experiments.preparation import Setup
 from geolip_experiments.tasks import make_task
@@ -66,6 +75,23 @@ class Space:
 
     def setup_for(self, config: Config) -> Setup:
         return _without_test(self.setup.variant(config))
+
+    def load_choices(self) -> None:
+        """Raise if a searched file or encoder cannot be read, so that it is not passed over."""
+        for key in keys_of(type(self.config)).having(Role.PATH):
+            for choice in (self.ranges[key].choices or ()) if key in self.ranges else ():
+                settings = self.point((self.base | {key: choice}).__getitem__)
+                settings |= {
+                    k: span.choices[0]
+                    for k, span in self.ranges.items()
+                    if k in settings and span.when and span.choices
+                }
+                try:
+                    self.setup_for(self.resolve(settings))
+                except UserError as error:
+                    raise UserError(
+                        f"sweep.space.{key}: {choice} cannot be used. {error}"
+                    ) from None
 
     def resolve(self, settings: Settings) -> Config:
         return override(self.config, settings)

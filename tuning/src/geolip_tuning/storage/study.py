@@ -79,9 +79,8 @@ class StudyStore:
 
     def earlier(self) -> list[TrialResult]:
         """The trials of the sweep that this one learns from, best first."""
-        return [
-            TrialResult(*row[:2], value=row[2]) for row in self._study.user_attrs.get("from", ())
-        ]
+        rows = self._study.user_attrs.get("from", ())
+        return [TrialResult(number, settings, value=value) for number, settings, value in rows]
 
     def inherit(self, earlier: list[TrialResult]) -> None:
         self._study.set_user_attr("from", [[t.number, t.settings, t.value] for t in earlier])

@@ -1,0 +1,90 @@
+"""Made-up sweeps, in which it is known what decided the score."""
+
+import math
+import random
+import shlex
+from types import SimpleNamespace
+
+import pytest
+
+from geolip_experiments.config import load_config
+from geolip_tuning.results.bounds import crowded_bounds
+from geolip_tuning.results.effects import effects
+from geolip_tuning.results.importance import importances, what_mattered
+from geolip_tuning.results.leaderboard import Leaderboard, TrialResult
+
+CAUSES = {
+    "peak": ("train.lr", lambda rate: -((math.log10(rate) + 2.7) ** 2) / 2),
+    "slope": ("model.n_anchors", lambda anchors: math.log2(anchors) / 3),
+    "choice": ("model.attention", lambda kind: 0.8 * (kind == "anchor")),
+    "failure": ("train.lr", lambda rate: None if rate > 3e-3 else 0),
+}
+
+
+def made_up(seed, key="train.lr", effect=lambda value: 0, count=40):
+    rng, trials = random.Random(seed), []
+    for number in range(count):
+        settings = {
+            "model.n_anchors": round(2 ** rng.uniform(2, 6)),
+            "model.manifold_dim": round(2 ** rng.uniform(2, 6)),
+            "model.n_comp": rng.randint(1, 4),
+            "model.attention": rng.choice(["softmax", "anchor"]),
+            "train.lr": 10 ** rng.uniform(-4, -1),
+        }
+        if (value := effect(settings[key])) is None:
+            trials.append(TrialResult(number, settings, "FAIL"))
+        else:
+            state = "PRUNED" if value < 0 else "COMPLETE"
+            trials.append(TrialResult(number, settings, state, value=value + rng.gauss(0, 0.25)))
+    return Leaderboard(trials, True, None)
+
+
+@pytest.mark.parametrize("cause", CAUSES)
+def test_a_planted_cause_ranks_first(cause):
+    key, effect = CAUSES[cause]
+    firsts = [importances(made_up(seed, key, effect))[0] for seed in range(20)]
+    assert sum(first.key == key and first.matters for first in firsts) >= 19
+    assert all(first.low < first.share < first.high <= 1 for first in firsts)
+
+
+def test_without_a_cause_none_is_named():
+    named = [any(each.matters for each in importances(made_up(seed))) for seed in range(20)]
+    assert sum(named) <= 2
+
+
+def test_a_few_trials_are_too_few_to_tell():
+    assert importances(made_up(0, *CAUSES["peak"], count=6)) == []
+    assert "too few trials to tell" in what_mattered([], 6)
+
+
+@pytest.mark.parametrize(
+    ("key", "effect", "wider"),
+    [
+        ("train.lr", lambda rate: 9 * math.log(rate), "train.lr 0.0001 to 3.2, log"),
+        ("model.n_anchors", lambda n: -9 * n, None),  # there may not be fewer than compartments
+        ("model.n_comp", lambda n: -9 * n, None),
+        ("train.lr", lambda rate: -9 * abs(math.log(rate / 3e-3)), None),
+    ],
+)
+def test_a_crowded_bound_gives_a_command_that_widens_it(key, effect, wider):
+    ends = {"train.lr": (1e-4, 0.1), "model.n_anchors": (1, 64), "model.n_comp": (1, 4)}[key]
+    space = {key: {"low": ends[0], "high": ends[1], "log": True}}
+    config = load_config("smoke", {"sweep.space": space})
+    run = SimpleNamespace(info=SimpleNamespace(run_id="a" * 32))
+    sweep = SimpleNamespace(name="my sweep", run=run, leaderboard=made_up(0, key, effect))
+    if advice := crowded_bounds(sweep, config):
+        *command, override = shlex.split(advice.splitlines()[1])
+        assert command[3:] == ["--name", "my sweep-wider", "--from", "my sweep"]
+        advice = f"{key} {load_config(config, [override]).sweep.space[key]}"
+    assert (advice or None) == wider
+
+
+def test_an_ablation_sees_a_small_effect_through_the_luck_that_seeds_share():
+    trials = [
+        TrialResult(
+            0, {"seed": seed} | change, "COMPLETE", not change, value=luck + gain, seconds=1
+        )
+        for seed, luck in enumerate([0.5, 0.7, 0.9])
+        for change, gain in [({}, 0), ({"a": 1}, 0.01 + seed / 1e3), ({"a": 2}, (seed - 0.9) / 1e2)]
+    ]
+    assert [row["beyond_noise"] for row in effects(Leaderboard(trials, True, None))] == [0, 1, 0]
