@@ -19,6 +19,7 @@ import optuna
 import psutil
 
 import geolip_lab as lab
+from geolip_dashboards.queries.runs import read_history
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.store import Store, open_store
 
@@ -42,11 +43,12 @@ def audit(store: Store, name: str, trials: int, storage: str | None = None) -> N
         assert trial.value == metrics.get("best/accuracy")
         epochs = trial.user_attrs["outcome"]["epochs"]
         assert trial.state.name == "PRUNED" or epochs == int(run.data.params["train.epochs"])
+        whole, rows = list(range(1, epochs + 1)), store.history(run)
+        assert [report.epoch for report in read_history(store, run)] == whole
         for key in metrics:
-            steps = sorted(
-                row.step for row in store.client.get_metric_history(run.info.run_id, key)
-            )
-            assert steps == list(range(1, epochs + 1)), (trial.number, key, steps)
+            steps = sorted(row.step for row in rows if row.key == key)
+            expected = whole[-1:] if key.startswith(("geometry/", "system/")) else whole
+            assert steps == expected, (trial.number, key, steps)
 
 
 def launch(trials: int, log: IO[str]) -> subprocess.Popen[bytes]:

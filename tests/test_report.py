@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 import pytest
+from geolip_dashboards.queries.tables import sweep_tables
 from PIL import Image
 
 import geolip_lab as lab
-from geolip_dashboards.queries.tables import sweep_tables
 from geolip_dashboards.report.sweep_page import sweep_page
 from geolip_tuning.results.leaderboard import Leaderboard
 from geolip_tuning.results.sweep_results import SweepResults

@@ -13,6 +13,7 @@ from geolip_lab import _bundled  # noqa: F401
 from geolip_experiments.config import Options
 from geolip_experiments.errors import TrainingError, UserError
 from geolip_lab._data import data
+from geolip_lab._housekeeping import delete, du, export, gc, import_
 from geolip_lab._machines import check, node
 from geolip_lab._models import Model, align, evaluate, load, predict, promote
 from geolip_lab._results import compare, doctor, report, runs, tables, ui
@@ -43,8 +44,13 @@ __all__ = [
     "check",
     "compare",
     "data",
+    "delete",
     "doctor",
+    "du",
     "evaluate",
+    "export",
+    "gc",
+    "import_",
     "load",
     "node",
     "predict",

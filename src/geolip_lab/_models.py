@@ -1,5 +1,6 @@
 """Promoting trained models, and using them."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -8,6 +9,7 @@ from geolip_experiments.config import Config, Overrides, override
 from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
 from geolip_experiments.files import write_atomically
+from geolip_experiments.home import Home
 from geolip_lab._notebook import shown
 from geolip_lab.types import Alignment, Evaluation, ModelVersion, Prediction, Predictions
 
@@ -55,20 +57,40 @@ class Model:
         return self._trained.embed([raw for _, raw in self._trained.read_inputs(inputs)]).numpy()
 
 
-def load(model: str, overrides: Overrides = ()) -> Model:
-    """A model by its run's id or name, its sweep's name, or `models:/NAME@ALIAS`.
+def load(model: str | Path, overrides: Overrides = ()) -> Model:
+    """A model by its run's id or name, its sweep's name, `models:/NAME@ALIAS` or its folder.
 
     `overrides` may change the `predict.*` keys, and how a table is read.
     """
+    if isinstance(model, Path):
+        model = str(model.expanduser().resolve())
+    if not isinstance(model, str):
+        raise UserError('Name a model as text, such as result["run_id"] or "models:/NAME@ALIAS".')
+    return Model(model, (_without_mlflow(model) or _from_store(model)).changed(overrides))
+
+
+def _without_mlflow(reference: str) -> "TrainedModel | None":
+    """A folder needs no store, and a version in the store's own registry is a folder."""
+    from geolip_experiments.tracking import folders, local
+
+    if folder := local.version_folder(reference):
+        return folders.load_folder(folder, reference) if folder.is_dir() else None
+    is_path = os.sep in reference or not Home().has_store
+    return (
+        folders.load_folder(reference, reference)
+        if is_path and folders.is_model_folder(reference)
+        else None
+    )
+
+
+def _from_store(reference: str) -> "TrainedModel":
     from geolip_experiments.tracking.models import load_model
     from geolip_experiments.tracking.store import open_store
     from geolip_tuning.results.sweep_results import find_run
 
-    if not isinstance(model, str):
-        raise UserError('Name a model as text, such as result["run_id"] or "models:/NAME@ALIAS".')
     with open_store() as store:
-        found = model if model.startswith("models:") else find_run(store, model).info.run_id
-        return Model(model, load_model(store, found).changed(overrides))
+        is_model = reference.startswith("models:") or store.is_folder(reference)
+        return load_model(store, reference if is_model else find_run(store, reference).info.run_id)
 
 
 def promote(
@@ -85,13 +107,15 @@ def promote(
     scores better, or was scored on other data.
     """
     from geolip_experiments.tracking import registry
+    from geolip_experiments.tracking.models import weights_of
     from geolip_experiments.tracking.store import open_store
     from geolip_tuning.results.sweep_results import find_run
 
     registry.check_names(model, alias)
     with open_store() as store:
         run = find_run(store, source, trial)
-        return shown(registry.promote(store, run, model, alias, force), store.links(run))
+        version = registry.promote(store, run, weights_of(store, source, run), model, alias, force)
+        return shown(version, store.links(run))
 
 
 def evaluate(
@@ -105,7 +129,6 @@ def evaluate(
     if split not in ("train", "val", "test"):
         raise UserError(f"The split is train, val or test, not {split!r}.")
 
-    from geolip_experiments.home import Home
     from geolip_experiments.tasks import load_data, store_data
     from geolip_experiments.trained import rows_fingerprint
 
@@ -166,7 +189,6 @@ def align(
     """
     from geolip_experiments.analysis.alignment import align_models
     from geolip_experiments.analysis.pretrained import HUB, profile_models
-    from geolip_experiments.home import Home
 
     given = [a] if b is None else [a, b]
     hub = [each for each in given if isinstance(each, str) and each.startswith(HUB)]

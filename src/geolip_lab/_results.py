@@ -1,12 +1,12 @@
 """Looking at results."""
 
-import re
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from geolip_experiments.errors import UserError
-from geolip_experiments.files import write_atomically
+from geolip_experiments.files import file_name, write_atomically
 from geolip_lab._notebook import shown
 from geolip_lab.types import Comparison, Diagnosis, ReportFile
 
@@ -32,18 +32,18 @@ def compare(*runs: str) -> Comparison:
     A sweep stands for its winner.
     """
     from geolip_experiments.tracking.store import open_store
-    from geolip_tuning.results.sweep_results import comparison, find_run
+    from geolip_tuning.results.comparison import Entrant, comparison
 
     if len(runs) < 2:
         raise UserError("Name at least two runs to compare.")
     with open_store() as store:
-        found = [find_run(store, run) for run in runs]
-        return shown(comparison(store, found), store.links(*found))
+        found = [Entrant.find(store, run) for run in runs]
+        return shown(comparison(store, found), store.links(*(each.run for each in found)))
 
 
 def doctor(run: str) -> Diagnosis:
     """A run's `findings`, each with its `rule`, `evidence` and `advice`: overrides to try."""
-    from geolip_dashboards.queries.histories import findings_of, read_history
+    from geolip_dashboards.queries.runs import findings_of, read_history
     from geolip_experiments.tracking.store import open_store
     from geolip_tuning.results.sweep_results import find_run
 
@@ -54,16 +54,20 @@ def doctor(run: str) -> Diagnosis:
     return shown(result, store.links(found))
 
 
-def report(source: str, output: str | Path | None = None) -> ReportFile:
-    """Write a sweep or a run as one HTML page, and return its `path`."""
-    from geolip_dashboards.report import page_of
+def report(source: str | Sequence[str], output: str | Path | None = None) -> ReportFile:
+    """Write a sweep or a run as one HTML page, and return its `path`. A list is compared."""
+    from geolip_dashboards.report import comparison_page, page_of
     from geolip_experiments.tracking.store import open_store
 
+    sources = source if isinstance(source, list | tuple) and source else [source]
     with open_store() as store:
-        run = store.find(source)
-        name = re.sub(r"\W+", "-", run.info.run_name).strip("-")[:80]
-        path = Path(output or f"report-{name}-{run.info.run_id[:8]}.html").expanduser().resolve()
-        write_atomically(path, page_of(store, run).encode())
+        runs = [store.find(each) for each in sources]  # type: ignore[arg-type]
+        name = file_name("-vs-".join(run.info.run_name for run in runs))
+        path = (
+            Path(output or f"report-{name}-{runs[0].info.run_id[:8]}.html").expanduser().resolve()
+        )
+        page = comparison_page(store, runs) if len(runs) > 1 else page_of(store, runs[0])
+        write_atomically(path, page.encode())
     return shown({"path": str(path)})
 
 

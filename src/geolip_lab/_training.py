@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from geolip_experiments.config import Config, Overrides, load_config, preset_names, preset_text
-from geolip_experiments.console import say
+from geolip_experiments.console import say, transcript
 from geolip_experiments.errors import TrainingError, UserError
-from geolip_lab._models import promote
+from geolip_experiments.home import Home
+from geolip_experiments.tracking.folders import is_model_folder
+from geolip_lab._models import load, promote
 from geolip_lab._notebook import shown
 from geolip_lab.types import AutotunePreview, AutotuneResult, SweepPreview, SweepResult, TrainResult
 
@@ -38,6 +40,7 @@ def train(
         raise UserError(
             "Name a preset or a YAML file to train. `geolip presets` lists the presets."
         )
+    transcript.clear()
     source = _stored_config(resume) if config is None else _source(config)
     resolved = _with_data(load_config(source, overrides), data)
 
@@ -83,12 +86,12 @@ def sweep(  # type: ignore[misc]
     training may differ. `address` joins a Ray cluster; the default is `$RAY_ADDRESS`, or `local`.
     `dry_run` returns the `space` and some `samples` of it, and trains nothing.
     """
+    transcript.clear()
     flags = {key: v for key, v in (("name", name), ("sweep.trials", trials)) if v is not None}
     resolved = load_config(_source(config, winner=False), overrides, flags)
     if resolved.name is None:
         raise UserError("A sweep needs a name. Give it one with --name, or name= in Python.")
 
-    from geolip_experiments.home import Home
     from geolip_experiments.preparation import Setup, read_as_begun
     from geolip_experiments.tasks import keep_task
     from geolip_experiments.tracking.store import store_exists
@@ -128,6 +131,7 @@ def autotune(  # type: ignore[misc]
     from geolip_tuning.autotune.budget import Budget
 
     clock = Budget(budget)  # before the slow imports, which count
+    transcript.clear()
 
     from geolip_dashboards.report import copy_attached
     from geolip_experiments.tasks import store_data
@@ -166,7 +170,9 @@ def _launch(setup: "Setup", address: str | None, after: str | None = None) -> An
     """Run a sweep on data that is loaded, and attach its report."""
     from geolip_dashboards.report import attach
     from geolip_experiments.tracking import tags
+    from geolip_experiments.tracking.logged import offer_model
     from geolip_experiments.tracking.store import open_store
+    from geolip_tuning.results.description import describe
     from geolip_tuning.results.sweep_results import SweepResults
     from geolip_tuning.sweep import run_sweep
 
@@ -175,12 +181,17 @@ def _launch(setup: "Setup", address: str | None, after: str | None = None) -> An
             run_id = run_sweep(store, setup, address, after)
         except TrainingError as error:
             attach(store, failed := store.find(error.result["run_id"]))
-            error.result = SweepResults.read(store, failed).summary()
+            describe(store, results := SweepResults.read(store, failed))
+            error.result = results.summary()
             raise
         results = SweepResults.read(store, store.find(run_id))
         if results.run.data.tags[tags.STATE] != "INTERRUPTED":
             results.check_any_complete()
+        describe(store, results)
         attach(store, results.run)
+        for run_id, member in results.members.items():
+            if tags.WEIGHTS in member.data.tags:
+                offer_model(store, run_id)
         return shown(results.summary(), store.links(results.run, *results.members.values()))
 
 
@@ -196,10 +207,25 @@ def _source(config: Source, *, winner: bool = True) -> Source:
         raise UserError(
             f"A config is a preset, a file, a dict or a run, not a {type(config).__name__}."
         )
-    is_reference = isinstance(config, str) and re.fullmatch("models:.*|[0-9a-f]{6,32}", config)
-    if is_reference and not Path(str(config)).exists():
+    if isinstance(config, str | os.PathLike) and is_model_folder(Path(config)):
+        return load(Path(config)).config
+    if isinstance(config, str) and config not in preset_names() and _is_stored(config):
         return _stored_config(config, winner=winner)
     return config
+
+
+def _is_stored(name: str) -> bool:
+    """A file comes before a run of the same name."""
+    if os.path.isfile(os.path.expanduser(name)):  # noqa: PTH111, PTH113  (these never raise)
+        return False
+    if re.fullmatch("models:.*|[0-9a-f]{6,32}", name):
+        return True
+    if name.endswith((".yaml", ".yml")) or not Home().has_store:
+        return False
+    from geolip_experiments.tracking.store import open_store
+
+    with open_store() as store:
+        return bool(store.named(name))
 
 
 def _stored_config(reference: Any, *, winner: bool = False) -> Config:

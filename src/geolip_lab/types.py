@@ -152,9 +152,15 @@ class Predictions(TypedDict):
 
 
 class Comparison(TypedDict):
-    """The settings in which runs differ, and their metrics, each as a list in `run_ids` order."""
+    """The settings in which runs differ, and their metrics, each as a list in `run_ids` order.
+
+    For a sweep, `sweeps` has its `trials`, their `seconds`, its `winner`, and that config's `mean`
+    and `std` over seeds.
+    """
 
     run_ids: list[str]
+    names: list[str]
+    sweeps: list[dict[str, Any] | None]
     settings: dict[str, list[Any]]
     metrics: dict[str, list[float | None]]
 
@@ -183,6 +189,34 @@ class Checkup(TypedDict):
     machines: list[dict[str, Any]]
     storage: dict[str, str]
     problems: list[str]
+
+
+class Usage(TypedDict):
+    """`items`, each with its `name`, `kind`, `run_id` and `bytes`, and the `bytes` of all."""
+
+    items: list[dict[str, Any]]
+    bytes: int
+
+
+class Removed(Usage):
+    """What was removed, and why anything was `kept`."""
+
+    kept: list[str]
+
+
+class Exported(TypedDict):
+    """Where a `sweep` or a `model` was written."""
+
+    kind: str
+    path: str
+
+
+class Imported(TypedDict):
+    """The sweep in this store. `added` is false if it was there already."""
+
+    name: str
+    run_id: str
+    added: bool
 
 
 class ReportFile(TypedDict):

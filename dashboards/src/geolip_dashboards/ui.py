@@ -13,7 +13,8 @@ from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
 from geolip_experiments.machine import require_supported_platform
 from geolip_experiments.tracking import tags
-from geolip_experiments.tracking.store import Store, ui_port
+from geolip_experiments.tracking.store import Store
+from geolip_experiments.tracking.view import runs_link, share_view, ui_port
 
 HOST = "127.0.0.1"
 
@@ -46,8 +47,8 @@ def serve(store: Store, port: int | None) -> None:
             while server.poll() is None and not _listening(port):
                 time.sleep(0.2)
             if server.poll() is None:
-                say(f"The MLflow UI is at http://{HOST}:{port}. Ctrl-C stops it.")
                 _print_links(store, port)
+                say(f"The MLflow UI is running on {HOST}:{port}. Ctrl-C stops it.")
             server.wait()
             log.seek(0)
             raise UserError(f"The MLflow server stopped:\n{log.read()[-2000:]}")
@@ -60,8 +61,15 @@ def serve(store: Store, port: int | None) -> None:
 
 
 def _print_links(store: Store, port: int) -> None:
+    """MLflow's bare address opens a page for other kinds of work, so these lead to the results."""
     for sweep in store.search({tags.KIND: "sweep"})[:5]:
+        if tags.VIEW not in sweep.data.tags and tags.PENDING not in sweep.data.tags:
+            sweep = share_view(store, sweep)
         say(f"{sweep.info.run_name}: {store.link(sweep, port)}")
+    if not store.is_server or store.uri.startswith("http"):
+        found = store.client.search_experiments(max_results=6)
+        for each in [each for each in found if each.experiment_id != "0"] or found:
+            say(f"All runs of {each.name}: {runs_link(store, each.experiment_id, port)}")
 
 
 def _listening(port: int) -> bool:

@@ -5,8 +5,7 @@ import csv
 import polars as pl
 
 from geolip_dashboards.queries import frames
-from geolip_dashboards.queries.histories import read_history
-from geolip_dashboards.queries.tables import run_tables
+from geolip_dashboards.queries.runs import read_history, run_tables
 from geolip_experiments.config import load_config
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.record import Record, RunWriter

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from hashlib import sha256
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from geolip_experiments.console import say
@@ -23,9 +24,8 @@ def fit_baselines(setup: "Setup") -> list[Baseline]:
     config, cache = setup.config, Home().datasets
     if config.data.folds:  # they would be scored on other rows than the model
         return []
-    key = sha256(f"{FORMAT} {config.task} {setup.tags[tags.DATA]}".encode()).hexdigest()[:16]
-    if (path := cache / "baselines" / f"{key}.json").exists():
-        return json.loads(path.read_bytes())["baselines"]
+    if kept := kept_baselines(config.task, setup.tags[tags.DATA]):
+        return kept
     try:
         fitted = setup.task.baselines(setup.data, cache)
     except (ValueError, MemoryError) as error:
@@ -33,8 +33,19 @@ def fit_baselines(setup: "Setup") -> list[Baseline]:
         return []
     baselines = [{"name": name, "metrics": metrics} for name, metrics in fitted.items()]
     if baselines and ":" not in config.task:
+        path = _path(config.task, setup.tags[tags.DATA])
         write_atomically(path, json.dumps({"format": FORMAT, "baselines": baselines}).encode())
     return baselines
+
+
+def kept_baselines(task: str, fingerprint: str) -> list[Baseline]:
+    path = _path(task, fingerprint)
+    return json.loads(path.read_bytes())["baselines"] if path.exists() else []
+
+
+def _path(task: str, fingerprint: str) -> Path:
+    key = sha256(f"{FORMAT} {task} {fingerprint}".encode()).hexdigest()[:16]
+    return Home().datasets / "baselines" / f"{key}.json"
 
 
 def as_tags(baselines: Sequence[Baseline], *splits: str) -> dict[str, str]:

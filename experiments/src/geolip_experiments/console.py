@@ -1,6 +1,7 @@
 """Progress and notices. They go to stderr, which leaves stdout to results."""
 
 import sys
+from collections import deque
 from contextlib import suppress
 from typing import Any
 
@@ -30,11 +31,19 @@ class _Stderr:
 
 _stderr: Any = _Stderr()
 console = Console(file=_stderr, markup=False, emoji=False, highlight=False)
+transcript: deque[str] = deque(maxlen=20_000)
+"""The notices since training was last launched, which its run keeps."""
 
 
 def say(text: str, style: str | None = None) -> None:
     """Print one notice, unwrapped so that links and commands can be copied."""
+    transcript.append(redact(text))
     console.print(redact(text), style=style, soft_wrap=True)
+
+
+def size(count: int) -> str:
+    power = min(4, (len(str(count)) - 1) // 3)
+    return f"{count / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
 
 
 def duration(seconds: float) -> str:

@@ -1,27 +1,42 @@
 """Writing files so that a kill or a full disk leaves the previous version whole."""
 
 import os
+import re
 import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from geolip_experiments.errors import UserError
 
 
 def write_atomically(path: Path, content: bytes) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(content)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A place to write a file or a folder, which becomes `path` once it is whole."""
     partial = path.with_name(path.name + ".partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
+        yield partial
+        if partial.is_file():
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
         raise UserError(
             f"Cannot write {path}: {error.strerror}. What was saved before is intact."
         ) from error
+
+
+def file_name(name: str) -> str:
+    return re.sub(r"\W+", "-", name).strip("-")[:80] or "unnamed"
 
 
 def full_disk(error: BaseException, home: Path) -> Path | None:

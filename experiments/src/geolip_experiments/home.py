@@ -38,8 +38,13 @@ class Home:
         self.artifacts = self.path / "artifacts"
         self.checkpoints = self.path / "checkpoints"
         self.datasets = self.path / "datasets"
+        self.reports = self.path / "reports"
         self.steering = self.path / "steering"
         self.tasks = self.path / "tasks"
+
+    @property
+    def has_store(self) -> bool:
+        return bool(os.environ.get("MLFLOW_TRACKING_URI")) or self.database.exists()
 
     def prepare(self) -> str:
         """Create the folder, or follow it if it was moved. Returns the store's id."""

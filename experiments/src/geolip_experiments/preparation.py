@@ -14,6 +14,7 @@ from geolip_experiments.console import say
 from geolip_experiments.home import Home
 from geolip_experiments.tasks import Task, load_data, make_task
 from geolip_experiments.tracking import tags
+from geolip_experiments.tracking.folders import is_model_folder
 from geolip_experiments.tracking.models import load_model, permanent_reference
 from geolip_experiments.tracking.store import open_store, store_exists
 from geolip_experiments.trained import TrainedModel, rows_fingerprint
@@ -39,7 +40,7 @@ class Setup:
     def load(cls, config: Config) -> Self:
         config, pretrained = pinned(config), None
         if config.train.init_from:
-            with open_store() as store:
+            with open_store(create=is_model_folder(config.train.init_from)) as store:
                 reference = permanent_reference(store, config.train.init_from)
                 pretrained = load_model(store, reference)
             config = build(flatten(config, sweep=True), {"train.init_from": reference})

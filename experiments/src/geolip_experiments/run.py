@@ -15,12 +15,13 @@ from mlflow.entities import Run
 from geolip_experiments.analysis.doctor import diagnose
 from geolip_experiments.baselines import as_tags, standing
 from geolip_experiments.config import Config, differences, override
-from geolip_experiments.console import say
+from geolip_experiments.console import say, transcript
 from geolip_experiments.errors import TrainingError, UserError
 from geolip_experiments.files import write_atomically
 from geolip_experiments.machine import allowed_cpus
 from geolip_experiments.preparation import Setup
 from geolip_experiments.tracking import tags
+from geolip_experiments.tracking.logged import offer_model
 from geolip_experiments.tracking.outbox import PATIENCE, Outbox
 from geolip_experiments.tracking.record import Record, RunWriter
 from geolip_experiments.tracking.store import Store
@@ -132,6 +133,8 @@ class _TrackedRun:
                 raise TrainingError(reason, {"run_id": run_id, "metrics": {}}) from None
             raise
         self._end("COMPLETE")
+        if not self.setup.config.task.startswith("__main__:"):  # which no other process could load
+            offer_model(self.store, run_id)
         if findings := diagnose(self.setup.config, trainer.history, "COMPLETE"):
             rules = ", ".join(finding.rule for finding in findings)
             say(f"The doctor finds: {rules}. See geolip doctor {run_id[:8]}", "yellow")
@@ -168,7 +171,7 @@ class _TrackedRun:
         self.outbox.put("run", partial(self.writer.write, self.record))
 
     def _end(self, state: str, reason: str = "", patience: float = PATIENCE) -> None:
-        self._update(state=state, reason=reason)
+        self._update(state=state, reason=reason, log=tuple(transcript))
         with closing(self.outbox):
             self.outbox.flush(patience)
         if self.record.weights:

@@ -29,8 +29,9 @@ Address = Annotated[
     str | None, Option(help="A cluster: HOST:PORT or auto. Default: $RAY_ADDRESS, or local.")
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
-Model = Annotated[str, Argument(help="A run id, or models:/NAME@ALIAS.")]
+Model = Annotated[str, Argument(help="A run, a sweep, models:/NAME@ALIAS or a model's folder.")]
 Sweep = Annotated[str, Argument(help="A sweep's name or run id.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask.")]
 Overrides = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Such as seed=1.")]
 
 
@@ -157,7 +158,7 @@ def runs(
 
 @app.command()
 def compare(
-    runs: Annotated[list[str], Argument(help="Run ids, or sweeps for their winners.")],
+    runs: Annotated[list[str], Argument(help="Runs or models, or sweeps for their winners.")],
     json: Json = False,
 ) -> None:
     """Show the settings that differ between runs, and their metrics."""
@@ -166,7 +167,8 @@ def compare(
 
 @app.command()
 def doctor(
-    run: Annotated[str, Argument(help="A run id, or a sweep for its winner.")], json: Json = False
+    run: Annotated[str, Argument(help="A run or a model, or a sweep for its winner.")],
+    json: Json = False,
 ) -> None:
     """Say what is wrong with a run, why, and what to change."""
     _show(lambda: lab.doctor(run), printing.findings, json)
@@ -174,7 +176,7 @@ def doctor(
 
 @app.command()
 def report(
-    source: Annotated[str, Argument(metavar="SWEEP_OR_RUN")],
+    source: Annotated[list[str], Argument(metavar="SWEEP_OR_RUN...", help="Several are compared.")],
     output: Annotated[
         str | None, Option(metavar="FILE", help="Default: report-NAME-ID.html.")
     ] = None,
@@ -241,6 +243,46 @@ def align(
 ) -> None:
     """Show, layer by layer, how well one model's representations rotate onto another's."""
     _show(lambda: lab.align(a, b, data=data, output=output), printing.alignment, json)
+
+
+@app.command()
+def du(json: Json = False) -> None:
+    """Show what takes the space in the store."""
+    _show(lab.du, printing.usage, json)
+
+
+@app.command()
+def delete(
+    source: Annotated[str, Argument(metavar="SWEEP_OR_RUN")], yes: Yes = False, json: Json = False
+) -> None:
+    """Remove a sweep or a run for good, but for what a registered model needs."""
+    _show(lambda: lab.delete(source, yes=yes), printing.removed, json)
+
+
+@app.command()
+def gc(yes: Yes = False, json: Json = False) -> None:
+    """Remove what was deleted in the MLflow UI, left half done or outdated."""
+    _show(lambda: lab.gc(yes=yes), printing.removed, json)
+
+
+@app.command()
+def export(
+    source: Annotated[str, Argument(help="A sweep, or else a run or models:/NAME@ALIAS.")],
+    output: Annotated[str | None, Option(metavar="PATH", help="Default: by its name.")] = None,
+    json: Json = False,
+) -> None:
+    """Write a sweep as an archive, or a model as a folder that needs no store."""
+    _show(lambda: lab.export(source, output), printing.report, json)
+
+
+@app.command("import")
+def import_(
+    archive: Annotated[str, Argument(help="A zip file from `geolip export`.")],
+    name: Annotated[str | None, Option(help="Default: the sweep's own.")] = None,
+    json: Json = False,
+) -> None:
+    """Merge a sweep's archive into this store."""
+    _show(lambda: lab.import_(archive, name=name), printing.imported, json)
 
 
 @app.command()

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Console
 from rich.table import Table
 
-from geolip_experiments.console import duration
+from geolip_experiments.console import duration, size
 from geolip_lab._notebook import cell
-from geolip_tuning.results.tables import label, plain_table, summary_rows, trial_table
+from geolip_tuning.results.tables import label, plain_table, search_rows, summary_rows, trial_table
 
 if TYPE_CHECKING:
     import polars as pl
@@ -145,22 +145,23 @@ def autotuned(result: Result) -> None:
 
 def leaderboard(reference: str, limit: int | None = None, *, promoted: bool = False) -> None:
     from geolip_experiments.tracking.store import open_store
-    from geolip_tuning.results.bounds import crowded_bounds
     from geolip_tuning.results.sweep_results import SweepResults
 
     with open_store() as store:
         sweep = SweepResults.read(store, store.find(reference))
         link, local = store.link(sweep.run), not store.is_server
-        crowded = crowded_bounds(sweep, store.config_of(sweep.run)) if limit else ""
+        config = store.config_of(sweep.run) if limit else None
     board = sweep.leaderboard
     beaten, beside = sweep.standing()
     if beaten:
         _line(f"{beside}\n")
-    notable = [*board.trials[:limit], *board.front, board.winner, board.default]
+    notable = {
+        t.number for t in (*board.trials[:limit], *board.front, board.winner, board.default) if t
+    }
     if effects := sweep.summary()["effects"]:
         _effects(effects, sweep.metric)
     else:
-        shown = [trial for trial in board.trials if trial in notable]
+        shown = [trial for trial in board.trials if trial.number in notable]
         _table(trial_table(board, shown, sweep.metric, _stdout().width))
     _line(f"\n{sweep.name}: {sweep.counts()}.")
     ends = Counter((t.state == "FAIL", t.reason) for t in board.trials if t.reason)
@@ -177,14 +178,17 @@ def leaderboard(reference: str, limit: int | None = None, *, promoted: bool = Fa
         _line(beside)
     if limit and not effects and len(board.configs) > 1:
         _line(sweep.what_mattered())
-    if crowded:
-        _line(crowded)
+    if config:
+        from geolip_tuning.results.bounds import crowded_bounds  # which imports torch
+
+        if crowded := crowded_bounds(sweep, config):
+            _line(crowded)
     if board.front:
         _line(f"* marks the Pareto front. Promote one: {command} --trial NUMBER")
     elif board.winner:
         advice = "" if promoted else f" Promote it: {command}"
         _line(f"The best is trial {board.winner.number}.{advice}")
-    _line(f"Charts{', while `geolip ui` runs' if local else ''}: {link}")
+    _line(f"In MLflow{', while `geolip ui` runs' if local else ''}: {link}")
 
 
 def _effects(effects: list[Result], metric: str) -> None:
@@ -275,9 +279,31 @@ def overview(frame: "pl.DataFrame") -> None:
 
 
 def comparison(result: Result) -> None:
-    rows = [[key, *map(str, values)] for key, values in result["settings"].items()]
+    rows = [["name", *result["names"]], *search_rows(result["sweeps"]), []]
+    rows += [
+        [key, *map(str, values)] for key, values in result["settings"].items() if key != "name"
+    ]
     rows += [[], *([key, *values] for key, values in result["metrics"].items())]
     _table(plain_table(["", *(run_id[:8] for run_id in result["run_ids"])], rows))
+
+
+def usage(result: Result) -> None:
+    rows = (
+        [size(e["bytes"]), e["kind"], e["name"], (e["run_id"] or "")[:8]] for e in result["items"]
+    )
+    _table(plain_table(["size", "kind", "name", "run"], rows))
+    _line(f"\n{size(result['bytes'])} in all. `geolip delete` and `geolip gc` make room.")
+
+
+def removed(result: Result) -> None:
+    _line(
+        f"Removed {size(result['bytes'])} of files." if result["items"] else "Nothing was removed."
+    )
+
+
+def imported(result: Result) -> None:
+    state = "is imported" if result["added"] else "was here already"
+    _line(f"The sweep {state}. See it: geolip runs {shlex.quote(result['name'])}")
 
 
 def version(result: Result) -> None:

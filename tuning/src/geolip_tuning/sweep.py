@@ -3,8 +3,6 @@
 from contextlib import ExitStack
 from typing import Any
 
-import optuna
-
 from geolip_experiments.config import Config
 from geolip_experiments.console import say
 from geolip_experiments.errors import TrainingError, UserError
@@ -23,8 +21,6 @@ from geolip_tuning.steering import Steering
 from geolip_tuning.storage.database import open_database
 from geolip_tuning.storage.recorder import TrialRecorder
 from geolip_tuning.storage.study import StudyStore
-
-optuna.logging.set_verbosity(optuna.logging.ERROR)
 
 
 def preview(setup: Setup, count: int = 5) -> dict[str, Any]:

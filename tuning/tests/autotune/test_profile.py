@@ -8,16 +8,18 @@ import torch
 from geolip_data import Dataset, Split, load_images
 from geolip_experiments.config import load_config
 from geolip_experiments.tasks import make_task
-from geolip_tuning.autotune.profile import (
+from geolip_tuning.autotune.measures import (
     Profile,
     cluster_structure,
     effective_rank,
     intrinsic_dimension,
+    measure_profile,
 )
+from geolip_tuning.autotune.profile import Profile
 
 
 def measure(data):
-    return Profile.measure(make_task(load_config("images"), data.info), data)
+    return measure_profile(make_task(load_config("images"), data.info), data)
 
 
 def embedded(points, dimension=64):

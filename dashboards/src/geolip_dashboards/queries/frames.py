@@ -1,6 +1,5 @@
 """Results as polars frames."""
 
-from collections import defaultdict
 from datetime import UTC, datetime
 from typing import Any
 
@@ -9,6 +8,8 @@ import polars as pl
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.store import Store
 from geolip_tuning.results.sweep_results import SweepResults, score_of
+
+Tables = dict[str, pl.DataFrame]
 
 
 def leaderboard(sweep: SweepResults) -> pl.DataFrame:
@@ -25,10 +26,8 @@ def leaderboard(sweep: SweepResults) -> pl.DataFrame:
 
 def overview(store: Store) -> pl.DataFrame:
     """One row for each sweep and single run, newest first. A sweep shows its winner's score."""
-    members = defaultdict(list)
-    runs = store.search({tags.KIND: None})
-    for run in runs:
-        members[run.data.tags.get(tags.SWEEP)].append(run)
+    runs = [run for kind in ("sweep", "run") for run in store.search({tags.KIND: kind})]
+    runs.sort(key=lambda run: -run.info.start_time)
     experiments = {
         e.experiment_id: e.name for e in store.client.search_experiments(max_results=50_000)
     }
@@ -36,23 +35,22 @@ def overview(store: Store) -> pl.DataFrame:
     for run in runs:
         own, value, trials = run.data.tags, score_of(run), None
         if own[tags.KIND] == "sweep":
-            leaderboard = SweepResults.of(run, members[run.info.run_id]).leaderboard
+            leaderboard = SweepResults.read(store, run).leaderboard
             value = leaderboard.winner.value if leaderboard.winner else None
             trials = len(leaderboard.trials)
-        if own[tags.KIND] in ("run", "sweep"):
-            rows.append(
-                {
-                    "run_id": run.info.run_id,
-                    "name": run.info.run_name,
-                    "experiment": experiments[run.info.experiment_id],
-                    "kind": own[tags.KIND],
-                    "state": _state(store, own),
-                    "trials": trials,
-                    "metric": f"val/{own[tags.METRIC]}",
-                    "value": value,
-                    "started": datetime.fromtimestamp(run.info.start_time // 1000, UTC),
-                }
-            )
+        rows.append(
+            {
+                "run_id": run.info.run_id,
+                "name": run.info.run_name,
+                "experiment": experiments[run.info.experiment_id],
+                "kind": own[tags.KIND],
+                "state": _state(store, own),
+                "trials": trials,
+                "metric": f"val/{own[tags.METRIC]}",
+                "value": value,
+                "started": datetime.fromtimestamp(run.info.start_time // 1000, UTC),
+            }
+        )
     return _frame(rows)
 
 
@@ -60,13 +58,17 @@ def _state(store: Store, own: dict[str, str]) -> str:
     """A run that was killed, or that met a full disk, could not record its end."""
     ours = own[tags.KIND] == "run" and own[tags.STORE] == store.id
     dead = ours and own[tags.STATE] == "RUNNING" and not store.home.is_locked(own[tags.ID])
-    return "INTERRUPTED" if dead else own[tags.STATE]
+    return "INTERRUPTED" if dead else own.get(tags.PENDING, own[tags.STATE])
 
 
 def to_csv(frame: pl.DataFrame) -> str:
     """A spreadsheet would run text that begins like a formula, so that gets a leading quote."""
     text = pl.col(pl.String).str.replace(r"^([=+\-@\t\r])", "'$1")
     return frame.with_columns(text).write_csv()
+
+
+def typed(rows: list[Any], **schema: type) -> pl.DataFrame:
+    return pl.DataFrame(rows, schema, orient="row")
 
 
 def _frame(rows: list[dict[str, Any]]) -> pl.DataFrame:

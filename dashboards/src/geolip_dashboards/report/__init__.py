@@ -1,39 +1,50 @@
-"""A sweep or a run as one HTML page that needs no network."""
+"""Sweeps or runs as one HTML page that needs no network."""
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mlflow.entities import Run
 
-from geolip_dashboards.queries.tables import Tables, run_tables, sweep_tables
+from geolip_dashboards.queries.frames import Tables
+from geolip_dashboards.queries.sweeps import sweep_tables
 from geolip_dashboards.report.alignment import alignment_page as alignment_page
+from geolip_dashboards.report.comparison import comparison_page as comparison_page
 from geolip_dashboards.report.html import page, task_chart
 from geolip_dashboards.report.run_page import run_page
 from geolip_dashboards.report.sweep_page import sweep_page
 from geolip_experiments.files import write_atomically
-from geolip_experiments.tasks import Chart
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.store import Store
 from geolip_tuning.results.sweep_results import SweepResults
+
+if TYPE_CHECKING:
+    from geolip_experiments.tasks import Chart
 
 ARTIFACT = "report.html"
 
 
 def tables_of(store: Store, run: Run) -> Tables:
     if run.data.tags[tags.KIND] == "sweep":
-        return sweep_tables(store, SweepResults.read(store, run))
-    return run_tables(store, run)[0]
+        return sweep_tables(store, SweepResults.read(store, run, "geometry/"))
+    return _run_tables(store, run)[0]
 
 
 def page_of(store: Store, run: Run) -> str:
     config = store.config_of(run)
     if run.data.tags[tags.KIND] == "sweep":
-        sweep = SweepResults.read(store, run)
+        sweep = SweepResults.read(store, run, "geometry/")
         return sweep_page(sweep, config, sweep_tables(store, sweep))
-    return run_page(run, config, *run_tables(store, run))
+    return run_page(run, config, *_run_tables(store, run))
 
 
-def predictions_page(model: str, charts: Iterable[Chart]) -> str:
+def _run_tables(store: Store, run: Run) -> "tuple[Tables, list[Chart]]":
+    from geolip_dashboards.queries.runs import run_tables  # which imports torch
+
+    return run_tables(store, run)
+
+
+def predictions_page(model: str, charts: "Iterable[Chart]") -> str:
     return page("Predictions", f"From {model}.", map(task_chart, charts))
 
 
@@ -43,6 +54,6 @@ def attach(store: Store, run: Run) -> None:
 
 def copy_attached(store: Store, run_id: str) -> Path:
     """The attached page, as a file in the store's folder."""
-    path = store.home.path / "reports" / f"{run_id}.html"
+    path = store.home.reports / f"{run_id}.html"
     write_atomically(path, store.download(run_id, ARTIFACT))
     return path

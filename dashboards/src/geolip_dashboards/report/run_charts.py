@@ -1,84 +1,104 @@
 """Charts of a run's tables. Each is None if the run lacks what it shows."""
 
+from itertools import cycle
+
 import polars as pl
-from plotly.colors import qualitative
 
 from geolip_dashboards.report.figures import (
-    BLUE,
-    ORANGE,
+    COLOURS,
     SCALE,
     Figure,
+    Trace,
     axis,
     colour_bar,
-    epoch_axis,
     figure,
-    grid,
+    numeric_axis,
     plain,
+    short_label,
+    subplots,
 )
 
 MAX_CLASSES = 40
-_COLOURS = qualitative.D3 + qualitative.Alphabet
+MAX_LEGEND = 12  # classes
+_HIDDEN = {
+    "showticklabels": False,
+    "showgrid": False,
+    "range": [-1.12, 1.12],
+    "constrain": "domain",
+}
 
 
 def curves(table: pl.DataFrame, *metrics: str, title: str) -> Figure | None:
-    traces = [
-        {
-            "x": rows["epoch"].to_list(),
-            "y": rows["value"].to_list(),
-            "name": metric,
-            "mode": "lines+markers" if len(rows) < 40 else "lines",
-            "line": {"color": colour},
-        }
-        for metric, colour in zip(metrics, (BLUE, ORANGE, *_COLOURS[2:]), strict=False)
-        if len(rows := table.filter(metric=metric))
-    ]
-    return (
-        figure(traces, epoch_axis(max(table["epoch"])), axis(title), showlegend=True)
-        if traces
-        else None
-    )
+    groups = {metric: rows for metric in metrics if len(rows := table.filter(metric=metric))}
+    return _lines(groups, axis(title)) if groups else None
 
 
-def heat_maps(geometry: pl.DataFrame, statistics: list[str]) -> Figure | None:
-    panels = [
-        _heat_map(rows, "epoch", "layer", "value", name)
-        for name in statistics
-        if len(rows := geometry.filter(statistic=name))
-    ]
-    return grid(panels, 3, 200)
+def by_layer(
+    geometry: pl.DataFrame, scales: dict[str, tuple[float, float] | None]
+) -> Figure | None:
+    """A panel for each statistic. Its scale is the one given, or else it starts at 0."""
+    panels = {}
+    for name, scale in scales.items():
+        if layers := geometry.filter(statistic=name).partition_by("layer"):
+            low, high = scale or (0, 0)
+            ends = {"include": [low - (high - low) / 25, high + (high - low) / 25]}
+            groups = {f"layer {rows['layer'][0]}": rows for rows in layers}
+            panels[name] = _lines(groups, {"autorangeoptions": ends, "nticks": 6})
+    return subplots(panels, legend=geometry["layer"].n_unique() > 1)
 
 
 def anchor_use(table: pl.DataFrame) -> Figure:
-    return _heat_map(table, "anchor", "layer", "share", "share of positions")
+    """On a scale that ends at four times an even share."""
+    even = table["anchor"].n_unique()
+    cells = {"x": table["anchor"], "y": table["layer"], "z": (table["share"] * even).round(3)}
+    trace: Trace = {key: column.to_list() for key, column in cells.items()}
+    trace |= {"type": "heatmap", "zmin": 0, "zmax": 4, "colorscale": SCALE, "ygap": 1}
+    trace["colorbar"] = colour_bar("× even share")
+    across = numeric_axis("anchor", trace["x"]) | {"showgrid": False}
+    height = 150 + 30 * table["layer"].n_unique()
+    return figure([trace], across, axis("layer", dtick=1, showgrid=False), height=height)
 
 
 def constellation(table: pl.DataFrame) -> Figure:
-    examples, anchors = table.filter(kind="example"), table.filter(kind="anchor")
-    groups = examples.sort("label").partition_by("label")
+    """Anchors lie far beyond the examples, so they are drawn by their direction, on a ring."""
+    table = table.with_columns(radius=(pl.col("x") ** 2 + pl.col("y") ** 2).sqrt() + 1e-12)
+    is_anchor = pl.col("kind") == "anchor"
+    reach = pl.col("radius").filter(~is_anchor).max() / 0.9
+    table = table.with_columns(
+        (pl.col("x", "y") / pl.when(is_anchor).then("radius").otherwise(reach)).round(4)
+    )
+    groups = table.filter(~is_anchor).sort("label").partition_by("label")
     traces = [
         {
-            "x": rows["x"].round(4).to_list(),
-            "y": rows["y"].round(4).to_list(),
-            "name": plain(rows["label"][0]),
+            "x": rows["x"].to_list(),
+            "y": rows["y"].to_list(),
+            "name": short_label(rows["label"][0]),
+            "hovertext": plain(rows["label"][0]),
+            "hoverinfo": "text",
+            "showlegend": len(groups) <= MAX_LEGEND,
             "mode": "markers",
-            "marker": {"size": 6, "opacity": 0.75, "color": _COLOURS[index % len(_COLOURS)]},
+            "marker": {"size": 6, "opacity": 0.75, "color": colour},
         }
-        for index, rows in enumerate(groups)
+        for rows, colour in zip(groups, cycle(COLOURS))
     ]
+    anchors = table.filter(is_anchor)
     traces.append(
         {
             "x": anchors["x"].to_list(),
             "y": anchors["y"].to_list(),
-            "text": anchors["label"].to_list(),
+            "hovertext": [f"anchor {number}" for number in anchors["label"]],
+            "hoverinfo": "text",
             "name": "anchors",
-            "mode": "markers+text",
-            "textposition": "top center",
+            "mode": "markers",
             "marker": {"symbol": "star", "size": 11, "color": "#1d2430"},
         }
     )
-    axes = axis("first principal axis"), axis("second principal axis")
-    legend = {"orientation": "v", "y": 1, "yanchor": "top"}
-    return figure(traces, *axes, height=440, showlegend=len(groups) <= MAX_CLASSES, legend=legend)
+    ring = {"type": "circle", "x0": -1, "y0": -1, "x1": 1, "y1": 1, "line": {"color": "#dfe3ea"}}
+    across = axis("first principal axis", **_HIDDEN)
+    up = axis("second principal axis", scaleanchor="x", **_HIDDEN)
+    return figure(
+        traces, across, up, height=460, showlegend=True, shapes=[ring | {"layer": "below"}]
+    )
 
 
 def confusion(table: pl.DataFrame) -> Figure:
@@ -93,29 +113,32 @@ def confusion(table: pl.DataFrame) -> Figure:
         "x": names,
         "y": names,
         "z": [[counts.get((true, predicted)) for predicted in classes] for true in classes],
+        "zmin": 0,
+        "zmax": max(counts.values()),
         "colorscale": SCALE,
         "colorbar": colour_bar("rows"),
         "hoverongaps": False,
-        "texttemplate": "%{z}" if len(classes) <= 20 else "",
+        "texttemplate": "%{z}" if len(classes) <= MAX_LEGEND else "",
     }
-    category = {"type": "category", "showgrid": False, "dtick": 1}
-    across, down = axis("predicted", **category), axis("true", autorange="reversed", **category)
-    return figure([cells], across, down, height=440)
+    ticks = {"tickvals": names, "ticktext": [short_label(name, 14) for name in classes]}
+    category = {"type": "category", "showgrid": False, "tickfont": {"size": 10}, **ticks}
+    upright = 0 if max(map(len, classes)) <= 2 and len(classes) <= MAX_LEGEND else -90
+    across = axis("predicted", tickangle=upright, showticklabels=len(classes) <= 15, **category)
+    down = axis("true", autorange="reversed", **category)
+    return figure([cells], across, down, height=max(460, 100 + 14 * len(classes)))
 
 
-def _heat_map(rows: pl.DataFrame, across: str, up: str, value: str, title: str) -> Figure:
-    cells = {
-        "type": "heatmap",
-        "x": rows[across].to_list(),
-        "y": rows[up].to_list(),
-        "z": rows[value].to_list(),
-        "colorscale": SCALE,
-        "colorbar": colour_bar(title),
-        "ygap": 1,
-    }
-    if rows[value].n_unique() == 1:
-        cells |= {"zmin": min(0, rows[value][0]), "zmax": max(1, rows[value][0])}
-    columns = axis(across, showgrid=False, **({"dtick": 1} if max(rows[across]) <= 12 else {}))
-    return figure(
-        [cells], columns, axis(up, dtick=1, showgrid=False), height=130 + 35 * rows[up].n_unique()
-    )
+def _lines(groups: dict[str, pl.DataFrame], up: dict) -> Figure:
+    traces = [
+        {
+            "x": rows["epoch"].to_list(),
+            "y": rows["value"].to_list(),
+            "name": plain(name),
+            "mode": "lines+markers" if len(rows) < 40 else "lines",
+            "marker": {"size": 5},
+            "line": {"color": colour},
+        }
+        for (name, rows), colour in zip(groups.items(), cycle(COLOURS))
+    ]
+    epochs = [epoch for rows in groups.values() for epoch in rows["epoch"]]
+    return figure(traces, numeric_axis("epoch", epochs), up, showlegend=True)

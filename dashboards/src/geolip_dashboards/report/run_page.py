@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mlflow.entities import Run
 
-from geolip_dashboards.queries.tables import Tables
+from geolip_dashboards.queries.frames import Tables
 from geolip_dashboards.report import run_charts as charts
 from geolip_dashboards.report.html import (
     chart,
     code,
+    folded,
     headline,
     page,
     paragraph,
@@ -20,39 +22,36 @@ from geolip_dashboards.report.html import (
 from geolip_experiments.baselines import baselines_in, standing
 from geolip_experiments.config import Config, dump
 from geolip_experiments.console import duration
-from geolip_experiments.tasks import Chart
 from geolip_experiments.tracking import tags
 
+if TYPE_CHECKING:
+    from geolip_experiments.tasks import Chart
+
 # A title, how to read it, and its statistics.
-_HEAT_MAPS = [
+_DETAILS = [
     (
         "Anchors",
-        "Few active anchors, or any collapsed, waste the constellation. Drift is in radians.",
-        "active_anchors anchor_entropy collapsed_anchors anchor_drift anchor_movement "
-        "bridge_agreement",
-    ),
-    (
-        "Memory",
-        "Collisions near 1 mean that a key reads back mostly what others wrote. With most slots in "
-        "use, the memory is full; with few, it has collapsed.",
-        "collisions slot_use",
+        "Entropy should stay high, and no anchor should collapse onto another. Drift and movement "
+        "are in radians.",
+        "anchor_entropy collapsed_anchors anchor_drift anchor_movement bridge_agreement",
     ),
     (
         "Embeddings",
-        "Similarity near 1, or rank and validity near 0, mean that positions look alike.",
-        "embedding_similarity encoding_similarity train_val_similarity effective_rank cm_validity "
-        "cv cv_dimension",
+        "Similarity near 1, or rank and validity near 0, mean that positions look alike. Only "
+        "train_val_similarity should be near 1.",
+        "encoding_similarity train_val_similarity effective_rank cm_validity cv cv_dimension",
     ),
     (
         "Contributions",
         "A part that stays near 0 is idle. The four arms' shares add up to 1.",
-        "gate_opening film_distance residual_contribution stream_agreement quaternion_movement "
+        "gate_opening residual_contribution stream_agreement quaternion_movement "
         "cayley_movement arm_w arm_i arm_j arm_k",
     ),
 ]
+_SHARES = ("similarity", "agreement", "validity", "opening", "collisions", "slot_use", "arm_")
 
 
-def run_page(run: Run, config: Config, tables: Tables, own_charts: list[Chart]) -> str:
+def run_page(run: Run, config: Config, tables: Tables, own_charts: "list[Chart]") -> str:
     own, architecture = run.data.tags, config.model.architecture
     state = own[tags.STATE].lower().replace("fail", "failed")
     subtitle = (
@@ -65,10 +64,11 @@ def run_page(run: Run, config: Config, tables: Tables, own_charts: list[Chart]) 
         *_curves(own[tags.METRIC], tables),
         *_from_weights(config, tables),
         *map(task_chart, own_charts),
-        *_heat_maps(tables),
-        section(
-            "Config", "", f"<details><summary>All settings</summary>{code(dump(config))}</details>"
+        _health(config, tables),
+        folded(
+            "More about the geometry and the training", *_details(config, tables), sections=True
         ),
+        folded("All settings", code(dump(config))),
     ]
     return page(run.info.run_name, subtitle, sections)
 
@@ -103,45 +103,62 @@ def _findings(run: Run, tables: Tables) -> str:
 
 def _curves(metric: str, tables: Tables) -> Iterator[str]:
     curves = tables["curves"]
-    hint = "A widening gap is overfitting. The training loss includes dropout and augmentation."
+    hint = "Both should fall. If the validation loss turns up again, the model is overfitting."
     yield chart("Loss", hint, charts.curves(curves, "train/loss", "val/loss", title="loss"))
     if metric != "loss":
         figure = charts.curves(curves, f"train/{metric}", f"val/{metric}", title=metric)
-        yield chart("Score", "The weights kept are those of the best validation epoch.", figure)
-    logged = sorted(set(curves["metric"]))
-    extra = [key for key in logged if key.endswith("_loss") and key != "train/initial_loss"]
-    yield chart(
-        "Geometric losses", "Before their weights.", charts.curves(curves, *extra, title="loss")
-    )
-    actions = [key for key in logged if key.startswith("balancer/") and key != "balancer/level"]
-    hint = "The regularisation set after each epoch, and the anchors re-seeded in each layer."
-    yield chart("Balancer", hint, charts.curves(curves, *actions, title="value"))
+        hint = "It should level off before the end. The best validation epoch is the one kept."
+        yield chart("Score", hint, figure)
 
 
 def _from_weights(config: Config, tables: Tables) -> Iterator[str]:
     if "constellation" in tables:
         hint = (
-            "Each validation example's mean embedding in the last layer, with the anchors as stars."
+            "Each dot is a validation example in the last layer, and like examples should gather. "
+            "The stars show the directions in which the anchors lie."
         )
         yield chart("Constellation", hint, charts.constellation(tables["constellation"]))
     if "confusion" in tables:
-        hint = "Validation rows. Those off the diagonal are mistakes."
+        hint = "A good model has its validation rows on the diagonal. The rest are its mistakes."
         yield chart("Confusion matrix", hint, charts.confusion(tables["confusion"]))
-    if "anchor_use" in tables:
-        role = "is written to" if config.model.attention == "anchor" else "is the nearest"
-        hint = f"How often each anchor {role}. The palest are unused."
-        yield chart("Anchor use", hint, charts.anchor_use(tables["anchor_use"]), wide=True)
     if not {"confusion", "anchor_use"} & tables.keys() and config.model.architecture != "plain":
         note = "These charts need the run's weights and validation data, which are not at hand."
         yield section("Predictions", "", paragraph(note))
 
 
-def _heat_maps(tables: Tables) -> Iterator[str]:
-    geometry = tables["geometry"]
-    for title, hint, statistics in _HEAT_MAPS:
-        yield chart(title, hint, charts.heat_maps(geometry, statistics.split()), wide=True)
-    gradients = sorted(name for name in set(geometry["statistic"]) if name.startswith("grad_"))
+def _health(config: Config, tables: Tables) -> str:
     hint = (
-        "The norm of the validation loss's gradient in each part. Near 0, the part is not learning."
+        "In a healthy model many anchors are active, embeddings are not all alike (a similarity "
+        "near 1), and the geometry changes what the layer computes (a film_distance above 0)."
     )
-    yield chart("Gradients", hint, charts.heat_maps(geometry, gradients), wide=True)
+    names = "embedding_similarity film_distance"
+    if config.model.attention == "anchor":
+        hint += " Collisions near 1 mean that the memory is crowded."
+        names += " collisions slot_use"
+    scales = {"active_anchors": (0, config.model.n_anchors), **_scales(names)}
+    return chart(
+        "Is the geometry in use?", hint, charts.by_layer(tables["geometry"], scales), wide=True
+    )
+
+
+def _details(config: Config, tables: Tables) -> Iterator[str]:
+    geometry, curves = tables["geometry"], tables["curves"]
+    if "anchor_use" in tables:
+        role = "is written to" if config.model.attention == "anchor" else "is the nearest"
+        hint = f"How often each anchor {role}. An even colour is best, and the palest are unused."
+        yield chart("Anchor use", hint, charts.anchor_use(tables["anchor_use"]), wide=True)
+    gradients = sorted(name for name in set(geometry["statistic"]) if name.startswith("grad_"))
+    hint = "The norm of the validation loss's gradient in each part. At 0, it is not learning."
+    for title, how, names in (*_DETAILS, ("Gradients", hint, " ".join(gradients))):
+        yield chart(title, how, charts.by_layer(geometry, _scales(names)), wide=True)
+    logged = sorted(set(curves["metric"]))
+    extra = [key for key in logged if key.endswith("_loss") and key != "train/initial_loss"]
+    hint = "Before their weights. Each should fall or stay level."
+    yield chart("Geometric losses", hint, charts.curves(curves, *extra, title="loss"))
+    actions = [key for key in logged if key.startswith("balancer/") and key != "balancer/level"]
+    hint = "The regularisation set after each epoch, and the anchors re-seeded in each layer."
+    yield chart("Balancer", hint, charts.curves(curves, *actions, title="value"))
+
+
+def _scales(names: str) -> dict[str, tuple[float, float] | None]:
+    return {name: (0, 1) if any(s in name for s in _SHARES) else None for name in names.split()}

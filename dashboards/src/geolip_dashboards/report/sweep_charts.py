@@ -1,26 +1,27 @@
-"""Charts of a sweep's tables."""
+"""Charts of how a sweep's trials trained."""
+
+import textwrap
 
 import polars as pl
 
-from geolip_dashboards.queries.tables import Tables
+from geolip_dashboards.queries.frames import Tables
 from geolip_dashboards.report.figures import (
     BLUE,
     GREY,
     ORANGE,
-    SCALE,
     Figure,
     Trace,
     axis,
-    colour_bar,
-    epoch_axis,
+    bands,
     figure,
-    grid,
+    numeric_axis,
     plain,
+    subplots,
 )
+from geolip_dashboards.report.search_charts import KINDS, dots, kind_of
 from geolip_experiments.config import Config
-from geolip_tuning.results.leaderboard import Leaderboard, TrialResult
 from geolip_tuning.results.sweep_results import SweepResults
-from geolip_tuning.results.tables import label, short
+from geolip_tuning.results.tables import RIVALS
 
 _GEOMETRY = (
     "anchor_entropy",
@@ -31,70 +32,28 @@ _GEOMETRY = (
     "gate_opening",
 )
 
-_LOG = {"type": "log", "tickvals": [2**power for power in range(16)]}
+
+def time_unit(config: Config) -> str:
+    return "step" if config.train.steps or config.train.eval_every else "epoch"
 
 
 class SweepCharts:
-    """The charts that we draw ourselves. Each is None if the sweep lacks what it shows."""
+    """Each is None if the sweep lacks what it shows."""
 
     def __init__(self, sweep: SweepResults, config: Config, tables: Tables) -> None:
         self.leaderboard, self.metric = sweep.leaderboard, sweep.metric
-        self.space, self.tables = config.sweep.space, tables
-        self.scored = [t for t in sweep.leaderboard.trials if t.finished and t.value is not None]
+        self.tables, self.unit = tables, time_unit(config)
 
-    def pair(self, across: str, up: str) -> Figure | None:
-        """Two settings against each other or, if only one was searched, against the score."""
-        keys = [key for key in (across, up) if key in self.space]
-        trials = [t for t in reversed(self.scored) if all(key in t.settings for key in keys)]
-        if not keys or not trials:
-            return None
-        values: list[list] = [[trial.settings[key] for trial in trials] for key in keys]
-        axes = [axis(short(key), **(_LOG if self.space[key].log else {})) for key in keys]
-        scores = [trial.value for trial in trials]
-        marker = {
-            "size": 13,
-            "color": scores,
-            "colorscale": SCALE,
-            "reversescale": not self.leaderboard.maximize,
-            "colorbar": colour_bar(self.metric),
-            "line": {"width": 1, "color": "#5b6575"},
-            "symbol": ["circle" if trial.state == "COMPLETE" else "x" for trial in trials],
-        }
-        dots = self._dots(trials, values[0], [*values, scores][1], marker=marker)
-        return figure([dots], axes[0], [*axes, axis(self.metric)][1])
-
-    def pareto(self) -> Figure | None:
-        cost = self.leaderboard.second or "parameters"
-        trials = self.leaderboard.complete
-        if not trials:
-            return None
-        front = Leaderboard(trials, self.leaderboard.maximize, cost).front
-        everyone, best = (
-            self._dots(group, [getattr(t, cost) for t in group], [t.value for t in group])
-            for group in (trials, front)
-        )
-        everyone |= {"name": "complete trial", "marker": {"color": BLUE, "size": 8}}
-        best |= {"name": "Pareto front", "mode": "lines+markers", "marker": {"size": 10}}
-        best["line"] = {"color": ORANGE, "shape": "vh"}
-        return figure([everyone, best], axis(cost), axis(self.metric))
+    def seeds(self) -> Figure | None:
+        return bands(self.tables["seeds"], self.unit, self.metric, RIVALS)
 
     def curves(self) -> Figure | None:
         curves = self.tables["curves"].partition_by("number", as_dict=True)
-        styles = {
-            "pruned": GREY,
-            "failed": "#b3261e",
-            "running": "#4fb3b0",
-            "complete": BLUE,
-            "best": ORANGE,
-        }
         traces: dict[str, Trace] = {}
         for trial in self.leaderboard.trials:
             if (curve := curves.get((trial.number,))) is None:
                 continue
-            kind = {"PRUNED": "pruned", "FAIL": "failed", "COMPLETE": "complete"}.get(
-                trial.state, "running"
-            )
-            kind = "best" if trial == self.leaderboard.winner else kind
+            kind = kind_of(trial, self.leaderboard)
             # One trace for each kind, broken between trials, keeps hundreds of curves light.
             trace = traces.setdefault(kind, {"x": [], "y": [], "text": [], "marker": {"size": []}})
             trace["x"] += [*curve["epoch"], None]
@@ -106,32 +65,31 @@ class SweepCharts:
                 "symbol": "x" if kind in ("pruned", "failed") else "circle",
                 "opacity": 1,
             }
-            trace["line"] = {"color": styles[kind], "width": 2.5 if kind == "best" else 1}
+            trace["line"] = {"color": KINDS[kind]["color"], "width": 2.5 if kind == "winner" else 1}
             trace |= {"name": kind, "mode": "lines+markers", "hovertemplate": "trial %{text}: %{y}"}
-        ordered = [traces[kind] for kind in styles if kind in traces]
-        last = max((trial.epochs for trial in self.leaderboard.trials), default=0)
-        return (
-            figure(ordered, epoch_axis(last), axis(self.metric), showlegend=True)
-            if ordered
-            else None
-        )
+        ordered = [traces[kind] for kind in KINDS if kind in traces]
+        across = numeric_axis(self.unit, self.tables["curves"]["epoch"].unique().to_list())
+        return figure(ordered, across, axis(self.metric), showlegend=True) if ordered else None
 
     def geometry(self) -> Figure | None:
-        panels = []
+        panels = {}
         for name in _GEOMETRY:
             rows = self.tables["geometry"].filter(statistic=name)
             values = dict(zip(rows["number"], rows["value"], strict=True))
-            if trials := [t for t in self.leaderboard.complete if t.number in values]:
-                x, y = [values[t.number] for t in trials], [t.value for t in trials]
-                dots = self._dots(trials, x, y, marker={"color": BLUE, "size": 8})
-                panels.append(figure([dots], axis(name), axis(self.metric)))
-        return grid(panels, 3, 230)
+            if points := [
+                (t, values[t.number], t.value)
+                for t in self.leaderboard.complete
+                if t.number in values
+            ]:
+                across = numeric_axis("", rows["value"].to_list())
+                panels[name] = figure(dots(points, self.leaderboard), across, axis(self.metric))
+        return subplots(panels)
 
     def effects(self) -> Figure | None:
         if "effects" not in self.tables:
             return None
         rows = self.tables["effects"].filter(pl.col("effect").is_not_null()).reverse()
-        dots = {
+        marks = {
             "x": rows["effect"].to_list(),
             "y": [plain(change) for change in rows["change"]],
             "error_x": {"array": rows["effect_std"].to_list(), "color": GREY},
@@ -142,11 +100,10 @@ class SweepCharts:
             },
         }
         across = axis(f"change in {self.metric}", zeroline=True, zerolinecolor="#5b6575")
-        return figure([dots], across, axis("change", dtick=1), height=110 + 22 * len(rows))
-
-    def _dots(self, trials: list[TrialResult], x: list, y: list, **style: object) -> Trace:
-        text = [
-            f"trial {t.number}: {t.value:.4f}<br>{plain(label(t.settings)).replace(' ', '<br>')}"
-            for t in trials
-        ]
-        return {"x": x, "y": y, "mode": "markers", "hovertext": text, "hoverinfo": "text", **style}
+        lines = [textwrap.wrap(change, 24) for change in rows["change"]]
+        ticks = {
+            "tickvals": marks["y"],
+            "ticktext": ["<br>".join(map(plain, each)) for each in lines],
+        }
+        height = 110 + (8 + 16 * max(map(len, lines), default=1)) * len(rows)
+        return figure([marks], across | {"nticks": 5}, axis("change", **ticks), height=height)

@@ -5,9 +5,18 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
-from geolip_dashboards.queries.tables import Tables
-from geolip_dashboards.report.html import chart, code, headline, page, paragraph, section, table
-from geolip_dashboards.report.search_charts import SearchCharts
+from geolip_dashboards.queries.frames import Tables
+from geolip_dashboards.report.html import (
+    chart,
+    code,
+    folded,
+    headline,
+    page,
+    paragraph,
+    section,
+    table,
+)
+from geolip_dashboards.report.search_charts import SearchCharts, importance
 from geolip_dashboards.report.sweep_charts import SweepCharts
 from geolip_experiments.config import Config
 from geolip_experiments.console import duration
@@ -15,6 +24,8 @@ from geolip_experiments.tracking import tags
 from geolip_tuning.autotune.profile import Profile
 from geolip_tuning.results.sweep_results import SweepResults
 from geolip_tuning.results.tables import label, summary_rows, trial_rows
+
+LEADERS = 10
 
 
 def sweep_page(sweep: SweepResults, config: Config, tables: Tables) -> str:
@@ -73,33 +84,62 @@ def _answer(sweep: SweepResults) -> Iterator[str]:
 
 
 def _evidence(sweep: SweepResults, config: Config, tables: Tables) -> Iterator[str]:
-    leaderboard, ours = sweep.leaderboard, SweepCharts(sweep, config, tables)
-    optunas = SearchCharts(sweep, config)
+    charts, search = SweepCharts(sweep, config, tables), SearchCharts(sweep, config)
     hint = (
         "Mean ± std of the difference from the default, seed by seed. Orange is beyond seed noise."
     )
-    yield chart("Effects", hint, ours.effects(), wide=True)
-    if trials := leaderboard.trials:
-        kinds = ("winner" if t == leaderboard.winner else t.state.lower() for t in trials)
-        hint = "Each trial's best epoch. Ties go to the lower loss. Pruned trials stopped early."
-        yield section(
-            "Leaderboard", hint, table(trial_rows(leaderboard, trials, sweep.metric), kinds)
-        )
-    hint = "If the line is still improving at the right, more trials may help."
-    yield chart("Search history", hint, optunas.history())
-    hint = "How strongly each setting marks out the top trials. With few trials it is rough."
-    yield chart("Importance", hint, optunas.importance())
-    hint = "Each line is a trial, and darker is better."
-    yield chart("Parallel coordinates", hint, optunas.parallel(), wide=True)
-    hint = "Darker is better, and a cross was pruned. Other settings vary too."
-    yield chart("Anchors × dimension", hint, ours.pair("model.n_anchors", "model.manifold_dim"))
-    yield chart("Compartments", hint, ours.pair("model.n_comp", "model.d_comp"))
-    hint = "No trial beats one on the line in both score and cost."
-    yield chart("Pareto front", hint, ours.pareto())
-    hint = "A cross marks where a trial was pruned or failed."
-    yield chart("Learning curves", hint, ours.curves())
+    yield chart("Effects", hint, charts.effects(), wide=True)
+    yield _leaderboard(sweep)
+    if not config.sweep.ablate:
+        yield from _search(sweep, search, tables)
+    hint = "The mean over seeds, within one standard deviation. Bands that overlap may be a tie."
+    yield chart("Over seeds", hint, charts.seeds())
+    yield chart("Learning curves", "A cross marks where a trial stopped early.", charts.curves())
+    yield chart(
+        "Pareto front", "No trial beats one on the line in both score and cost.", search.pareto()
+    )
     hint = "Complete trials at their last epoch, averaged over layers. A trend is only a lead."
-    yield chart("Geometry against score", hint, ours.geometry(), wide=True)
+    geometry = chart("Geometry against score", hint, charts.geometry(), wide=True)
+    yield folded("How the geometry went with the score", geometry)
+
+
+def _leaderboard(sweep: SweepResults) -> str:
+    board = sweep.leaderboard
+    if not board.trials:
+        return ""
+    rows = trial_rows(board, board.trials, sweep.metric)
+    kinds = ["winner" if trial is board.winner else trial.state.lower() for trial in board.trials]
+    top = [
+        n
+        for n, trial in enumerate(board.trials)
+        if n < LEADERS or trial is board.winner or trial is board.default
+    ]
+    rest = sorted(set(range(len(rows))) - set(top))
+    first, others = (
+        table([rows[n] for n in part], [kinds[n] for n in part]) if part else ""
+        for part in (top, rest)
+    )
+    hint = "Each trial's best epoch. Ties go to the lower loss. Pruned trials stopped early."
+    return section("Leaderboard", hint, first, folded(f"The other {len(rest):,} trials", others))
+
+
+def _search(sweep: SweepResults, search: SearchCharts, tables: Tables) -> Iterator[str]:
+    if not search.trials:
+        return
+    hint = f"{sweep.what_mattered()} Whiskers hold 80% of the shares when trials are resampled."
+    yield chart("Importance", hint, importance(tables["importance"])) or section(
+        "Importance", "", paragraph(sweep.what_mattered()), wide=False
+    )
+    hint = "If the line is still improving at the right, more trials may help."
+    yield chart("Search history", hint, search.history())
+    hint = (
+        "The line is the median of nearby trials, whose other settings vary too. If it is best at "
+        "one end, widen the range. Failed trials are drawn at the worst score."
+    )
+    yield chart("Each setting", hint, search.settings(), wide=True)
+    hint = "Darker is better. The star won, a diamond was pruned and a cross failed."
+    yield chart("Anchors × dimension", hint, search.pair("model.n_anchors", "model.manifold_dim"))
+    yield chart("Compartments", hint, search.pair("model.n_comp", "model.d_comp"))
 
 
 def _profile(sweep: SweepResults) -> str:

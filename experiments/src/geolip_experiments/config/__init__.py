@@ -28,5 +28,5 @@ from geolip_experiments.config.search import (
     seconds_in,
 )
 from geolip_experiments.config.section import Options, Role
-from geolip_experiments.config.syntax import to_yaml
+from geolip_experiments.config.syntax import MAX_BYTES, parse, to_yaml
 from geolip_experiments.config.task_names import BUILT_IN_TASKS, TASK_FORMS

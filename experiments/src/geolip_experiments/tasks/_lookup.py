@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from geolip_data import DataError, Dataset
-from geolip_data.core.folds import cut_folds
+from geolip_data.core import cut_folds
 from geolip_data.memory import save_data, stored_data
 from geolip_experiments.capture import NotCapturable, capture
 from geolip_experiments.config import Config, build, flatten, read

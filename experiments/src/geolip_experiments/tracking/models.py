@@ -1,37 +1,48 @@
 """Finding a trained model from what a user calls it."""
 
-import re
+from pathlib import Path
 
-from mlflow import MlflowException
 from mlflow.entities import Run
 from mlflow.entities.model_registry import ModelVersion
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from geolip_experiments.errors import UserError, did_you_mean
-from geolip_experiments.tracking import tags
-from geolip_experiments.tracking.record import WEIGHTS_ARTIFACT
-from geolip_experiments.tracking.store import Store, read_download
+from geolip_experiments.errors import UserError
+from geolip_experiments.tracking import folders, tags
+from geolip_experiments.tracking.store import WEIGHTS_ARTIFACT, Store, read_download
 from geolip_experiments.trained import TrainedModel
-
-REGISTERED_WEIGHTS = "artifacts/best.safetensors"
 
 
 def load_model(store: Store, reference: str) -> TrainedModel:
-    """A run id, `models:/NAME@ALIAS` or `models:/NAME/VERSION`. No stored code is run."""
-    if not reference.startswith("models:"):
-        return TrainedModel.from_bytes(run_weights(store, store.find(reference)), reference)
-    source = str(find_version(store, reference).source)
-    files = get_artifact_repository(source, store.uri, store.registry_uri)
-    content = read_download(lambda folder: files.download_artifacts(REGISTERED_WEIGHTS, folder))
+    """A run, `models:/NAME@ALIAS`, `models:/NAME/VERSION` or a folder. No stored code is run."""
+    if store.is_folder(reference):
+        return folders.load_folder(reference, reference)
+    if reference.startswith("models:"):
+        content = version_weights(store, store.version(reference))
+    else:
+        content = run_weights(store, store.find(reference))
     return TrainedModel.from_bytes(content, reference)
 
 
 def permanent_reference(store: Store, reference: str) -> str:
-    """A name for the same model that a later promotion will not redirect."""
+    """A name for the same model that a later promotion or trial will not redirect."""
+    if store.is_folder(reference):
+        return str(Path(reference).expanduser().resolve())
     if not reference.startswith("models:"):
-        return store.find(reference).info.run_id
-    version = find_version(store, reference)
+        run = store.find(reference)
+        return run.data.tags.get(tags.WINNER, run.info.run_id)
+    version = store.version(reference)
     return f"models:/{version.name}/{version.version}"
+
+
+def weights_of(store: Store, reference: str, run: Run) -> bytes:
+    """Of the `run` that `reference` led to. A version's may be older than the run's own."""
+    if reference.startswith("models:"):
+        return version_weights(store, store.version(reference))
+    return run_weights(store, run)
+
+
+def version_weights(store: Store, version: ModelVersion) -> bytes:
+    files = store.files(store.location_of(version))
+    return read_download(lambda folder: files.download_artifacts(folders.WEIGHTS, folder))
 
 
 def run_weights(store: Store, run: Run) -> bytes:
@@ -49,23 +60,3 @@ def run_weights(store: Store, run: Run) -> bytes:
         "The weights of this trial were not kept: a sweep keeps those of its best "
         f"sweep.keep_weights trials. Retrain it with: geolip train {run_id}"
     )
-
-
-def find_version(store: Store, reference: str) -> ModelVersion:
-    match = re.fullmatch(r"models:/([^/]+?)(?:@([\w-]+)|/(\d+))", reference)
-    if match is None:
-        raise UserError(f"{reference} should read models:/NAME@ALIAS or models:/NAME/VERSION.")
-    name, alias, number = match.groups()
-    models = {
-        model.name: model for model in store.client.search_registered_models(max_results=1000)
-    }
-    try:
-        if alias:
-            return store.client.get_model_version_by_alias(name, alias)
-        return store.client.get_model_version(name, number)
-    except MlflowException:
-        if name not in models:
-            hint, where = did_you_mean(name, models), store.registry_uri
-            raise UserError(f"No model named {name} is registered in {where}.{hint}") from None
-        aliases = ", ".join(models[name].aliases) or "none"
-        raise UserError(f"There is no {reference}. The aliases of {name}: {aliases}.") from None

@@ -69,11 +69,13 @@ class RegisteredModel(PythonModel):
             raise MlflowException.invalid_parameter_value(str(error)) from None
 
 
-def save_model(model: TrainedModel, weights: bytes, scratch: Path) -> Path:
+def save_model(
+    model: TrainedModel, weights: bytes, scratch: Path, with_encoder: bool = True
+) -> Path:
     files = {"weights": scratch / "best.safetensors", "config": scratch / "config.yaml"}
     files["weights"].write_bytes(weights)
     files["config"].write_text(dump(model.config), encoding="utf-8")
-    if "encoder_digest" in model.info:  # it travels with the model, which then needs no network
+    if with_encoder and "encoder_digest" in model.info:  # the model then needs no network
         files["encoder"] = scratch / "encoder"
         files["encoder"].mkdir()
         with as_user_error():

@@ -3,13 +3,13 @@
 import json
 import re
 import tempfile
-import time
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from mlflow.entities import Metric, Param, RunTag
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, Run, RunTag
 
 from geolip_experiments.analysis.doctor import as_markdown
 from geolip_experiments.config import Config, dump, flatten
@@ -17,12 +17,16 @@ from geolip_experiments.errors import redact
 from geolip_experiments.home import FORMAT
 from geolip_experiments.tasks import captured_source
 from geolip_experiments.tracking import tags
-from geolip_experiments.tracking.provenance import provenance
-from geolip_experiments.tracking.store import CONFIG_ARTIFACT, Store
-from geolip_experiments.training.history import EpochMetrics
+from geolip_experiments.tracking.provenance import provenance, task_changes
+from geolip_experiments.tracking.store import (
+    CONFIG_ARTIFACT,
+    HISTORY_ARTIFACT,
+    WEIGHTS_ARTIFACT,
+    Store,
+)
+from geolip_experiments.training.history import EPOCH, STEP, EpochMetrics
 
-WEIGHTS_ARTIFACT = "weights/best.safetensors"
-EPOCH = "train/epoch"
+_DETAILS = ("geometry/", "system/")  # of which the database holds a trial's last values alone
 
 _STATUS = {
     "WAITING": "SCHEDULED",
@@ -54,6 +58,23 @@ class Record:
     """Of the final weights."""
     data: dict[str, Any] | None = None
     """The summary of its data."""
+    log: tuple[str, ...] = ()
+    """What this launch has printed."""
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state in ("COMPLETE", "PRUNED", "FAIL")
+
+    @property
+    def is_trial(self) -> bool:
+        return self.tags[tags.KIND] in ("trial", "repeat")
+
+    @property
+    def outcome(self) -> str:
+        behind = f"behind other trials after epoch {len(self.history)}"
+        reason = self.reason or (behind if self.state == "PRUNED" else "")
+        word = self.state.lower().replace("fail", "failed")
+        return f"{word}: {reason[:200]}" if reason else word
 
 
 class RunWriter:
@@ -65,6 +86,7 @@ class RunWriter:
         self._tags: dict[str, str] = {}
         self._params: dict[str, str] = {}
         self._epoch = 0
+        self._log = f"logs/{datetime.now(UTC):%Y-%m-%d-%H%M%S}.log"
 
     def write(self, record: Record) -> None:
         client = self.store.client
@@ -72,18 +94,17 @@ class RunWriter:
             self._open(record)
         if record.weights:
             upload_weights(self.store, self.run_id, record.weights.read_bytes())
+        if record.log:
+            client.log_text(self.run_id, "\n".join([*record.log, record.outcome, ""]), self._log)
+        if record.is_trial and record.has_ended and record.history:
+            epochs = {"format": FORMAT, "epochs": [asdict(report) for report in record.history]}
+            client.log_text(self.run_id, json.dumps(epochs), HISTORY_ARTIFACT)
 
-        # EPOCH comes last in each epoch's rows. Once it is stored, so are the others.
         reports = record.history[self._epoch :]
-        rows = [
-            Metric(safe_key(key), value, report.timestamp, report.step)
-            for report in reports
-            for key, value in (*report.metrics.items(), (EPOCH, report.epoch))
-        ]
-        for last in record.history[-1:]:
-            rows += [Metric(k, v, last.timestamp, last.step) for k, v in record.scores.items()]
+        rows = _metrics(record, reports)
         wanted = record.tags | {tags.STATE: record.state, tags.REASON: record.reason}
-        if record.state in ("COMPLETE", "PRUNED", "FAIL") and record.tags[tags.KIND] != "sweep":
+        wanted[tags.OUTCOME] = record.outcome
+        if record.has_ended and record.tags[tags.KIND] != "sweep":
             wanted[tags.NOTE] = as_markdown(
                 record.config, record.history, record.state, record.reason
             )
@@ -122,6 +143,12 @@ class RunWriter:
             client.log_text(
                 run.info.run_id, json.dumps(record.data, indent=2, default=str), "data.json"
             )
+        if tags.DATA in record.tags:
+            log_data(
+                self.store, run.info.run_id, config.data.source, record.tags[tags.DATA], record.data
+            )
+        if not (found or record.is_trial) and (changes := task_changes(config.task)):
+            client.log_text(run.info.run_id, changes, "task.diff")
         if source := captured_source(config.task):
             client.log_text(run.info.run_id, source, f"{config.task.partition(':')[0]}.py")
         self._tags, self._epoch = dict(run.data.tags), int(run.data.metrics.get(EPOCH, 0))
@@ -131,17 +158,47 @@ class RunWriter:
         self.run_id = run.info.run_id
 
 
+def _metrics(record: Record, reports: tuple[EpochMetrics, ...]) -> list[Metric]:
+    """EPOCH comes last in each epoch's rows. Once it is stored, so are the others."""
+    details = _DETAILS if record.is_trial else ()
+    rows = [
+        Metric(safe_key(key), value, report.timestamp, report.step)
+        for report in reports
+        for key, value in (*(report.metrics | report.system).items(), (EPOCH, report.epoch))
+        if not key.startswith(details)
+    ]
+    for last in record.history[-1:] if record.has_ended else ():
+        final = {k: v for k, v in (last.metrics | last.system).items() if k.startswith(details)}
+        rows += [
+            Metric(safe_key(key), value, last.timestamp, last.step)
+            for key, value in (final | record.scores).items()
+        ]
+    return rows
+
+
+def log_data(
+    store: Store, run_id: str, source: str, fingerprint: str, summary: dict[str, Any] | None = None
+) -> None:
+    """MLflow keeps one data set of a name and digest, so a trial shares its sweep's profile."""
+    uri, profile = json.dumps({"uri": _text(source)}), summary and json.dumps(summary["splits"])
+    data = Dataset(
+        Path(source).name[:200] or "data", fingerprint[:32], "local", uri, None, profile or None
+    )
+    store.client.log_inputs(
+        run_id, [DatasetInput(data, [InputTag("mlflow.data.context", "train")])]
+    )
+
+
+def last_step(run: Run) -> int:
+    return int(run.data.metrics.get(STEP) or run.data.metrics[EPOCH])
+
+
 def upload_weights(store: Store, run_id: str, content: bytes) -> None:
     folder, name = WEIGHTS_ARTIFACT.split("/")
     with tempfile.TemporaryDirectory() as scratch:
         (path := Path(scratch, name)).write_bytes(content)
         store.client.log_artifact(run_id, str(path), folder)
     store.client.set_tag(run_id, tags.WEIGHTS, sha256(content).hexdigest())
-
-
-def log_scores(store: Store, run_id: str, scores: dict[str, float], step: int) -> None:
-    now = time.time_ns() // 1_000_000
-    store.client.log_batch(run_id, [Metric(safe_key(k), v, now, step) for k, v in scores.items()])
 
 
 def safe_key(key: str) -> str:

@@ -1,23 +1,22 @@
 """Promotion: from a run's weights to a version in the MLflow model registry."""
 
 import re
-import tempfile
-from hashlib import sha256
-from pathlib import Path
 from typing import Any
 
 from mlflow import MlflowException
 from mlflow.entities import Run
 from mlflow.entities.model_registry import ModelVersion
 
+from geolip_experiments.baselines import Baseline, baselines_in, kept_baselines
 from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
 from geolip_experiments.home import FORMAT
 from geolip_experiments.tasks import load_data
-from geolip_experiments.tracking import tags
-from geolip_experiments.tracking.models import run_weights
-from geolip_experiments.tracking.packaging import save_model
-from geolip_experiments.tracking.record import log_scores, safe_key
+from geolip_experiments.tracking import folders, tags
+from geolip_experiments.tracking.card import model_card
+from geolip_experiments.tracking.logged import log_model
+from geolip_experiments.tracking.models import version_weights
+from geolip_experiments.tracking.record import last_step, safe_key
 from geolip_experiments.tracking.store import Store
 from geolip_experiments.trained import TrainedModel, rows_fingerprint
 
@@ -40,10 +39,12 @@ def check_names(name: str, alias: str) -> None:
         )
 
 
-def promote(store: Store, run: Run, name: str, alias: str, force: bool) -> dict[str, Any]:
+def promote(
+    store: Store, run: Run, content: bytes, name: str, alias: str, force: bool
+) -> dict[str, Any]:
+    """`content` is weights that `run` trained."""
     client, run_id = store.client, run.info.run_id
-    content = run_weights(store, run)
-    model, digest = TrainedModel.from_bytes(content, run_id), sha256(content).hexdigest()
+    model, digest = TrainedModel.from_bytes(content, run_id), folders.digest(content)
 
     with store.home.lock(f"model {name}"):
         aliases, versions = _registered(store, name)
@@ -52,7 +53,7 @@ def promote(store: Store, run: Run, name: str, alias: str, force: bool) -> dict[
         )
         holder = next((v for v in versions if str(v.version) == str(aliases.get(alias))), None)
         if holder and holder is not version and not force:
-            _check_challenger(model, holder, alias)
+            _check_challenger(model, holder, _standing(store, holder), alias)
         version = version or _register(store, run, model, content, name)
         client.set_registered_model_alias(name, alias, version.version)
 
@@ -79,15 +80,28 @@ def _registered(store: Store, name: str) -> tuple[dict[str, Any], list[ModelVers
     return aliases, store.client.search_model_versions(f"name = '{name}'")  # see check_names
 
 
-def _check_challenger(model: TrainedModel, holder: ModelVersion, alias: str) -> None:
+def _standing(store: Store, version: ModelVersion) -> dict[str, Any]:
+    """Its scores and their data. A version that the UI registered has them in its weights alone."""
+    if tags.VAL_DATA in version.tags:
+        return version.tags
+    try:
+        model = TrainedModel.from_bytes(version_weights(store, version), version.name)
+    except (UserError, MlflowException, OSError):  # it is not one of ours
+        return {}
+    return {**model.scores, tags.VAL_DATA: _scored_on(model)}
+
+
+def _check_challenger(
+    model: TrainedModel, holder: ModelVersion, standing: dict[str, Any], alias: str
+) -> None:
     metric = f"val/{model.task.metric}"
     held = f"version {holder.version} of {holder.name}, which holds the alias {alias}"
     if metric not in model.scores:
         problem = f"This model has no validation score to compare with {held}."
-    elif holder.tags.get(tags.VAL_DATA) != _scored_on(model) or metric not in holder.tags:
+    elif standing.get(tags.VAL_DATA) != _scored_on(model) or metric not in standing:
         problem = f"This model was scored on other data than {held}, so the two do not compare."
     else:
-        ours, theirs = model.scores[metric], float(holder.tags[metric])
+        ours, theirs = model.scores[metric], float(standing[metric])
         if ours == theirs or (ours > theirs) == model.task.maximize:
             return
         problem = f"This model's {metric} of {ours:.4f} is worse than the {theirs:.4f} of {held}."
@@ -102,21 +116,40 @@ def _scored_on(model: TrainedModel) -> str:
 def _register(
     store: Store, run: Run, model: TrainedModel, content: bytes, name: str
 ) -> ModelVersion:
-    run_id, digest = run.info.run_id, sha256(content).hexdigest()
-    scores = {key: value for key, value in run.data.metrics.items() if key.startswith("test/")}
-    if not scores or run.data.tags[tags.STATE] != "COMPLETE":
+    run_id, digest = run.info.run_id, folders.digest(content)
+    scores = recorded_test_scores(run, digest)
+    if not scores:
         scores = _score_test(store, model)
-        logged = run.data.metrics
-        log_scores(store, run_id, scores, int(logged.get("train/step") or logged["train/epoch"]))
-
-    # A resumed run may be promoted again, and must not overwrite its earlier version.
-    artifact = f"model-{digest[:8]}"
-    with tempfile.TemporaryDirectory() as scratch:
-        store.client.log_artifacts(run_id, str(save_model(model, content, Path(scratch))), artifact)
-    facts = {safe_key(key): repr(value) for key, value in (model.scores | scores).items()}
+        if run.data.tags.get(tags.WEIGHTS) == digest:
+            store.log_scores(run_id, {safe_key(k): v for k, v in scores.items()}, last_step(run))
+    scores, logged = model.scores | scores, log_model(store, run, model, content, with_encoder=True)
+    facts = {safe_key(key): repr(value) for key, value in scores.items()}
     facts |= {tags.FORMAT: str(FORMAT), tags.WEIGHTS: digest, tags.VAL_DATA: _scored_on(model)}
-    source = f"{run.info.artifact_uri}/{artifact}"
-    return store.client.create_model_version(name, source, run_id, facts)
+    version = store.client.create_model_version(
+        name, logged.artifact_location, run_id, facts, model_id=logged.model_id
+    )
+    uri = f"models:/{name}/{version.version}"
+    card = model_card(model, scores, baselines_of(store, run, model), uri)
+    store.client.update_model_version(name, version.version, card)
+    return version
+
+
+def recorded_test_scores(run: Run, digest: str) -> dict[str, float]:
+    """Of the weights with this digest, which a run that was resumed may have left behind."""
+    own, metrics = run.data.tags, run.data.metrics
+    is_current = own[tags.STATE] == "COMPLETE" and own.get(tags.WEIGHTS) == digest
+    return {key: value for key, value in metrics.items() if is_current and key.startswith("test/")}
+
+
+def baselines_of(store: Store, run: Run, model: TrainedModel) -> list[Baseline]:
+    """With their test scores if those are at hand, which a sweep's tags leave out."""
+    own = run.data.tags
+    if model.config.data.folds:
+        return []
+    sweeps = store.named(own[tags.SWEEP]) if tags.SWEEP in own else []
+    return kept_baselines(model.config.task, own[tags.DATA]) or baselines_in(
+        sweeps[0].data.tags if sweeps else own
+    )
 
 
 def _score_test(store: Store, model: TrainedModel) -> dict[str, float]:

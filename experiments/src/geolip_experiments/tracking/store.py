@@ -3,14 +3,18 @@
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
-from urllib.parse import quote, urlencode, urlsplit
+from urllib.parse import quote, urlsplit
 
 from mlflow import MlflowClient, MlflowException
-from mlflow.entities import Run, ViewType
+from mlflow.entities import Metric, Run, ViewType
+from mlflow.entities.model_registry import ModelVersion
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from geolip_experiments.config import Config, read
 from geolip_experiments.config.syntax import parse
@@ -18,9 +22,12 @@ from geolip_experiments.console import say
 from geolip_experiments.errors import UserError, did_you_mean, redact
 from geolip_experiments.files import check_format, full_disk
 from geolip_experiments.home import FORMAT, Home
-from geolip_experiments.tracking import tags
+from geolip_experiments.tracking import folders, local, tags, view
 
 CONFIG_ARTIFACT = "config.yaml"
+WEIGHTS_ARTIFACT = "weights/best.safetensors"
+HISTORY_ARTIFACT = "history.json"
+RESULTS = ("best/", "train/epoch", "time/total_seconds")  # the metrics of a leaderboard
 
 _DATABASES = ("sqlite", "postgresql", "mysql", "mssql", "file:")
 # By the scheme of an artifact location: the module that MLflow needs, and its package.
@@ -38,6 +45,7 @@ class Store:
         self.home, self.uri = home, uri
         self.id = home.prepare()
         self.is_server = uri == "databricks" or (":" in uri and not uri.startswith(_DATABASES))
+        self.is_own = uri == _own_uri(home)
         self.registry_uri = os.environ.get("MLFLOW_REGISTRY_URI") or uri
         with home.lock("store"):  # two processes must not create the tables at once
             self.client = MlflowClient(uri, self.registry_uri)
@@ -69,12 +77,8 @@ class Store:
         deleted: bool = False,
     ) -> list[Run]:
         """Runs with these tags, newest first. A value is one of our own ids, or None for any."""
-        view = ViewType.ALL if deleted else ViewType.ACTIVE_ONLY
-        if experiment_id is None:
-            found = self.client.search_experiments(view, max_results=50_000)
-            experiments = [experiment.experiment_id for experiment in found]
-        else:
-            experiments = [experiment_id]
+        which = ViewType.ALL if deleted else ViewType.ACTIVE_ONLY
+        experiments = self.experiments(which) if experiment_id is None else [experiment_id]
         query = " AND ".join(
             f"tags.`{tag}` = '{value}'" if value else f"tags.`{tag}` LIKE '%'"
             for tag, value in where.items()
@@ -82,26 +86,43 @@ class Store:
         runs: list[Run] = []
         token = None
         while experiments:
-            page = self.client.search_runs(experiments, query, view, 1000, page_token=token)
+            page = self.client.search_runs(experiments, query, which, 1000, page_token=token)
             runs += page
             if not (token := page.token):
                 break
         return runs
 
+    def experiments(self, which: int = ViewType.ALL) -> list[str]:
+        found = self.client.search_experiments(which, max_results=50_000)
+        return [experiment.experiment_id for experiment in found]
+
+    def members(self, sweep: Run, metrics: Sequence[str] = RESULTS) -> list[Run]:
+        """A sweep's trials and repeats, with at least the metrics that begin as `metrics` do."""
+        if self.is_own:
+            return local.members(self.home, sweep.info.run_id, metrics)
+        return self.search({tags.SWEEP: sweep.info.run_id}, sweep.info.experiment_id)
+
+    def history(self, run: Run, key: str | None = None) -> list[Metric]:
+        """Every value of one metric, or of all."""
+        if self.is_own:
+            return local.history(self.home, run.info.run_id, key)
+        keys = [key] if key else run.data.metrics
+        return [row for k in keys for row in self.client.get_metric_history(run.info.run_id, k)]
+
     def find(self, reference: str) -> Run:
-        """A run by its id, the first characters of it, or its name. A sweep's name comes first."""
+        """A run by its id, the first characters of it, its name, or a model that it trained."""
+        return self.check(self.find_unchecked(reference))
+
+    def find_unchecked(self, reference: str) -> Run:
         if not isinstance(reference, str):
             raise UserError('Name a run or a sweep as text, such as result["run_id"].')
-        matches = self._by_id(reference) if len(reference) == 32 else []
-        sweeps = [] if matches else self.search({tags.KIND: "sweep"}, deleted=True)
-        if named := [run for run in sweeps if run.info.run_name == reference]:
-            # Colleagues on one server may use the same name. Ours is the one meant.
-            matches = [run for run in named if run.data.tags[tags.STORE] == self.id] or named
-            matches = [run for run in matches if run.info.lifecycle_stage == "active"] or matches
-        for sweep in () if matches else sweeps:
-            if trial := re.fullmatch(re.escape(sweep.info.run_name) + r"-(\d+)", reference):
-                matches += self.search({tags.SWEEP: sweep.info.run_id, tags.TRIAL: trial[1]})
-        if not (matches := matches or self._by_id(reference) or self._by_name(reference)):
+        if reference.startswith("models:"):
+            matches = self._by_id(self.version(reference).run_id or "")
+        elif self.is_folder(reference):
+            digest = folders.digest(folders.weights_in(reference))
+            matches = self.search({tags.WEIGHTS: digest})[-1:]
+        elif not (matches := self.named(reference)):
+            sweeps = self.search({tags.KIND: "sweep"})
             hint = did_you_mean(reference, [run.info.run_name for run in sweeps])
             if reference in [model.name for model in self.client.search_registered_models()]:
                 hint = f" Did you mean models:/{reference}@champion?"
@@ -109,10 +130,54 @@ class Store:
                 f"There is no run or sweep {reference} in {self.uri}.{hint} "
                 "`geolip runs` lists them."
             )
+        if not matches:
+            raise UserError(f"The run that trained {reference} is not in {self.uri}.")
         if len(matches) > 1:
             ids = ", ".join(run.info.run_id for run in matches)
             raise UserError(f"{reference} could be any of these runs: {ids}.")
-        return self.check(matches[0])
+        return matches[0]
+
+    def named(self, reference: str) -> list[Run]:
+        """The runs that an id or a name may mean. A sweep's name comes first."""
+        matches = self._by_id(reference) if len(reference) == 32 else []
+        sweeps = [] if matches else self.search({tags.KIND: "sweep"}, deleted=True)
+        sweeps = [run for run in sweeps if run.data.tags.get(tags.PENDING) != "DELETED"]
+        if named := [run for run in sweeps if run.info.run_name == reference]:
+            # Colleagues on one server may use the same name. Ours is the one meant.
+            matches = [run for run in named if run.data.tags[tags.STORE] == self.id] or named
+            matches = [run for run in matches if run.info.lifecycle_stage == "active"] or matches
+        for sweep in () if matches else sweeps:
+            if trial := re.fullmatch(re.escape(sweep.info.run_name) + r"-(\d+)", reference):
+                matches += self.search({tags.SWEEP: sweep.info.run_id, tags.TRIAL: trial[1]})
+        return matches or self._by_id(reference) or self._by_name(reference)
+
+    def is_folder(self, reference: str) -> bool:
+        """Whether it means a model's folder. A bare word is first a name in the store."""
+        is_path = os.sep in reference
+        return folders.is_model_folder(reference) and (is_path or not self.named(reference))
+
+    def version(self, reference: str) -> ModelVersion:
+        if (match := local.VERSION.fullmatch(reference)) is None:
+            raise UserError(f"{reference} should read models:/NAME@ALIAS or models:/NAME/VERSION.")
+        name, alias, number = match.groups()
+        try:
+            if alias:
+                return self.client.get_model_version_by_alias(name, alias)
+            return self.client.get_model_version(name, number)
+        except MlflowException:
+            models = {m.name: m for m in self.client.search_registered_models(max_results=1000)}
+        if name not in models:
+            hint, where = did_you_mean(name, models), self.registry_uri
+            raise UserError(f"No model named {name} is registered in {where}.{hint}")
+        aliases = ", ".join(models[name].aliases) or "none"
+        raise UserError(f"There is no {reference}. The aliases of {name}: {aliases}.")
+
+    def location_of(self, version: ModelVersion) -> str:
+        """Of its files. The source of a version that the UI made only names another model."""
+        return self.client.get_model_version_download_uri(version.name, version.version)
+
+    def files(self, location: str) -> ArtifactRepository:
+        return get_artifact_repository(location, self.uri, self.registry_uri)
 
     def check(self, run: Run) -> Run:
         """Refuse a run that is deleted, or that this release cannot read."""
@@ -120,6 +185,11 @@ class Store:
         if tags.FORMAT not in run.data.tags:
             raise UserError(f"The run {name} was not made by GeoLIP Lab.")
         check_format(f"The run {name}", int(run.data.tags[tags.FORMAT]), FORMAT)
+        if pending := run.data.tags.get(tags.PENDING):
+            command = "import" if pending == "IMPORTING" else "delete"
+            raise UserError(
+                f"`geolip {command}` has not finished with {name}. Repeat that command."
+            )
         if info.lifecycle_stage != "active":
             self.experiment_id(self.client.get_experiment(info.experiment_id).name)
             raise UserError(
@@ -127,6 +197,10 @@ class Store:
                 f"{info.run_id}` or in the MLflow UI, or start afresh under another name."
             )
         return run
+
+    def log_scores(self, run_id: str, scores: Mapping[str, float], step: int) -> None:
+        now = time.time_ns() // 1_000_000
+        self.client.log_batch(run_id, [Metric(k, v, now, step) for k, v in scores.items()])
 
     def download(self, run_id: str, artifact: str) -> bytes:
         return read_download(
@@ -138,25 +212,8 @@ class Store:
         return read(parse(self.download(run.info.run_id, CONFIG_ARTIFACT), CONFIG_ARTIFACT))
 
     def link(self, run: Run, port: int | None = None) -> str:
-        """The run's page in the MLflow UI or, for a sweep, its trials' charts, best first."""
-        if self.is_server and not self.uri.startswith(("http://", "https://")):
-            return f"Run {run.info.run_id} of experiment {run.info.experiment_id} in {self.uri}"
-        if self.is_server:
-            parts = urlsplit(self.uri)
-            base = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
-        else:
-            base = f"http://127.0.0.1:{port or ui_port()}"
-        page = f"{base}/#/experiments/{run.info.experiment_id}/runs"
-        query = {"workflowType": "machine_learning"}  # or the UI opens its empty GenAI page
-        if run.data.tags[tags.KIND] != "sweep":
-            return f"{page}/{run.info.run_id}?{urlencode(query)}"
-        query |= {
-            "compareRunsMode": "CHART",
-            "searchFilter": f"tags.{tags.PARENT} = '{run.info.run_id}'",
-            "orderByKey": f"metrics.`best/{run.data.tags[tags.METRIC]}`",
-            "orderByAsc": str(run.data.tags[tags.GOAL] == "min").lower(),
-        }
-        return f"{page}?{urlencode(query, quote_via=quote)}"
+        """The run's page in the MLflow UI or, for a sweep, its trials, best first."""
+        return view.link(self, run, port)
 
     def links(self, *runs: Run) -> dict[str, str]:
         return {run.info.run_id: self.link(run) for run in runs}
@@ -168,9 +225,8 @@ class Store:
     def _by_id(self, start: str) -> list[Run]:
         if not re.fullmatch("[0-9a-f]{6,32}", start):
             return []
-        experiments = self.client.search_experiments(ViewType.ALL, max_results=50_000)
-        ids = [experiment.experiment_id for experiment in experiments]
-        return self.client.search_runs(ids, f"attributes.run_id LIKE '{start}%'", ViewType.ALL, 10)
+        where = f"attributes.run_id LIKE '{start}%'"
+        return self.client.search_runs(self.experiments(), where, ViewType.ALL, 10)
 
     def _mlflow(self) -> str:
         return f"MLFLOW_TRACKING_URI={self.uri!r} mlflow"
@@ -190,15 +246,12 @@ def read_download(download: Callable[[str], str]) -> bytes:
         return Path(download(folder)).read_bytes()
 
 
-def ui_port() -> int:
-    port = os.environ.get("MLFLOW_PORT") or "5000"
-    if not (port.isdecimal() and 0 < int(port) < 65536):
-        raise UserError(f"MLFLOW_PORT should be a port number, not {port!r}.")
-    return int(port)
+def _own_uri(home: Home) -> str:
+    return f"sqlite:///{quote(str(home.database), safe='/ ')}"
 
 
 def store_exists() -> bool:
-    return bool(os.environ.get("MLFLOW_TRACKING_URI")) or Home().database.exists()
+    return Home().has_store
 
 
 @contextmanager
@@ -211,7 +264,7 @@ def open_store(*, create: bool = False) -> Iterator[Store]:
             f"There are no runs in {home.path} yet. Start with `geolip train quickstart`, "
             "or point GEOLIP_HOME at an existing store."
         )
-    uri = uri or f"sqlite:///{quote(str(home.database), safe='/ ')}"
+    uri = uri or _own_uri(home)
     try:
         yield Store(home, uri)
     except Exception as error:

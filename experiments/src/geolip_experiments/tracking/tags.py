@@ -11,6 +11,9 @@ GOAL = "geolip.goal"  # max or min
 WEIGHTS = "geolip.weights"  # the SHA-256 of the weights artifact, while it is kept
 DATA = "geolip.data"  # fingerprints: of all splits, and of the validation rows alone
 VAL_DATA = "geolip.val_data"
+OUTCOME = "geolip.outcome"  # for people: the state or `winner`, and any reason
+PENDING = "geolip.pending"  # IMPORTING or DELETING until that is done; on a server, then DELETED
+ENCODER = "geolip.encoder"  # on a logged model that holds a copy of its encoder
 BASELINES = "geolip.baselines"  # as JSON, each with its name and metrics
 
 SWEEP = "geolip.sweep"  # the sweep's run id, on its trials and repeats
@@ -21,6 +24,8 @@ REPEAT_OF = "geolip.repeat_of"
 SECOND_OBJECTIVE = "geolip.second_objective"
 PREFER = "geolip.prefer"
 ABLATION = "geolip.ablation"
+WINNER = "geolip.winner"  # on a sweep: its winner's run id
+VIEW = "geolip.view"  # on a sweep: the key of its view in the UI
 PROFILE = "geolip.profile."  # and a field of the task's profile, as JSON, on a sweep
 
 PARENT = "mlflow.parentRunId"

@@ -1,8 +1,9 @@
 """What a run reports after each epoch."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+EPOCH = "train/epoch"
 STEP = "train/step"  # logged by runs that set `train.steps` or `train.eval_every`
 
 
@@ -16,6 +17,8 @@ class EpochMetrics:
     """`train/…`, `val/…`, `geometry/…`, `time/…`, and `best/…`: `val/…` at the best epoch yet."""
     timestamp: int
     """In milliseconds. It travels with the report, so that logging it twice gives one row."""
+    system: dict[str, float] = field(default_factory=dict, compare=False)
+    """`system/…`: what the process took from its machine."""
 
     @property
     def step(self) -> int:

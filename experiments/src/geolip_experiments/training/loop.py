@@ -30,6 +30,7 @@ from geolip_experiments.training.optimizer import Optimizer
 from geolip_experiments.training.probing import Prober
 from geolip_experiments.training.schedule import Schedule
 from geolip_experiments.training.step import Step
+from geolip_experiments.training.system import Meter
 
 EXPLODED = 100  # times the loss of the first batch
 
@@ -87,6 +88,7 @@ class Trainer:
         self.balancer = Balancer(config, self.network, self.optimizer) if train.balancer else None
 
         self.history: list[EpochMetrics] = []
+        self._meter = Meter(self.device)
         self.steps_done = 0
         self._epoch_seconds, self._epoch_rows = 0.0, 0  # of the epoch under way
         self._batches: Iterator[Batch] | None = None
@@ -153,7 +155,8 @@ class Trainer:
         self._epoch_seconds += time.perf_counter() - start
         metrics |= {"time/epoch_seconds": self._epoch_seconds, "time/total_seconds": self.seconds}
         self._epoch_seconds, self._epoch_rows = 0.0, 0
-        self.history.append(EpochMetrics(epoch, metrics, time.time_ns() // 1_000_000))
+        now = time.time_ns() // 1_000_000
+        self.history.append(EpochMetrics(epoch, metrics, now, self._meter.read()))
         return self.history[-1]
 
     def best_model(self) -> TrainedModel:

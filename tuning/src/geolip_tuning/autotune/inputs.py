@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 
 from geolip_data import Dataset
-from geolip_data.encoders.files import downloaded
+from geolip_data.encoders import downloaded
 from geolip_experiments.config import Config, Settings, differences, load_config
 from geolip_experiments.console import duration, say
 from geolip_experiments.errors import UserError

@@ -28,6 +28,7 @@ from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.store import open_store, store_exists
 from geolip_tuning.autotune.budget import Budget
 from geolip_tuning.autotune.inputs import LIMITED, Inputs, choose_inputs
+from geolip_tuning.autotune.measures import measure_profile
 from geolip_tuning.autotune.plan import aligned, make_plan
 from geolip_tuning.autotune.profile import Profile
 from geolip_tuning.autotune.recognition import recognise
@@ -88,7 +89,7 @@ class Request:
         inputs = Inputs(earlier) if earlier else choose_inputs(plain, encoded, budget)
         setup = inputs.setup
         _refuse_chosen(overrides, tuple(sized(*SIZES[0], setup.task)))
-        return cls(inputs, Profile.measure(setup.task, setup.data), budget, given, bool(earlier))
+        return cls(inputs, measure_profile(setup.task, setup.data), budget, given, bool(earlier))
 
     @property
     def setup(self) -> Setup:

@@ -132,8 +132,8 @@ class Leaderboard:
 
     @cached_property
     def winner(self) -> TrialResult | None:
-        """The leader or, with `smallest`, the smallest confirmed config within one standard
-        deviation of the leader's seeds."""
+        """The leader or, with `smallest`, the smallest confirmed config within seed noise of it.
+        An erratic config passes any t-test, so it must also be near by the leader's own spread."""
         if not (self.smallest and self.leader and (best := self.spread(self.leader))):
             return self.leader
         close = [
@@ -142,7 +142,8 @@ class Leaderboard:
             if self._repeated(trial)
             and (spread := self.spread(trial))
             and spread.failures <= best.failures
-            and abs(spread.mean - best.mean) <= best.std
+            and abs(spread.mean - best.mean) <= 3 * best.std
+            and not spread.differs_from(best)
         ]
         return min([self.leader, *close], key=lambda trial: trial.parameters or math.inf)
 
@@ -173,18 +174,26 @@ class Leaderboard:
                 front.append(trial)
         return front
 
-    def seed_summaries(self) -> list[SeedSummary]:
-        """The winner, the default and the winner's plain control, where each has been repeated."""
+    def rivals(self) -> dict[str, TrialResult]:
+        """The winner, the default and the winner's plain control, where each has several seeds."""
         if (winner := self.winner) is None:
-            return []
+            return {}
         named = {"best": winner, "default": self.default}
         for repeat in self.repeats:
             if repeat.repeat_of == winner.number and _config(repeat) != _config(winner):
                 named |= {"plain": repeat} if "seed" in repeat.settings else {}
+        return {name: trial for name, trial in named.items() if trial and self.spread(trial)}
+
+    def seeds(self, trial: TrialResult) -> list[TrialResult]:
+        """The complete runs behind its `spread`."""
+        return [run for run in self._runs(trial) if run.state == "COMPLETE"]
+
+    def seed_summaries(self) -> list[SeedSummary]:
+        """Of the rivals that have been repeated on fresh seeds."""
         summaries = []
-        for name, trial in named.items():
-            if trial and self._repeated(trial) and (spread := self.spread(trial)):
-                runs = [run for run in self._runs(trial) if run.state == "COMPLETE"]
+        for name, trial in self.rivals().items():
+            if self._repeated(trial) and (spread := self.spread(trial)):
+                runs = self.seeds(trial)
                 seconds = statistics.median(run.seconds for run in runs)
                 summaries.append(SeedSummary(name, spread, runs[0].parameters, seconds))
         return summaries

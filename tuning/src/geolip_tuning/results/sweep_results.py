@@ -4,18 +4,18 @@ import json
 import shlex
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 from mlflow.entities import Run
 
 from geolip_experiments.baselines import baselines_in, standing
-from geolip_experiments.config import flatten
 from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
 from geolip_experiments.tracking import tags
-from geolip_experiments.tracking.store import Store
+from geolip_experiments.tracking.store import RESULTS, Store
 from geolip_tuning.results.effects import effects
-from geolip_tuning.results.importance import importances, what_mattered
+from geolip_tuning.results.importance import Importance, importances, what_mattered
 from geolip_tuning.results.leaderboard import Leaderboard, TrialResult
 
 
@@ -29,14 +29,11 @@ class SweepResults:
     """Its trials and repeats, by run id."""
 
     @classmethod
-    def read(cls, store: Store, run: Run) -> Self:
+    def read(cls, store: Store, run: Run, *metrics: str) -> Self:
+        """With any further `metrics` of its trials, each named by the start of its key."""
         if run.data.tags[tags.KIND] != "sweep":
             raise UserError(f"{run.info.run_name} ({run.info.run_id}) is one run, and not a sweep.")
-        return cls.of(run, store.search({tags.SWEEP: run.info.run_id}, run.info.experiment_id))
-
-    @classmethod
-    def of(cls, run: Run, members: list[Run]) -> Self:
-        own = run.data.tags
+        own, members = run.data.tags, store.members(run, (*RESULTS, *metrics))
         second = own.get(tags.SECOND_OBJECTIVE) or None
         maximize, smallest = own[tags.GOAL] == "max", own.get(tags.PREFER) == "smallest"
         leaderboard = Leaderboard(map(_result, members), maximize, second, smallest)
@@ -61,9 +58,13 @@ class SweepResults:
         spread = self.leaderboard.spread(winner)
         return standing(self.run.data.tags, spread.mean if spread else winner.value)
 
+    @cached_property
+    def importances(self) -> list[Importance]:
+        return importances(self.leaderboard)
+
     def what_mattered(self) -> str:
         scored = [t for t in self.leaderboard.trials if t.value is not None or t.state == "FAIL"]
-        return what_mattered(importances(self.leaderboard), len(scored))
+        return what_mattered(self.importances, len(scored))
 
     def promote_command(self) -> str:
         return f"geolip promote {shlex.quote(self.name)} --model NAME"
@@ -141,34 +142,15 @@ class SweepResults:
 
 def find_run(store: Store, reference: str, trial: int | None = None) -> Run:
     """One run. A sweep stands for its winner, or for the `trial` of that number."""
-    run = store.find(reference)
-    if run.data.tags[tags.STATE] in ("RUNNING", "INTERRUPTED"):
-        say(f"{run.info.run_name} has not finished, so this is its result so far.", "yellow")
+    note_unfinished(run := store.find(reference))
     if run.data.tags[tags.KIND] == "sweep" or trial is not None:
         return store.find(SweepResults.read(store, run).choose(trial).run_id)
     return run
 
 
-def comparison(store: Store, runs: list[Run]) -> dict[str, Any]:
-    configs = [
-        flatten(store.config_of(run)) | {"parameters": int(run.data.params.get("parameters", 0))}
-        for run in runs
-    ]
-    names = dict.fromkeys(key for config in configs for key in config)
-    settings = {key: [config.get(key) for config in configs] for key in names}
-    keys = sorted({key for run in runs for key in run.data.metrics})
-    # Not `val/`, which holds the last epoch, whose weights are not the ones kept.
-    groups = ("best/", "test/", "train/", "time/", "geometry/")
-    return {
-        "run_ids": [run.info.run_id for run in runs],
-        "settings": {key: row for key, row in settings.items() if row.count(row[0]) < len(row)},
-        "metrics": {
-            key: [run.data.metrics.get(key) for run in runs]
-            for group in groups
-            for key in keys
-            if key.startswith(group)
-        },
-    }
+def note_unfinished(run: Run) -> None:
+    if run.data.tags[tags.STATE] in ("RUNNING", "INTERRUPTED"):
+        say(f"{run.info.run_name} has not finished, so this is its result so far.", "yellow")
 
 
 def score_of(run: Run) -> float | None:

@@ -11,6 +11,7 @@ from geolip_experiments.config import Settings
 from geolip_experiments.console import duration
 from geolip_tuning.results.leaderboard import Leaderboard, TrialResult
 
+RIVALS = {"best": "the best config", "default": "the default", "plain": "the plain control"}
 _STYLES = {"RUNNING": "cyan", "PRUNED": "dim", "WAITING": "dim", "PAUSED": "dim", "FAIL": "red"}
 
 
@@ -70,16 +71,31 @@ def trial_rows(
 
 
 def summary_rows(leaderboard: Leaderboard, metric: str) -> list[dict[str, str]]:
-    names = {"best": "the best config", "default": "the default", "plain": "the plain control"}
     return [
         {
-            "model": names[each.name],
+            "model": RIVALS[each.name],
             metric: str(each.spread),
             "parameters": f"{each.parameters:,}",
             "training": duration(each.seconds),
         }
         for each in leaderboard.seed_summaries()
     ]
+
+
+def search_rows(searches: Sequence[dict[str, Any] | None]) -> list[list[str]]:
+    """A row for each fact about the sweeps in a comparison, with its title first."""
+    cells = [
+        [
+            f"{each['trials']} in {duration(each['seconds'])}",
+            f"trial {each['winner']}",
+            "" if each["mean"] is None else f"{each['mean']:.4f} ± {each['std']:.4f}",
+        ]
+        if each
+        else [""] * 3
+        for each in searches
+    ]
+    rows = zip(("trials", "winner", "over seeds"), *cells, strict=True)
+    return [list(row) for row in rows if any(row[1:])]
 
 
 def trial_table(

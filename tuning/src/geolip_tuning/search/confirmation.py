@@ -6,11 +6,13 @@ import statistics
 from collections.abc import Callable, Iterator
 
 from geolip_experiments.config import Settings
+from geolip_experiments.console import say
 from geolip_tuning.results.leaderboard import PLAIN, Leaderboard, TrialResult
 from geolip_tuning.storage.study import StudyStore
 
 HANDOVER = 0.5  # seconds between one trial and the next on a worker
 CONTROL_RATES = (1, 3, 1 / 3)  # times the winner's
+CONTROL_COST = 2  # times the winner's seconds, since it may be deeper to match its size
 SMALLER = 0.6  # the most of a finalist's size that the next may have, with sweep.prefer=smallest
 
 Repeat = tuple[Settings, int]  # and the number of the trial that it repeats
@@ -53,7 +55,7 @@ class Confirmation:
         costs = [trial.seconds + HANDOVER for trial in chosen]
         seeds, slots, usual = self.sweep.confirm_seeds, self.slots(), statistics.median(costs)
         rounds = math.ceil(seeds / slots) + math.ceil(len(self._rates) / slots)
-        control = rounds * usual if self.sweep.control else 0
+        control = rounds * CONTROL_COST * usual if self.sweep.control else 0
         return usual / 2 + max(*costs, seeds * sum(costs) / slots) + control
 
     def _finalists(self, leaderboard: Leaderboard) -> list[TrialResult]:
@@ -86,14 +88,17 @@ class Confirmation:
             if each.repeat_of == winner.number and self.study.is_control(each)
         ]
         probes = [each for each in begun if "seed" not in each.settings]
-        if self._rates and not begun and seconds_left > 0:
+        rounds = 1 + math.ceil(len(self._rates) / self.slots())
+        if self._rates and not begun and seconds_left > rounds * CONTROL_COST * winner.seconds:
             rates = (float(f"{factor * config.train.lr:.3g}") for factor in self._rates)
             return [(plain | {"train.lr": rate}, winner.number) for rate in rates]
         if not all(each.finished for each in probes):
             return []
         # A deep control can be far slower than the model that it matches.
         took = max((each.seconds for each in begun if each.finished), default=math.inf)
-        if seconds_left < took / 2:
+        if self._rates and not begun:
+            say("There is no time to tune the plain control's learning rate.", "yellow")
+        if seconds_left < took * (math.ceil(len(seeds) / self.slots()) - 0.5):
             seeds = seeds[: max(2, self.slots())]
         best = probes[0].settings if probes else plain
         return [(best | {"seed": seed}, winner.number) for seed in seeds]

@@ -18,6 +18,8 @@ from geolip_experiments.errors import UserError, redact
 from geolip_experiments.home import Home
 from geolip_experiments.tracking.outbox import PATIENCE
 
+optuna.logging.set_verbosity(optuna.logging.ERROR)
+
 
 class Database:
     """Optuna's storage and, on PostgreSQL, a lock on one sweep."""
@@ -47,6 +49,12 @@ class Database:
                 warned = True
                 time.sleep(1)
 
+    def study(self, name: str) -> optuna.Study | None:
+        try:
+            return optuna.load_study(study_name=name, storage=self.storage)
+        except KeyError:
+            return None
+
     def close(self) -> None:
         self._release()
         self._backend.remove_session()
@@ -69,12 +77,14 @@ class Database:
 
 
 @contextmanager
-def open_database(home: Home, name: str) -> Iterator[Database]:
+def open_database(home: Home, name: str, busy: str = "") -> Iterator[Database]:
     """`$OPTUNA_STORAGE`, or the store's own, with the sweep `name` locked."""
     url = os.environ.get("OPTUNA_STORAGE")
     url = url or f"sqlite:///{quote(str(home.path / 'optuna.db'), safe='/ ')}"
     url = url.replace("postgresql://", "postgresql+psycopg://")
-    busy = f"The sweep {name} is already running. Wait for it, stop it, or use another --name."
+    busy = busy or (
+        f"The sweep {name} is already running. Wait for it, stop it, or use another --name."
+    )
     try:
         with home.lock("store"):  # two processes must not create the tables at once
             database = Database(url, name, busy)

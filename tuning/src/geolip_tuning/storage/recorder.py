@@ -14,18 +14,18 @@ from functools import partial
 from pathlib import Path
 
 from mlflow.entities import Run
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from geolip_experiments.baselines import as_tags
-from geolip_experiments.console import say
+from geolip_experiments.console import say, transcript
 from geolip_experiments.errors import UserError
 from geolip_experiments.files import check_format, write_atomically
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.outbox import Outbox
-from geolip_experiments.tracking.record import WEIGHTS_ARTIFACT, Record, RunWriter
-from geolip_experiments.tracking.store import Store
+from geolip_experiments.tracking.record import Record, RunWriter
+from geolip_experiments.tracking.store import WEIGHTS_ARTIFACT, Store
+from geolip_experiments.tracking.view import share_view
 from geolip_experiments.training.history import EpochMetrics
-from geolip_tuning.autotune.profile import Profile
+from geolip_tuning.autotune.measures import measure_profile
 from geolip_tuning.results.leaderboard import TrialResult
 from geolip_tuning.storage.study import FORMAT, StudyStore
 
@@ -46,7 +46,7 @@ class TrialRecorder:
         own = {tags.KIND: "sweep", tags.SECOND_OBJECTIVE: config.sweep.second_objective or ""}
         own[tags.ABLATION] = "True" if config.sweep.ablate else ""
         own[tags.PREFER] = config.sweep.prefer
-        own |= Profile.measure(self.space.setup.task, self.space.setup.data).as_tags()
+        own |= measure_profile(self.space.setup.task, self.space.setup.data).as_tags()
         setup = self.space.setup
         own |= as_tags(setup.baselines, "val/")
         self._record = Record(
@@ -57,7 +57,7 @@ class TrialRecorder:
         self._parent.write(self._record)
         self.run_id = self._parent.run_id
         study.note(run_id=self.run_id)
-        self.run: Run = store.client.get_run(self.run_id)
+        self.run: Run = share_view(store, store.client.get_run(self.run_id))
         self.outbox = Outbox()
 
     def recover(self) -> None:
@@ -111,7 +111,7 @@ class TrialRecorder:
         self._file(result, history, facts)
 
     def close(self, state: str, reason: str, patience: float) -> None:
-        record = replace(self._record, state=state, reason=reason)
+        record = replace(self._record, state=state, reason=reason, log=tuple(transcript))
         with closing(self.outbox):
             self.outbox.flush(patience)  # the sweep's run ends after those of its trials
             self._tidy()
@@ -186,7 +186,7 @@ class TrialRecorder:
         holders = {tags.SWEEP: self.run_id, tags.WEIGHTS: None}
         for run in self.store.search(holders, self.experiment_id) if self._may_delete else ():
             if int(run.data.tags[tags.TRIAL]) in unwanted:
-                files = get_artifact_repository(run.info.artifact_uri, tracking_uri=self.store.uri)
+                files = self.store.files(run.info.artifact_uri)
                 try:  # the tag last, so that no file is left that nothing names
                     files.delete_artifacts(WEIGHTS_ARTIFACT.partition("/")[0])
                     self.store.client.delete_tag(run.info.run_id, tags.WEIGHTS)

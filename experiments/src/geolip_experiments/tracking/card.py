@@ -1,0 +1,64 @@
+"""A model card: what a model is, how it scored and how to call it, in Markdown."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from geolip_experiments.baselines import Baseline
+from geolip_experiments.config import flatten
+from geolip_experiments.errors import redact
+
+if TYPE_CHECKING:
+    from geolip_experiments.trained import TrainedModel
+
+MAX_BASELINES = 8
+_SETTINGS = (
+    *("model.architecture", "model.attention", "model.d_model", "model.n_layers"),
+    *("model.n_anchors", "model.manifold_dim", "model.n_comp", "model.d_comp"),
+    *("data.encoder", "train.lr", "train.batch_size", "train.steps", "train.epochs", "seed"),
+)
+
+
+def model_card(
+    model: "TrainedModel", scores: Mapping[str, float], baselines: Sequence[Baseline], uri: str
+) -> str:
+    """`uri` is what the examples load."""
+    config, task = flatten(model.config), model.task
+    unused = "train.epochs" if config["train.steps"] else ""
+    settings = [(k, code(config[k])) for k in _SETTINGS if config[k] is not None and k != unused]
+    keys = [key for key in (f"val/{task.metric}", f"test/{task.metric}") if key in scores]
+    rivals = [(code(each["name"]), each["metrics"]) for each in baselines[:MAX_BASELINES]]
+    rows = [
+        [name, *(f"{own[key]:.4f}" if key in own else "" for key in keys)]
+        for name, own in [("**This model**", scores), *rivals]
+    ]
+    classes = (
+        f" It tells {len(names):,} classes apart." if (names := model.info.get("classes")) else ""
+    )
+    parts = [
+        f"A model of {task.count_parameters():,} parameters for the task {code(config['task'])}, "
+        f"trained on {code(Path(config['data.source']).name)}.{classes}",
+        "### Scores" if keys else "",
+        table(["", *keys], rows) if keys else "",
+        "### Use",
+        f'```sh\ngeolip predict "{uri}" INPUT\n```',
+        f"Or with MLflow alone, on a pandas frame with {', '.join(map(code, task.columns))}:",
+        f'```python\nmodel = mlflow.pyfunc.load_model("{uri}")\n'
+        "model.predict(model.input_example)\n```",
+        "### Settings",
+        table(["Setting", "Value"], settings),
+        "The model's `artifacts/config.yaml` has them all. It was trained with GeoLIP Lab. "
+        "The Geometric Transformer is AbstractPhil's design.",
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def code(value: Any) -> str:
+    """As a short span that Markdown shows letter for letter, also in a table."""
+    text = f"{value:.4g}" if isinstance(value, float) else redact(str(value))
+    return "`" + (re.sub(r"[`|<>\s]+", " ", text)[:160] or " ") + "`"
+
+
+def table(header: Sequence[str], rows: Iterable[Iterable[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))

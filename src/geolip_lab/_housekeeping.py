@@ -1,0 +1,99 @@
+"""Measuring, clearing and sharing what a store holds."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from geolip_experiments.console import say, size
+from geolip_experiments.errors import UserError
+from geolip_experiments.files import file_name
+from geolip_lab._notebook import shown
+from geolip_lab.types import Exported, Imported, Removed, Usage
+
+if TYPE_CHECKING:
+    from geolip_tuning.housekeeping.removal import Removal
+
+
+def du() -> Usage:
+    """The `bytes` in the store's folder, and the `items` that take them, largest first."""
+    from geolip_experiments.tracking.store import open_store
+    from geolip_tuning.housekeeping.usage import usage
+
+    with open_store() as store:
+        return shown(usage(store))
+
+
+def delete(source: str, *, yes: bool = False) -> Removed:
+    """Remove a sweep or a run from MLflow, Optuna and the disk, but for what the registry needs.
+
+    It lists what will go and, without `yes`, asks first.
+    """
+    from geolip_experiments.tracking.store import open_store
+    from geolip_tuning.housekeeping.removal import deletion
+
+    with open_store() as store, deletion(store, source) as removal:
+        return _confirmed(removal, yes)
+
+
+def gc(*, yes: bool = False) -> Removed:
+    """Remove what was deleted in the MLflow UI, left half done or outdated. It asks as `delete`."""
+    from geolip_experiments.tracking.store import open_store
+    from geolip_tuning.housekeeping.removal import garbage
+
+    with open_store() as store, garbage(store) as removal:
+        return _confirmed(removal, yes)
+
+
+def export(source: str, output: str | Path | None = None) -> Exported:
+    """Write a sweep as an archive, or a run's or registered model as a folder, at `path`."""
+    from geolip_experiments.tracking import tags
+    from geolip_experiments.tracking.exporting import export_model
+    from geolip_experiments.tracking.models import weights_of
+    from geolip_experiments.tracking.store import open_store
+    from geolip_tuning.housekeeping.exporting import export_sweep
+
+    with open_store() as store:
+        run = store.find(source)
+        if run.data.tags[tags.KIND] == "sweep":
+            path = Path(output or ".").expanduser().resolve()
+            path = path / f"{file_name(run.info.run_name)}.zip" if path.is_dir() else path
+            export_sweep(store, run, path)
+            return shown({"kind": "sweep", "path": str(path)})
+        title = f"{run.info.run_name}-{run.info.run_id[:8]}"
+        if source.startswith("models:"):
+            title = "{0.name}-{0.version}".format(store.version(source))
+        path = Path(output or file_name(title)).expanduser().resolve()
+        export_model(store, run, weights_of(store, source, run), title, path)
+        return shown({"kind": "model", "path": str(path)})
+
+
+def import_(archive: str | Path, *, name: str | None = None) -> Imported:
+    """Merge a sweep's archive into the store, under its own name or `name`, unless it is there."""
+    from geolip_experiments.tracking.store import open_store
+    from geolip_tuning.housekeeping.importing import import_sweep
+
+    with open_store(create=True) as store:
+        run, added = import_sweep(store, Path(archive).expanduser(), name)
+        result = {"name": run.info.run_name, "run_id": run.info.run_id, "added": added}
+        return shown(result, store.links(run))
+
+
+def _confirmed(removal: "Removal", yes: bool) -> Removed:
+    for each in removal.items:
+        say(f"{size(each['bytes']):>9}  {each['name']} ({each['run_id'][:8]}): {each['kind']}")
+    for why in removal.kept:
+        say(why, "yellow")
+    if removal.items and not yes and not _agrees():
+        return shown({"items": [], "bytes": 0, "kept": removal.kept})
+    removal.carry_out()
+    total = sum(each["bytes"] for each in removal.items)
+    return shown({"items": removal.items, "bytes": total, "kept": removal.kept})
+
+
+def _agrees() -> bool:
+    try:
+        sys.stderr.write("Remove this for good? [y/N] ")
+        return input().strip().lower() in ("y", "yes")
+    except (EOFError, OSError, RuntimeError):
+        say("")
+        raise UserError("Nothing was removed, since nobody answered. Add --yes.") from None

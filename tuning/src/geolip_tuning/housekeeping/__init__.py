@@ -1,0 +1,1 @@
+"""What a store holds: measured, removed, exported and imported."""
