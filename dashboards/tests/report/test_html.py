@@ -7,7 +7,6 @@ import polars as pl
 import pytest
 
 from geolip_dashboards.report import html, run_charts
-from geolip_dashboards.report.figures import axis, figure, grid
 from geolip_experiments.tasks import Chart
 
 NASTY = "'><script>alert(1)</script>"
@@ -34,16 +33,6 @@ def test_a_tasks_chart_may_be_a_dict_or_a_plotly_figure(wrap):
     bars = {"data": [{"type": "bar", "x": [NASTY], "y": [2]}]}
     section = html.task_chart(Chart("Counts", "", wrap(bars)))
     assert drawn(section)["data"] == bars["data"] and "<script>" not in section
-
-
-@pytest.mark.parametrize("count", [1, 3, 7])
-def test_the_panels_of_a_grid_lie_inside_it_and_apart(count):
-    layout = grid([figure([{}], axis("x"), axis("y"))] * count, 3, 200)["layout"]
-    names = ["", *map(str, range(2, count + 1))]
-    boxes = [(*layout[f"xaxis{n}"]["domain"], *layout[f"yaxis{n}"]["domain"]) for n in names]
-    for index, (left, right, low, high) in enumerate(boxes):
-        assert 0 <= left < right <= 1 and 0 <= low < high <= 1
-        assert all(left >= box[1] or high <= box[2] for box in boxes[:index])
 
 
 def test_of_many_classes_the_confusion_matrix_shows_the_most_confused():

@@ -9,7 +9,6 @@ from geolip_data import Dataset, Split, load_images
 from geolip_experiments.config import load_config
 from geolip_experiments.tasks import make_task
 from geolip_tuning.autotune.measures import (
-    Profile,
     cluster_structure,
     effective_rank,
     intrinsic_dimension,

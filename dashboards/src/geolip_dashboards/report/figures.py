@@ -79,10 +79,9 @@ def bands(table: pl.DataFrame, across: str, metric: str, names: Mapping[str, str
             edge = {"x": x + x[::-1], "y": [*(mean + std), *(mean - std).reverse()], "mode": "none"}
             fill = {"fill": "toself", "fillcolor": f"{colour}30", "hoverinfo": "skip"}
             traces.append(edge | fill | {"showlegend": False})
-        line = {"x": x, "y": mean.to_list(), "mode": "lines+markers", "marker": {"size": 4}}
-        traces.append(
-            line | {"name": short_label(names.get(name, name)), "line": {"color": colour}}
-        )
+        line: Trace = {"x": x, "y": mean.to_list(), "name": short_label(names.get(name, name))}
+        look = {"mode": "lines+markers", "marker": {"size": 4}, "line": {"color": colour}}
+        traces.append(line | look)
     x_axis = numeric_axis(across, table["epoch"].to_list())
     return figure(traces, x_axis, axis(metric), showlegend=True) if traces else None
 

@@ -2,7 +2,7 @@
 extends: recall
 options: {pairs: 16, keys: 32, values: 16, rows: 1440}
 model: {n_anchors: 8, manifold_dim: 8, n_comp: 2, d_comp: 4, window: 2}
-train: {epochs: 2, eval_every: 20}
+train: {epochs: 2, eval_every: 45}
 sweep:
   trials: 18
   sampler: prior

@@ -61,7 +61,7 @@ def share_view(store: "Store", sweep: Run) -> Run:
             {"uuid": name, "name": name, "display": True, "isGenerated": True, "deleted": False}
             for name in _SECTIONS
         ],
-        "isAccordionReordered": True,  # or the sections are sorted by name, with geometry before val
+        "isAccordionReordered": True,  # or they are sorted by name, with geometry before val
     }
     with suppress(MlflowException):  # a server may not let this user tag the experiment
         store.client.set_experiment_tag(sweep.info.experiment_id, VIEW + run_id, json.dumps(state))

@@ -39,10 +39,8 @@ def import_sweep(store: Store, path: Path, name: str | None) -> tuple[Run, bool]
         name = found[0].info.run_name if found else name or archive.run(SWEEP).name
         taken = f"This store has another sweep named {name}. Import this one with --name NEW."
         with open_database(store.home, name, taken) as database:
-            study, named = (
-                database.study(name),
-                store.search({tags.KIND: "sweep", tags.STORE: store.id}),
-            )
+            study = database.study(name)
+            named = store.search({tags.KIND: "sweep", tags.STORE: store.id})
             ids = {run.data.tags[tags.ID] for run in named if run.info.run_name == name}
             if study and (study.user_attrs or study.trials):
                 ids.add(study.user_attrs.get("geolip", {}).get("id"))

@@ -90,10 +90,10 @@ class Removal:
                 self.store.client.delete_experiment_tag(
                     run.info.experiment_id, VIEW + run.info.run_id
                 )
-        if (study := database.study(name)) is not None:
-            if study.user_attrs.get("geolip", {}).get("id") == run.data.tags[tags.ID]:
-                shutil.rmtree(Steering(self.store.home, name).folder, ignore_errors=True)
-                optuna.delete_study(study_name=name, storage=database.storage)
+        study = database.study(name)
+        if study and study.user_attrs.get("geolip", {}).get("id") == run.data.tags[tags.ID]:
+            shutil.rmtree(Steering(self.store.home, name).folder, ignore_errors=True)
+            optuna.delete_study(study_name=name, storage=database.storage)
 
     def _remove_run(self, run: Run, inventory: Inventory) -> None:
         client, run_id = self.store.client, run.info.run_id

@@ -33,12 +33,10 @@ class Inventory:
     @cached_property
     def needed(self) -> dict[str, str]:
         """Run ids and locations of files, each with a version that needs it."""
-        found = {}
+        found: dict[str, str] = {}
         for version in _pages(self.store.client.search_model_versions):
-            name, location = (
-                f"models:/{version.name}/{version.version}",
-                self.store.location_of(version),
-            )
+            name = f"models:/{version.name}/{version.version}"
+            location = self.store.location_of(version)
             found |= dict.fromkeys([version.run_id, location, *location.split("/")], name)
         return found
 
