@@ -1,14 +1,29 @@
-"""The link that a sweep prints opens its charts in the UI that `geolip ui` serves."""
+"""The UI that `geolip ui` serves, in a real browser."""
 
-import json
+import os
 import re
+import subprocess
+import sys
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import psutil
 import pytest
 from playwright.sync_api import expect
 
+import geolip_lab as lab
+from geolip_experiments.tracking.view import route
+
 pytestmark = pytest.mark.slow
+expect.set_options(timeout=60_000)
+
+SEVEN = Path(__file__).parents[1] / "docs/images/seven.png"
+ASSISTANT_SHOWN = "mlflow.assistant.fab.autoOpenedOnFirstLoad_v1"  # or its panel hides columns
+PLAIN_MLFLOW = """
+import mlflow, pandas, pathlib, sys
+images = pandas.DataFrame({"image": [pathlib.Path(sys.argv[1]).read_bytes()]})
+print(mlflow.pyfunc.load_model("models:/copied@live").predict(images)["label"][0])
+"""
 
 
 @pytest.fixture
@@ -27,9 +42,11 @@ def serving(geolip, home, port, monkeypatch, tmp_path, wait_for):
         with log.open("w") as file:
             ui = geolip.start("ui", stderr=file)
         try:
-            wait_for(lambda: f"127.0.0.1:{port}" in log.read_text() or ui.poll() is not None)
+            wait_for(
+                lambda: f"running on 127.0.0.1:{port}" in log.read_text() or ui.poll() is not None
+            )
             assert ui.poll() is None, log.read_text()
-            yield ui
+            yield ui, log.read_text()
         finally:
             ui.terminate()
             ui.communicate(timeout=60)
@@ -37,34 +54,74 @@ def serving(geolip, home, port, monkeypatch, tmp_path, wait_for):
     return serve
 
 
-def test_the_printed_link_shows_every_trial_and_its_curves(page, geolip, serving):
-    [link] = re.findall(r"http://\S+", geolip("sweep", "smoke").stdout)
-    leaderboard = json.loads(geolip("runs", "smoke", "--json").stdout)["runs"]
+def test_a_sweep_is_compared_registered_and_promoted_in_the_ui(page, geolip, serving, store):
+    diverging = "sweep.start=[{train.lr: 1e30}]"
+    settings = ("train.epochs=3", "sweep.pruner=asha", diverging, "--trials", 6)
+    [link] = re.findall(r"http://\S+", geolip("sweep", "smoke", *settings).stdout)
+    leaderboard = lab.runs("smoke").to_dicts()
     trials = {f"smoke-{trial['number']}": trial for trial in leaderboard}
-    assert len({trial["value"] for trial in leaderboard}) > 1, "any order would pass"
+    winner, home = f"smoke-{leaderboard[0]['number']}", link.partition("#")[0]
+    assert len({trial["value"] for trial in leaderboard}) > 2, "any order would pass"
 
-    with serving():
+    def create_model(button, confirm, name):
+        page.get_by_role("button", name=button).click()
+        dialog = page.get_by_role("dialog")
+        dialog.get_by_role("combobox").click()
+        page.get_by_text("Create New Model").last.click()
+        dialog.get_by_role("textbox").fill(name)
+        dialog.get_by_role("button", name=confirm, exact=True).click()
+        expect(dialog).to_be_hidden()
+
+    page.add_init_script(f"localStorage.setItem('{ASSISTANT_SHOWN}', 'true')")
+    with serving() as (_, printed):
+        assert link in printed
+        page.goto(re.search(r"All runs of geolip: (\S+)", printed)[1])
+        expect(page.get_by_role("link", name="smoke", exact=True)).to_be_visible()
+
+        page.goto("about:blank")
         page.goto(link)
-        rows = page.get_by_role("grid").get_by_role("link")
-        expect(rows).to_have_count(len(trials), timeout=60_000)
-        names = rows.all_inner_texts()
-        assert sorted(names) == sorted(trials)
+        grid = page.get_by_role("grid")
+        rows = grid.get_by_role("link")
+        expect(rows).to_have_count(len(trials))
         # Scores and not names, since the UI puts the newest of equal scores first.
-        assert [trials[name]["value"] for name in names] == [t["value"] for t in leaderboard]
+        scores = [trials[name]["value"] for name in rows.all_inner_texts()]
+        assert scores == [trial["value"] for trial in leaderboard]
+        for text in ("best/accuracy", "model.n_anchors", "winner", "pruned: behind", "failed: Div"):
+            expect(grid).to_contain_text(text)
+        page.goto(f"{page.url}&compareRunsMode=CHART")
+        sections = page.get_by_role("button", name=re.compile(r"^(best|val|train|geometry) "))
+        expect(sections.first).to_contain_text("best")
+        expect(sections.nth(1)).to_contain_text("val")
 
-        for metric in ("best/accuracy", "best/loss"):
-            title = page.get_by_role("heading", name=metric, exact=True)
-            chart = page.get_by_test_id("experiment-view-compare-runs-card").filter(has=title)
-            chart.scroll_into_view_if_needed()
-            for name in trials:
-                expect(chart).to_contain_text(f"{name} ({metric})", timeout=60_000)
-            points = chart.locator(".scatterlayer .point")
-            expect(points).to_have_count(sum(t["epochs"] for t in leaderboard), timeout=60_000)
-            expect(points.first).to_be_visible()
+        page.goto(home + route(store.find("smoke")))
+        page.get_by_role("link", name=f"Trial {trials[winner]['number']}").click()
+        expect(page.get_by_role("button", name="digits")).to_be_visible()
+        page.locator("a[href*='/models/m-']").first.click()
+        create_model("Register model", "Register", "registered")
+        page.goto(f"{home}#/models/registered/versions/1")
+        create_model("Promote model", "Promote", "copied")
+        page.goto(f"{home}#/models/copied/versions/1")
+        page.get_by_role("button", name=re.compile("Add|Edit aliases")).first.click()
+        page.get_by_role("dialog").get_by_role("combobox").fill("live")
+        page.keyboard.press("Enter")
+        page.get_by_role("dialog").get_by_role("heading").click()
+        page.get_by_role("button", name="Save aliases").click()
+        expect(page.get_by_role("dialog")).to_be_hidden()
+
+        lab.promote("smoke", "described")
+        page.goto(f"{home}#/models/described/versions/1")
+        expect(page.get_by_role("cell", name="linear on the pixels")).to_be_visible()
+
+    (expected,) = lab.predict(winner, [SEVEN])["predictions"]
+    for model in ("models:/registered/1", "models:/copied@live"):
+        assert lab.predict(model, [SEVEN])["predictions"] == [expected]
+    environment = os.environ | {"MLFLOW_TRACKING_URI": store.uri}
+    label = subprocess.check_output([sys.executable, "-c", PLAIN_MLFLOW, SEVEN], env=environment)
+    assert label.decode().strip() == expected["label"]
 
 
 def test_the_ui_listens_on_loopback_only_and_is_gone_after_sigterm(serving, port, wait_for):
-    with serving() as ui:
+    with serving() as (ui, _):
         family = [psutil.Process(ui.pid), *psutil.Process(ui.pid).children(recursive=True)]
         assert listeners(family) == {("127.0.0.1", port)}
         ui.terminate()

@@ -8,36 +8,57 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 import pytest
-from geolip_dashboards.queries.tables import sweep_tables
 from PIL import Image
 
 import geolip_lab as lab
+from geolip_dashboards.queries.sweeps import sweep_tables
 from geolip_dashboards.report.sweep_page import sweep_page
 from geolip_tuning.results.leaderboard import Leaderboard
 from geolip_tuning.results.sweep_results import SweepResults
 
 NASTY = "</script><script>window.hacked=1</script><img src=x onerror=window.hacked=1>"
 TINY = {"data.limit": 64}
-SWEEP_CHARTS = {"Search history", "Importance", "Parallel coordinates", "Anchors × dimension"}
+SWEEP_CHARTS = {"Search history", "Importance", "Each setting", "Over seeds", "Anchors × dimension"}
 SWEEP_CHARTS |= {"Compartments", "Pareto front", "Learning curves", "Geometry against score"}
 RUN_CHARTS = {"Loss", "Score", "Constellation", "Confusion matrix", "Anchor use", "Anchors"}
 RUN_CHARTS |= {"Nearest anchor by patch", "Embeddings", "Contributions", "Gradients"}
+RUN_CHARTS |= {"Is the geometry in use?"}
 
 CHARTS = """charts => charts.map(chart => ({
     title: chart.parentElement.querySelector("h2").textContent,
     hint: chart.parentElement.querySelector(".hint").textContent,
     marks: chart.querySelectorAll(".point, .js-line, image").length,
-    axes: Object.keys(chart.layout)
-        .filter(key => /^[xy]axis/.test(key))
-        .map(key => chart.layout[key].title.text),
+    titled: chart.layout.grid
+        ? chart.layout.annotations.length === chart.querySelectorAll(".subplot").length
+        : Boolean(chart.layout.xaxis.title.text && chart.layout.yaxis.title.text),
 }))"""
+
+# Whatever scrolls sideways, and the labels of charts that overlap or leave their section.
+CROWDING = """() => {
+    const found = [...document.querySelectorAll("html, section, .table")]
+        .filter(each => each.scrollWidth > each.clientWidth + 1)
+        .map(each => each.innerText.slice(0, 40));
+    for (const chart of document.querySelectorAll(".chart")) {
+        const outer = chart.parentElement.getBoundingClientRect();
+        const labels = [...chart.querySelectorAll("text")].filter(each => each.textContent);
+        const boxes = labels.map(each => each.getBoundingClientRect());
+        boxes.forEach((a, i) => {
+            const other = boxes.slice(0, i).findIndex(b =>
+                Math.min(a.right, b.right) - Math.max(a.left, b.left) > 2 &&
+                Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top) > 3);
+            if (other >= 0 || (a.width && (a.left < outer.left || a.right > outer.right)))
+                found.push([labels[i].textContent, labels[other]?.textContent]);
+        });
+    }
+    return found;
+}"""
 
 
 @pytest.fixture
 def open_report(page, tmp_path):
     """Returns the titles of the charts, having checked that each is drawn and explained."""
 
-    def visit(source):
+    def visit(source, widths=(390, 768, 1280)):
         problems, path = [], lab.report(source, tmp_path / "report.html")["path"]
         page.on(
             "console", lambda message: message.type == "error" and problems.append(message.text)
@@ -45,12 +66,19 @@ def open_report(page, tmp_path):
         page.on("pageerror", problems.append)
         page.on("request", lambda r: r.url.startswith(("file:", "data:")) or problems.append(r.url))
         page.goto(f"file://{path}")
-        page.wait_for_function("[...document.querySelectorAll('.chart')].every(c => c._fullData)")
-        page.wait_for_timeout(300)
+        page.eval_on_selector_all("details", "all => all.forEach(each => each.open = true)")
+        for width in widths:
+            page.set_viewport_size({"width": width, "height": 900})
+            page.wait_for_function(
+                "[...document.querySelectorAll('.chart')].every("
+                f"c => innerWidth === {width} && c._fullLayout?.width === c.clientWidth)"
+            )
+            page.wait_for_timeout(300)
+            assert page.evaluate(CROWDING) == [], width
         charts = page.eval_on_selector_all(".chart", CHARTS)
         assert problems == [] and page.evaluate("window.hacked") is None
         for chart in charts:
-            assert chart["marks"] and chart["hint"] and all(chart["axes"]), chart
+            assert chart["marks"] and chart["hint"] and chart["titled"], chart
         return {chart["title"] for chart in charts}
 
     return visit
@@ -62,16 +90,22 @@ def test_a_sweeps_report_while_it_runs_and_when_it_is_done(
 ):
     single = lab.sweep("smoke", TINY, name=NASTY, trials=1)
     assert {"Search history", "Learning curves"} <= open_report(single["run_id"])
+    assert "too few trials to tell" in page.inner_text("main")
     assert page.inner_text("h1") == NASTY and "Seed noise has not been measured" in page.inner_text(
         "main"
     )
 
     more = {"sweep.confirm_top": 1, "sweep.confirm_seeds": 2, "sweep.start": [{"train.lr": 1e30}]}
-    sweep = lab.sweep("smoke", TINY | more, name=NASTY, trials=7)
+    sweep = lab.sweep("smoke", TINY | more, name=NASTY, trials=12)
     assert open_report(sweep["run_id"]) == SWEEP_CHARTS
     answer = page.inner_text("section")
     assert sweep["verdict"] in answer and "geolip promote" in answer
     assert "Diverged" in page.inner_text("section:has(h2:text('Failures'))")
+    history = page.locator("section:has(h2:text('Search history'))")
+    assert {"winner", "failed"} <= set(history.locator(".legendtext").all_text_contents())
+    assert all(tick.isdecimal() for tick in history.locator(".xtick").all_text_contents())
+    assert page.locator("section:has(h2:text('Leaderboard')) details tr").count() in (2, 3)
+    assert "Over seeds" in open_report([sweep["run_id"], sweep["trials"][0]["run_id"]])
     assert "Diverged" in store.download(sweep["run_id"], "report.html").decode()
 
     for run_id in (sweep["run_id"], sweep["trials"][-1]["run_id"]):
@@ -128,7 +162,9 @@ def test_a_runs_report_keeps_class_names_as_text(home, open_report, page, tmp_pa
     run = lab.train("smoke", {"data.source": source, "name": "=1+1", "tags.x": NASTY})
     assert open_report(run["run_id"]) == RUN_CHARTS
     assert page.locator("main a").count() == 0
-    assert set(labels) <= set(page.locator(".legendtext").all_text_contents())
+    assert page.locator("main > section .chart").count() <= 6  # the rest is folded away
+    legend = page.locator(".legendtext").all_text_contents()
+    assert all(any(text.startswith(label[:12]) for text in legend) for label in labels)
 
 
 @pytest.mark.slow
@@ -141,7 +177,7 @@ def test_a_runs_report_keeps_class_names_as_text(home, open_report, page, tmp_pa
 )
 def test_other_architectures_get_the_charts_that_apply(home, open_report, architecture, charts):
     run = lab.train("smoke", TINY | {"model.architecture": architecture})
-    assert open_report(run["run_id"]) == charts
+    assert open_report(run["run_id"], [1280]) == charts
 
 
 def test_findings_reach_the_command_the_tables_and_the_runs_page(store, geolip):

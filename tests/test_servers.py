@@ -131,3 +131,19 @@ def test_a_sweep_on_a_teams_servers_outlasts_an_outage(
         path for root in (server.folder, tmp_path) for path in root.rglob("*") if path.is_file()
     ]
     assert not [path for path in files if PASSWORD.encode() in path.read_bytes()]
+
+
+def test_a_sweep_is_imported_into_a_teams_server_once_and_deleted_from_it(
+    server, new_home, ray_running, monkeypatch, tmp_path
+):
+    with monkeypatch.context() as laptop:
+        laptop.delenv("MLFLOW_TRACKING_URI")
+        laptop.setenv("GEOLIP_HOME", str(new_home()))
+        best = lab.sweep("smoke", {"data.limit": 64}, trials=2)["best"]
+        archive, board = lab.export("smoke", tmp_path)["path"], lab.runs("smoke").drop("run_id")
+    assert [lab.import_(archive)["added"] for _ in range(2)] == [True, False]
+    assert lab.runs("smoke").drop("run_id").equals(board)
+    assert lab.delete("smoke", yes=True)["items"] and lab.runs().is_empty()
+    assert not [path for path in server.folder.glob("mlartifacts/**/*") if path.is_file()]
+    assert lab.import_(archive)["added"] and lab.gc(yes=True)["items"] == []
+    assert lab.promote("smoke", "m")["metrics"]["val/accuracy"] == best["value"]

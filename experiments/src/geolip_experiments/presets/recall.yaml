@@ -1,5 +1,6 @@
 # A synthetic test of capacity, in which the anchors' memory decides the score.
 task: recall
+data: {source: recall}
 options: {pairs: 32, keys: 128, values: 32, rows: 3200}
 model:
   preset: modern

@@ -90,7 +90,7 @@ class Recall(Task):
             return Split({name: tensor[: data.limit] for name, tensor in tensors.items()})
 
         test, val, train = draw(HELD_OUT), draw(HELD_OUT), draw(options.rows)
-        note = f"Rows of {options.pairs} pairs are generated, and data.source is not read."
+        note = f"Rows of {options.pairs} pairs are generated, and no file is read."
         return Dataset(train, val, test, {}, (note,))
 
     def network(self) -> nn.Module:

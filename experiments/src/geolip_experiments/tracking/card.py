@@ -25,8 +25,9 @@ def model_card(
 ) -> str:
     """`uri` is what the examples load."""
     config, task = flatten(model.config), model.task
-    unused = "train.epochs" if config["train.steps"] else ""
-    settings = [(k, code(config[k])) for k in _SETTINGS if config[k] is not None and k != unused]
+    config["data.encoder"] = model.info.get("encoder")
+    config["train.epochs"] = None if config["train.steps"] else config["train.epochs"]
+    settings = [(key, code(config[key])) for key in _SETTINGS if config[key] is not None]
     keys = [key for key in (f"val/{task.metric}", f"test/{task.metric}") if key in scores]
     rivals = [(code(each["name"]), each["metrics"]) for each in baselines[:MAX_BASELINES]]
     rows = [
@@ -61,4 +62,6 @@ def code(value: Any) -> str:
 
 
 def table(header: Sequence[str], rows: Iterable[Iterable[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
+    """MLflow's UI leaves no space between columns, so each cell brings its own."""
+    first, *rest = (f"| {'&emsp; | '.join(row)} |" for row in (header, *rows))
+    return "\n".join([first, "| :-- " * len(header) + "|", *rest])

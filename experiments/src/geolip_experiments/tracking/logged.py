@@ -1,5 +1,6 @@
 """A run's weights as one of MLflow's logged models, which its UI can register."""
 
+import re
 import tempfile
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from mlflow.entities import LoggedModel, LoggedModelOutput, Run
 
 from geolip_experiments.console import say
 from geolip_experiments.tracking import folders, tags
+from geolip_experiments.tracking.card import code
 from geolip_experiments.tracking.models import run_weights
 from geolip_experiments.tracking.packaging import save_model
 from geolip_experiments.tracking.record import last_step
@@ -25,7 +27,9 @@ def log_model(
         return found
     with tempfile.TemporaryDirectory() as scratch:
         folder = save_model(model, weights, Path(scratch), with_encoder)
-        logged = client.create_logged_model(run.info.experiment_id, "model", run_id, own)
+        name = re.sub(r"\W+", "-", run.info.run_name)
+        own[tags.NOTE] = ", ".join(f"{code(k)} {v:.4f}" for k, v in model.scores.items())[:2000]
+        logged = client.create_logged_model(run.info.experiment_id, name, run_id, own)
         client.log_model_artifacts(logged.model_id, str(folder))
     client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, last_step(run))])
     return client.finalize_logged_model(logged.model_id, "READY")

@@ -42,7 +42,7 @@ def starts(preset: Config, width: int, scratch: Settings, attention: bool) -> li
     first = first_config(preset, width)
     other = next(kind for kind in ATTENTIONS if kind != preset.model.attention)
     small = SMALL | {"model.d_model": width // 2, "train.lr": learning_rate(preset, width * 3 // 4)}
-    changes: list[Settings] = [scratch, {ATTENTION: other} if attention else {}, small]
+    changes: list[Settings] = [small, scratch, {ATTENTION: other} if attention else {}]
     return [first, *(first | change for change in changes if change)]
 
 

@@ -12,7 +12,7 @@ from geolip_tuning.storage.study import StudyStore
 
 HANDOVER = 0.5  # seconds between one trial and the next on a worker
 CONTROL_RATES = (1, 3, 1 / 3)  # times the winner's
-CONTROL_COST = 2  # times the winner's seconds, since it may be deeper to match its size
+CONTROL_COST = 1.5  # times the winner's seconds, since it may be deeper to match its size
 SMALLER = 0.6  # the most of a finalist's size that the next may have, with sweep.prefer=smallest
 
 Repeat = tuple[Settings, int]  # and the number of the trial that it repeats
@@ -54,8 +54,8 @@ class Confirmation:
             return 0
         costs = [trial.seconds + HANDOVER for trial in chosen]
         seeds, slots, usual = self.sweep.confirm_seeds, self.slots(), statistics.median(costs)
-        rounds = math.ceil(seeds / slots) + math.ceil(len(self._rates) / slots)
-        control = rounds * CONTROL_COST * usual if self.sweep.control else 0
+        rounds = max(2, (seeds + len(self._rates)) / slots)
+        control = rounds * statistics.median_low(costs) if self.sweep.control else 0
         return usual / 2 + max(*costs, seeds * sum(costs) / slots) + control
 
     def _finalists(self, leaderboard: Leaderboard) -> list[TrialResult]:
@@ -88,16 +88,16 @@ class Confirmation:
             if each.repeat_of == winner.number and self.study.is_control(each)
         ]
         probes = [each for each in begun if "seed" not in each.settings]
-        rounds = 1 + math.ceil(len(self._rates) / self.slots())
-        if self._rates and not begun and seconds_left > rounds * CONTROL_COST * winner.seconds:
-            rates = (float(f"{factor * config.train.lr:.3g}") for factor in self._rates)
-            return [(plain | {"train.lr": rate}, winner.number) for rate in rates]
         if not all(each.finished for each in probes):
             return []
         # A deep control can be far slower than the model that it matches.
-        took = max((each.seconds for each in begun if each.finished), default=math.inf)
-        if self._rates and not begun:
-            say("There is no time to tune the plain control's learning rate.", "yellow")
+        took = max((each.seconds for each in probes), default=CONTROL_COST * winner.seconds)
+        factors = self._rates[: len(probes) + self.slots()]
+        if begun == probes and len(factors) > len(probes):
+            if seconds_left > 1.5 * took:  # these, and most of a round of seeds
+                rates = (float(f"{factor * config.train.lr:.3g}") for factor in factors)
+                return [(plain | {"train.lr": rate}, winner.number) for rate in rates]
+            say(f"There was time to try {len(probes)} learning rates for the plain control.")
         if seconds_left < took * (math.ceil(len(seeds) / self.slots()) - 0.5):
             seeds = seeds[: max(2, self.slots())]
         best = probes[0].settings if probes else plain
