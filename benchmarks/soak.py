@@ -47,7 +47,7 @@ def audit(store: Store, name: str, trials: int, storage: str | None = None) -> N
         assert [report.epoch for report in read_history(store, run)] == whole
         for key in metrics:
             steps = sorted(row.step for row in rows if row.key == key)
-            expected = whole[-1:] if key.startswith(("geometry/", "system/")) else whole
+            expected = whole[-1:] if key.startswith(("geometry/", "system/", "test/")) else whole
             assert steps == expected, (trial.number, key, steps)
 
 

@@ -36,7 +36,8 @@ if sys.argv[1] == "export":
     write = zipfile.ZipFile.write
     zipfile.ZipFile.write = lambda *arguments: (write(*arguments), tick())
 else:
-    event.listen(Engine, "before_cursor_execute", lambda *a: a[2].startswith("SELECT") or tick())
+    writes = ("INSERT", "UPDATE", "DELETE")
+    event.listen(Engine, "before_cursor_execute", lambda *a: a[2].startswith(writes) and tick())
 sys.exit(main())
 """
 

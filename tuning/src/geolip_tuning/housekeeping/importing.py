@@ -12,7 +12,7 @@ from pathlib import Path
 import optuna
 from mlflow.entities import Metric, Param, Run, RunTag
 
-from geolip_experiments.config import parse, to_yaml
+from geolip_experiments.config import dump
 from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
 from geolip_experiments.tracking import tags
@@ -127,10 +127,8 @@ class _Importer:
                 else:
                     self.archive.extract(name, Path(scratch, name.removeprefix(f"{folder}/")))
             if key == SWEEP and self.name != self.old_name:
-                path = Path(scratch, CONFIG_ARTIFACT)
-                path.write_text(
-                    to_yaml(parse(path.read_bytes(), key) | {"name": self.name}), "utf-8"
-                )
+                config = self.archive.config.model_copy(update={"name": self.name})
+                Path(scratch, CONFIG_ARTIFACT).write_text(dump(config, sweep=True), "utf-8")
             self.store.client.log_artifacts(run_id, scratch)
 
     def _write_study(self, database: Database) -> None:
