@@ -8,9 +8,9 @@ BIN := .venv/bin
 install: .venv/.synced
 
 demo: install
-	$(BIN)/geolip sweep quickstart
-	$(BIN)/geolip promote quickstart --model digits
-	$(BIN)/geolip predict models:/digits@champion docs/images/seven.png
+	$(BIN)/geolip sweep demo
+	$(BIN)/geolip promote demo --model memory
+	$(BIN)/geolip predict models:/memory@champion "3:7 5:1 9:12 5?"
 	@echo "Compare the trials in the MLflow UI:  $(BIN)/geolip ui"
 
 test: install
