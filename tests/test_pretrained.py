@@ -55,7 +55,8 @@ def test_a_model_starts_at_the_linear_baseline(settings):
 
 def test_texts_are_encoded_once_and_predicted_as_they_were_scored(settings, encoded):
     run = lab.train("text-pretrained", settings)
-    assert sum(encoded) == 300 and run["metrics"]["test/accuracy"] > 0.9
+    assert sum(encoded) == 300 + 1  # and the logged model's example
+    assert run["metrics"]["test/accuracy"] > 0.9
     assert [each["name"] for each in run["baselines"]] == [
         "linear on the encoder",
         "TF-IDF with a linear model",

@@ -147,7 +147,7 @@ def test_modern_is_short_for_its_keys_and_those_beside_it_win(from_text):
         load_config("smoke", ["sweep.space.model.preset=[modern]"])
 
 
-NEW_PRESETS = {"recall", "long-text", "table", "text-pretrained", "images-pretrained"}
+NEW_PRESETS = {"recall", "demo", "long-text", "table", "text-pretrained", "images-pretrained"}
 
 
 @pytest.mark.parametrize("name", sorted(set(preset_names()) - NEW_PRESETS))

@@ -154,7 +154,7 @@ def test_a_control_too_slow_for_the_time_left_stops_early(
     queue = open_queue(slots, (), study_format, trials=2, time=time, confirm_top=1, control=True)
     run(queue, seconds=lambda s: control_seconds if "model.architecture" in s else 1)
     controls = [r for r in queue.study.results.values() if queue.study.is_control(r)]
-    assert len(controls) == seeds + 3 * (study_format > 1)
+    assert len(controls) == seeds * (1 + (study_format > 1))  # and as many rates
 
 
 def test_the_second_finalist_is_a_small_one_when_the_smallest_is_preferred(open_queue):

@@ -91,10 +91,11 @@ class Confirmation:
         if not all(each.finished for each in probes):
             return []
         # A deep control can be far slower than the model that it matches.
-        took = max((each.seconds for each in probes), default=CONTROL_COST * winner.seconds)
+        took = max((each.seconds for each in begun if each.finished), default=math.inf)
         factors = self._rates[: len(probes) + self.slots()]
         if begun == probes and len(factors) > len(probes):
-            if seconds_left > 1.5 * took:  # these, and most of a round of seeds
+            expected = took if probes else CONTROL_COST * winner.seconds
+            if seconds_left > 1.5 * expected:  # these, and most of a round of seeds
                 rates = (float(f"{factor * config.train.lr:.3g}") for factor in factors)
                 return [(plain | {"train.lr": rate}, winner.number) for rate in rates]
             say(f"There was time to try {len(probes)} learning rates for the plain control.")
