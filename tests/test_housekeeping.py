@@ -158,16 +158,44 @@ def test_what_is_running_or_registered_stays(original, imported, store):
     assert_empty(store.home.path)
 
 
-def test_gc_takes_what_the_ui_deleted_and_models_that_a_resume_outdated(imported, store):
+def test_gc_takes_what_the_ui_deleted_and_models_that_a_resume_outdated(original, imported, store):
     run_id = lab.train("smoke", {"data.limit": 64, "name": "single"})["run_id"]
     assert lab.gc(yes=True)["items"] == []
     lab.train(None, ["train.epochs=8"], resume=run_id)
     store.client.delete_run(imported["run_id"])
+    with pytest.raises(lab.UserError, match="deleted in MLflow"):
+        lab.import_(original["zip"])
     kinds = {each["kind"] for each in lab.gc(yes=True)["items"]}
     assert kinds == {"sweep and 4 runs", "outdated logged model"}
     assert list(lab.runs()["name"]) == ["single"] and prediction("single")
+    (model,) = store.client.search_logged_models(store.experiments())
+    store.client.delete_logged_model(model.model_id)
+    assert len(lab.gc(yes=True)["items"]) == 1
     lab.delete("single", yes=True)
     assert_empty(store.home.path)
+
+
+def test_a_sweep_that_another_store_began_is_left_alone(imported, store):
+    store.client.set_tag(imported["run_id"], "geolip.store", "another")
+    assert lab.gc(yes=True)["items"] == []
+    with pytest.raises(lab.UserError, match="not deleted from here"):
+        lab.delete("smoke", yes=True)
+
+
+def test_a_name_that_a_run_shares_deletes_nothing(imported):
+    lab.train("smoke", {"data.limit": 64})
+    with pytest.raises(lab.UserError, match="Give an id"):
+        lab.delete("smoke", yes=True)
+
+
+def test_an_import_has_logged_models_and_keeps_the_users_files(imported, store, tmp_path):
+    assert len(store.client.search_logged_models(store.experiments())) >= 2
+    store.client.log_text(imported["run_id"], "mine", "notes 12:30.txt")
+    path = lab.export("smoke", tmp_path)["path"]
+    lab.delete("smoke", yes=True)
+    with pytest.raises(lab.UserError, match="name"):
+        lab.import_(path, name="x" * 300)
+    assert store.download(lab.import_(path)["run_id"], "notes 12:30.txt") == b"mine"
 
 
 def edited(name, change):
@@ -203,6 +231,10 @@ FAULTS = [(lambda files, name=name: files.update({name: "x"}), "the path") for n
     (lambda files: files.update({"artifacts/1/config.yaml": "task: os:system"}), "another task"),
     (lambda files: files.update({"artifacts/1/config.yaml": "!!python/name:os.system"}), "import"),
     (lambda files: files.update({"artifacts/1/weights/best.safetensors": "cos\n"}), "best.safe"),
+    (lambda files: files.update({f"artifacts/1/{'é' * 200}": "x"}), "the path"),
+    (lambda files: files.update({"artifacts/1/history.json": "{}"}), "format"),
+    (edited("runs/2.json", lambda d: d["tags"].update({"geolip.repeat_of": "1.0"})), "repeat_of"),
+    (edited("runs/2.json", lambda d: d["metrics"].clear()), "no score"),
     (edited("sweep.json", lambda d: d.update(format=99)), "format"),
     (edited("sweep.json", lambda d: d.update(id="../x")), "id: "),
     (edited("sweep.json", lambda d: d["study"]["user_attrs"].clear()), "geolip"),

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import geolip_lab as lab
+from geolip_experiments import archive
 from geolip_experiments.tracking.provenance import task_changes
 from geolip_experiments.tracking.store import open_store
 
@@ -97,6 +98,18 @@ assert "mlflow" not in sys.modules
     (tmp_path / "mine/notes.txt").touch()
     with pytest.raises(lab.UserError, match="exists already"):
         lab.export("first", "mine")
+
+
+def test_a_folder_cannot_name_its_own_code_as_its_task(store, tmp_path):
+    folder = Path(lab.export("first", "sent")["path"])
+    header, groups = archive.unpack(
+        (path := folder / "artifacts/best.safetensors").read_bytes(), ""
+    )
+    header["config"]["task"] = "sent.note:Task"
+    path.write_bytes(archive.pack(header, groups))
+    (folder / "note.py").write_text("raise SystemExit('stored code ran')")
+    with pytest.raises(lab.UserError, match="which the lab does not run"):
+        lab.load("./sent")
 
 
 def test_the_uncommitted_changes_to_a_task_are_kept(tmp_path, monkeypatch):

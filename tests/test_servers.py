@@ -147,3 +147,4 @@ def test_a_sweep_is_imported_into_a_teams_server_once_and_deleted_from_it(
     assert not [path for path in server.folder.glob("mlartifacts/**/*") if path.is_file()]
     assert lab.import_(archive)["added"] and lab.gc(yes=True)["items"] == []
     assert lab.promote("smoke", "m")["metrics"]["val/accuracy"] == best["value"]
+    assert len(lab.sweep("smoke", {"data.limit": 64}, trials=3)["trials"]) == 3

@@ -292,7 +292,8 @@ def usage(result: Result) -> None:
         [size(e["bytes"]), e["kind"], e["name"], (e["run_id"] or "")[:8]] for e in result["items"]
     )
     _table(plain_table(["size", "kind", "name", "run"], rows))
-    _line(f"\n{size(result['bytes'])} in all. `geolip delete` and `geolip gc` make room.")
+    _line(f"\n{size(result['bytes'])} in all. `geolip delete` and `geolip gc` remove runs.")
+    _line("Between runs, you may delete anything in datasets/ except stored/.")
 
 
 def removed(result: Result) -> None:

@@ -33,9 +33,24 @@ def digest(weights: bytes) -> str:
 
 
 def load_folder(folder: str | Path, what: str) -> "TrainedModel":
+    from geolip_experiments.archive import read_header
     from geolip_experiments.trained import TrainedModel
 
-    model = TrainedModel.from_bytes(weights_in(folder), what)
-    if (encoder := Path(folder).expanduser().resolve() / ENCODER).is_dir():
-        model.info["encoder_copy"] = str(encoder)
+    weights, root = weights_in(folder), Path(folder).expanduser().resolve()
+    _refuse_own_code(root, str(read_header(weights, what)["config"].get("task")))
+    model = TrainedModel.from_bytes(weights, what)
+    if (root / ENCODER).is_dir():
+        model.info["encoder_copy"] = str(root / ENCODER)
     return model
+
+
+def _refuse_own_code(folder: Path, task: str) -> None:
+    """A task is imported from the working directory, which may lead into the folder."""
+    module, is_own, _ = task.partition(":")
+    parts = module.split(".")
+    for path in (Path(*parts[: n + 1]) for n in range(len(parts) if is_own else 0)):
+        if path.resolve().is_relative_to(folder) and any(path.parent.glob(f"{path.name}*")):
+            raise UserError(
+                f"The task {task} is code in {folder}, which the lab does not run. If you trust "
+                "it, copy the module to your own project, and work from there."
+            )

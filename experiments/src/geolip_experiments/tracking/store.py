@@ -149,7 +149,7 @@ class Store:
         for sweep in () if matches else sweeps:
             if trial := re.fullmatch(re.escape(sweep.info.run_name) + r"-(\d+)", reference):
                 matches += self.search({tags.SWEEP: sweep.info.run_id, tags.TRIAL: trial[1]})
-        return matches or self._by_id(reference) or self._by_name(reference)
+        return matches or self._by_id(reference) or self.by_name(reference)
 
     def is_folder(self, reference: str) -> bool:
         """Whether it means a model's folder. A bare word is first a name in the store."""
@@ -218,7 +218,8 @@ class Store:
     def links(self, *runs: Run) -> dict[str, str]:
         return {run.info.run_id: self.link(run) for run in runs}
 
-    def _by_name(self, name: str) -> list[Run]:
+    def by_name(self, name: str) -> list[Run]:
+        """Single runs."""
         runs = self.search({tags.KIND: "run"})
         return [run for run in runs if run.info.run_name == name]
 

@@ -27,7 +27,8 @@ from geolip_experiments.errors import UserError
 from geolip_experiments.files import check_format
 from geolip_experiments.home import FORMAT as RUN_FORMAT
 from geolip_experiments.tracking import tags
-from geolip_experiments.tracking.store import CONFIG_ARTIFACT, WEIGHTS_ARTIFACT
+from geolip_experiments.tracking.store import CONFIG_ARTIFACT, HISTORY_ARTIFACT, WEIGHTS_ARTIFACT
+from geolip_experiments.training.history import EpochMetrics
 
 FORMAT = 1
 MANIFEST, SWEEP = "sweep.json", "sweep"
@@ -35,11 +36,12 @@ MAX_FILES = 500_000
 MAX_JSON = 256 << 20  # bytes in one file
 
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError)
-_PART = r"(?!\.\.?(/|$))[^/\\:\x00-\x1f]{1,255}"
+_PART = r"(?!\.\.?(/|$))[^/\\\x00-\x1f]+"
 _NAMES = re.compile(
     rf"sweep\.json|runs/(sweep|0|[1-9]\d*)\.json|checkpoints/\d+|artifacts/(sweep|\d+)(/{_PART}){{1,32}}"
 )
-Key = Annotated[str, Field(pattern=r"^\w[\w .:-]*(/\w[\w .:-]*)*$", max_length=250)]
+Key = Annotated[str, Field(pattern=r"^[\w-][\w .:-]*(/[\w-][\w .:-]*)*$", max_length=250)]
+Digits = Annotated[str, Field(pattern="^[0-9]{1,9}$")]
 Whole = Annotated[int, Field(ge=-(2**62), le=2**62)]
 
 
@@ -93,6 +95,11 @@ class Manifest(BaseModel):
     study: StoredStudy | None
 
 
+class _History(BaseModel):
+    format: int
+    epochs: list[EpochMetrics]
+
+
 class _Baseline(BaseModel):
     name: str
     metrics: dict[str, float]
@@ -102,7 +109,7 @@ class _Tags(BaseModel):
     """What the lab's readers take for granted, without the prefix."""
 
     model_config = ConfigDict(alias_generator=lambda name: f"geolip.{name}")
-    format: int
+    format: Digits
     state: Literal["WAITING", "PAUSED", "RUNNING", "COMPLETE", "PRUNED", "INTERRUPTED", "FAIL"]
     metric: Key
     goal: Literal["max", "min"]
@@ -119,7 +126,7 @@ class _TrialTags(_Tags):
     kind: Literal["trial", "repeat"]
     settings: Json[Settings]
     default: Literal["True", "False"]
-    repeat_of: int | None = None
+    repeat_of: Digits | None = None
 
 
 class Archive:
@@ -135,7 +142,7 @@ class Archive:
                 f"it holds over {MAX_FILES:,} files, or more than the disk has room for"
             )
         for name in self.names:
-            if not _NAMES.fullmatch(name):
+            if not _NAMES.fullmatch(name) or max(map(len, name.encode().split(b"/"))) > 255:
                 raise ValueError(f"it holds the path {name!r}")
             if self.under(name):
                 raise ValueError(f"{name} is both a file and a folder")
@@ -147,6 +154,8 @@ class Archive:
         )
         keys = {Path(name).stem for name in self.names if name.startswith("runs/")}
         self.trials = sorted(keys - {SWEEP}, key=int)
+        self.self_contained: list[str] = []
+        """Trials with weights that load without anyone's task or encoder."""
         for key in (SWEEP, *self.trials):
             self._check_run(key)
         self._check_study()
@@ -167,16 +176,24 @@ class Archive:
     def _check_run(self, key: str) -> None:
         run, folder = self.run(key), f"artifacts/{key}"
         own = (_SweepTags if key == SWEEP else _TrialTags).model_validate(run.tags)
-        check_format(f"Its run {run.name}", own.format, RUN_FORMAT)
+        check_format(f"Its run {run.name}", int(own.format), RUN_FORMAT)
         int(run.params.get("parameters", 0))
         if key != SWEEP:
             self._check_task(json.loads(run.tags[tags.SETTINGS]), folder)
+            scored = any(row[0] == f"best/{own.metric}" for row in run.metrics)
+            if own.state == "COMPLETE" and not (scored and "parameters" in run.params):
+                raise ValueError(f"{run.name} is complete, but has no score or size")
+        if (history := f"{folder}/{HISTORY_ARTIFACT}") in self.under(folder):
+            _History.model_validate(self._json(history))
         if f"{folder}/{CONFIG_ARTIFACT}" in self.under(folder):
             content = self._read(f"{folder}/{CONFIG_ARTIFACT}", MAX_BYTES)
             self._check_task({"task": read(parse(content, folder)).task}, folder)
         if tags.WEIGHTS in run.tags or f"{folder}/{WEIGHTS_ARTIFACT}" in self.under(folder):
             with self.file.open(name := f"{folder}/{WEIGHTS_ARTIFACT}") as weights:
-                self._check_task(tensors.read_header(weights.read(MAX_JSON), name)["config"], name)
+                header = tensors.read_header(weights.read(MAX_JSON), name)
+            self._check_task(header["config"], name)
+            if ":" not in self.config.task and "encoder_digest" not in header["info"]:
+                self.self_contained.append(key)
 
     def _check_study(self) -> None:
         study = self.manifest.study

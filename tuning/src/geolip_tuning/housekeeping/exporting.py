@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from geolip_experiments.errors import UserError
 from geolip_experiments.files import replacing
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.store import Store
-from geolip_tuning.housekeeping.archive import FORMAT, MANIFEST, SWEEP
+from geolip_tuning.housekeeping.archive import FORMAT, MANIFEST, SWEEP, open_archive
 from geolip_tuning.storage.database import open_database
 from geolip_tuning.storage.recorder import CHECKPOINT, OUTCOME
 
@@ -37,15 +38,15 @@ def export_sweep(store: Store, sweep: Run, path: Path) -> None:
         experiment = store.client.get_experiment(sweep.info.experiment_id).name
         manifest = {"format": FORMAT, "id": identity, "experiment": experiment}
         members = store.search({tags.SWEEP: sweep.info.run_id}, sweep.info.experiment_id)
-        with (
-            replacing(path) as partial,
-            ZipFile(partial, "w", ZIP_DEFLATED, compresslevel=1) as file,
-        ):
-            file.writestr(MANIFEST, json.dumps(manifest | {"study": study and _study(study)}))
-            for run in (sweep, *members):
-                _write_run(store, run, file)
-            for checkpoint in folder.glob(f"*/{CHECKPOINT}") if study else ():
-                file.write(checkpoint, f"checkpoints/{checkpoint.parent.name}")
+        with replacing(path) as partial:
+            with ZipFile(partial, "w", ZIP_DEFLATED, compresslevel=1) as file:
+                file.writestr(MANIFEST, json.dumps(manifest | {"study": study and _study(study)}))
+                for run in (sweep, *members):
+                    _write_run(store, run, file)
+                for checkpoint in folder.glob(f"*/{CHECKPOINT}") if study else ():
+                    file.write(checkpoint, f"checkpoints/{checkpoint.parent.name}")
+            with open_archive(partial, sys.maxsize):  # a copy that cannot be imported is no backup
+                pass
 
 
 def _write_run(store: Store, run: Run, file: ZipFile) -> None:

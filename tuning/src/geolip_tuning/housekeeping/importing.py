@@ -12,10 +12,11 @@ from pathlib import Path
 import optuna
 from mlflow.entities import Metric, Param, Run, RunTag
 
-from geolip_experiments.config import dump
+from geolip_experiments.config import dump, read
 from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
 from geolip_experiments.tracking import tags
+from geolip_experiments.tracking.logged import offer_model
 from geolip_experiments.tracking.record import log_data
 from geolip_experiments.tracking.store import CONFIG_ARTIFACT, Store
 from geolip_experiments.tracking.view import share_view
@@ -33,10 +34,17 @@ _MLFLOWS_OWN = (tags.NOTE, "mlflow.source.git.commit")  # the others may refer t
 def import_sweep(store: Store, path: Path, name: str | None) -> tuple[Run, bool]:
     """The sweep's run in this store, and whether anything had to be added."""
     with open_archive(path, shutil.disk_usage(store.home.path).free) as archive:
-        found = store.search({tags.ID: archive.manifest.id})
+        found = store.search({tags.ID: archive.manifest.id}, deleted=True)
+        found = [run for run in found if run.data.tags.get(tags.PENDING) != "DELETED"]
+        if found and found[0].info.lifecycle_stage != "active":
+            raise UserError(
+                f"This store has the sweep as {found[0].info.run_name}, which was deleted in MLflow. "
+                "Restore it there, or run `geolip gc` and import it again."
+            )
         if found and found[0].data.tags.get(tags.PENDING) != "IMPORTING":
             return _present(store, store.check(found[0]), archive), False
         name = found[0].info.run_name if found else name or archive.run(SWEEP).name
+        read({"name": name})
         taken = f"This store has another sweep named {name}. Import this one with --name NEW."
         with open_database(store.home, name, taken) as database:
             study = database.study(name)
@@ -85,6 +93,8 @@ class _Importer:
         for name in self.archive.under("checkpoints"):
             folder = store.home.checkpoints / self.id / Path(name).name
             self.archive.extract(name, folder / CHECKPOINT)
+        for key in self.archive.self_contained:
+            offer_model(store, self.run_ids[key])
         describe(store, SweepResults.read(store, share_view(store, client.get_run(run_id))))
         client.delete_tag(run_id, tags.PENDING)
         return client.get_run(run_id)

@@ -129,6 +129,11 @@ def deletion(store: Store, reference: str) -> Iterator[Removal]:
     """Of one sweep or single run."""
     run = store.find_unchecked(reference)
     own, name = run.data.tags, run.info.run_name
+    if name == reference and (
+        others := {r.info.run_id for r in store.by_name(name)} - {run.info.run_id}
+    ):
+        ids = ", ".join(each[:8] for each in others)
+        raise UserError(f"{name} is the sweep {run.info.run_id[:8]} and the run {ids}. Give an id.")
     if own.get(tags.STORE) != store.id:
         raise UserError(
             f"{name} was not made in {store.home.path}, so it is not deleted from here."
@@ -146,7 +151,11 @@ def deletion(store: Store, reference: str) -> Iterator[Removal]:
 def garbage(store: Store) -> Iterator[Removal]:
     """What was deleted in the UI or left half done, and what nothing refers to any more."""
     runs = [run for run in store.search({tags.STORE: store.id}, deleted=True) if not _is_gone(run)]
-    by_id, members = {run.info.run_id: run for run in runs}, defaultdict(list)
+    sweeps = store.search({tags.KIND: "sweep"}, deleted=True)
+    by_id, members = (
+        {run.info.run_id: run for run in sweeps if not _is_gone(run)},
+        defaultdict(list),
+    )
     for run in runs:
         members[run.data.tags.get(tags.SWEEP)].append(run)
     with ExitStack() as held:
@@ -154,6 +163,8 @@ def garbage(store: Store) -> Iterator[Removal]:
         for run in runs:
             sweep = by_id.get(run.data.tags.get(tags.SWEEP, ""))
             is_orphan = tags.SWEEP in run.data.tags and not sweep
+            if sweep and sweep.data.tags[tags.STORE] != store.id:  # resumed here, begun elsewhere
+                continue
             if (sweep and _is_unwanted(sweep)) or _is_running(store, sweep or run):
                 continue
             if _is_unwanted(run) or (is_orphan and not inventory.needs(run)):
@@ -165,7 +176,8 @@ def garbage(store: Store) -> Iterator[Removal]:
             for model in inventory.models[run.info.run_id]:
                 weights = model.tags.get(tags.WEIGHTS)
                 is_outdated = weights and weights != run.data.tags.get(tags.WEIGHTS)
-                if is_outdated and model.model_id not in inventory.needed:
+                unwanted = is_outdated or model.model_id in inventory.deleted_models
+                if unwanted and model.model_id not in inventory.needed:
                     removal.add_model(model, run)
         yield removal
 

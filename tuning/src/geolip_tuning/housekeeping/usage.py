@@ -26,9 +26,19 @@ class Inventory:
     def models(self) -> dict[str, list[LoggedModel]]:
         """By the id of their run."""
         found, experiments = defaultdict(list), self.store.experiments()
-        for model in _pages(self.store.client.search_logged_models, experiments):
+        active = _pages(self.store.client.search_logged_models, experiments)
+        for model in (*active, *self.deleted_models.values()):
             found[model.source_run_id].append(model)
         return found
+
+    @cached_property
+    def deleted_models(self) -> dict[str, LoggedModel]:
+        """By their ids, found as `mlflow gc` finds them. A server does not tell."""
+        if self.store.is_server:
+            return {}
+        tables = self.store.client._tracking_client.store
+        ids = tables._get_deleted_logged_models()
+        return {each: tables.get_logged_model(each, allow_deleted=True) for each in ids}
 
     @cached_property
     def needed(self) -> dict[str, str]:

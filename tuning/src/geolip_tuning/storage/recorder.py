@@ -200,7 +200,7 @@ class TrialRecorder:
         if self.study.facts["run_id"] is None:
             return
         if found := self.store.search({tags.ID: self.id}, self.experiment_id, deleted=True):
-            self.store.check(found[0])
+            self.store.check(min(found, key=lambda run: run.info.lifecycle_stage != "active"))
             return
         raise UserError(
             f"The sweep {self._record.name} has no run in {self.store.uri}. Point "
