@@ -40,7 +40,7 @@ def by_layer(
     panels = {}
     for name, scale in scales.items():
         if layers := geometry.filter(statistic=name).partition_by("layer"):
-            low, high = scale or (0, max(rows["value"].max() or 0 for rows in layers))
+            low, high = scale or (0, max(value for rows in layers for value in rows["value"]))
             ends = {"include": [low - (high - low) / 25, high + (high - low) / 25]}
             groups = {f"layer {rows['layer'][0]}": rows for rows in layers}
             panels[name] = _lines(groups, {"autorangeoptions": ends, "nticks": 6})

@@ -141,7 +141,7 @@ class Store:
         """The runs that an id or a name may mean. A sweep's name comes first."""
         matches = self._by_id(reference) if len(reference) == 32 else []
         sweeps = [] if matches else self.search({tags.KIND: "sweep"}, deleted=True)
-        sweeps = [run for run in sweeps if run.data.tags.get(tags.PENDING) != "DELETED"]
+        sweeps = [run for run in sweeps if not is_gone(run)]
         if named := [run for run in sweeps if run.info.run_name == reference]:
             # Colleagues on one server may use the same name. Ours is the one meant.
             matches = [run for run in named if run.data.tags[tags.STORE] == self.id] or named
@@ -231,6 +231,11 @@ class Store:
 
     def _mlflow(self) -> str:
         return f"MLFLOW_TRACKING_URI={self.uri!r} mlflow"
+
+
+def is_gone(run: Run) -> bool:
+    """A server keeps the rows of a deleted run until its owner runs `mlflow gc`."""
+    return run.data.tags.get(tags.PENDING) == "DELETED" and run.info.lifecycle_stage != "active"
 
 
 def _require_client(location: str) -> None:

@@ -18,7 +18,7 @@ from geolip_experiments.errors import UserError
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.logged import offer_model
 from geolip_experiments.tracking.record import log_data
-from geolip_experiments.tracking.store import CONFIG_ARTIFACT, Store
+from geolip_experiments.tracking.store import CONFIG_ARTIFACT, Store, is_gone
 from geolip_experiments.tracking.view import share_view
 from geolip_tuning.housekeeping.archive import SWEEP, Archive, open_archive
 from geolip_tuning.results.description import describe
@@ -35,10 +35,10 @@ def import_sweep(store: Store, path: Path, name: str | None) -> tuple[Run, bool]
     """The sweep's run in this store, and whether anything had to be added."""
     with open_archive(path, shutil.disk_usage(store.home.path).free) as archive:
         found = store.search({tags.ID: archive.manifest.id}, deleted=True)
-        found = [run for run in found if run.data.tags.get(tags.PENDING) != "DELETED"]
+        found = [run for run in found if not is_gone(run)]
         if found and found[0].info.lifecycle_stage != "active":
             raise UserError(
-                f"This store has the sweep as {found[0].info.run_name}, which was deleted in MLflow. "
+                f"This sweep is here as {found[0].info.run_name}, but was deleted in MLflow. "
                 "Restore it there, or run `geolip gc` and import it again."
             )
         if found and found[0].data.tags.get(tags.PENDING) != "IMPORTING":

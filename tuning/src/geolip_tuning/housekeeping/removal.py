@@ -18,7 +18,7 @@ from mlflow.entities import LoggedModel, Run
 from geolip_experiments.errors import UserError
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.local import path_of
-from geolip_experiments.tracking.store import Store
+from geolip_experiments.tracking.store import Store, is_gone
 from geolip_experiments.tracking.view import VIEW
 from geolip_tuning.housekeeping.usage import Inventory, item, size_of
 from geolip_tuning.steering import Steering
@@ -143,17 +143,17 @@ def deletion(store: Store, reference: str) -> Iterator[Removal]:
     members = store.search({tags.SWEEP: run.info.run_id}, run.info.experiment_id, deleted=True)
     with ExitStack() as held:
         removal = Removal(Inventory(store), held)
-        removal.add(run, [each for each in members if not _is_gone(each)])
+        removal.add(run, [each for each in members if not is_gone(each)])
         yield removal
 
 
 @contextmanager
 def garbage(store: Store) -> Iterator[Removal]:
     """What was deleted in the UI or left half done, and what nothing refers to any more."""
-    runs = [run for run in store.search({tags.STORE: store.id}, deleted=True) if not _is_gone(run)]
+    runs = [run for run in store.search({tags.STORE: store.id}, deleted=True) if not is_gone(run)]
     sweeps = store.search({tags.KIND: "sweep"}, deleted=True)
     by_id, members = (
-        {run.info.run_id: run for run in sweeps if not _is_gone(run)},
+        {run.info.run_id: run for run in sweeps if not is_gone(run)},
         defaultdict(list),
     )
     for run in runs:
@@ -180,11 +180,6 @@ def garbage(store: Store) -> Iterator[Removal]:
                 if unwanted and model.model_id not in inventory.needed:
                     removal.add_model(model, run)
         yield removal
-
-
-def _is_gone(run: Run) -> bool:
-    """A server keeps the rows of a deleted run until its owner runs `mlflow gc`."""
-    return run.data.tags.get(tags.PENDING) == "DELETED" and run.info.lifecycle_stage != "active"
 
 
 def _is_unwanted(run: Run) -> bool:

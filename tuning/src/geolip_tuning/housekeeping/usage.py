@@ -28,7 +28,7 @@ class Inventory:
         found, experiments = defaultdict(list), self.store.experiments()
         active = _pages(self.store.client.search_logged_models, experiments)
         for model in (*active, *self.deleted_models.values()):
-            found[model.source_run_id].append(model)
+            found[model.source_run_id or ""].append(model)
         return found
 
     @cached_property
