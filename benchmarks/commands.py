@@ -106,7 +106,8 @@ def grow(path: Path, trials: int) -> None:
                 database.execute(query, (value, new, f"geolip.{key}"))
             query = "UPDATE latest_metrics SET value = value * ? WHERE run_uuid = ? AND key = ?"
             database.execute(query, (rng.random(), new, "best/accuracy"))
-        database.executescript("COMMIT; VACUUM")
+        database.commit()
+        database.execute("VACUUM")
 
 
 def show(name: str, rivals: tuple[str, str], rounds: list[list[tuple[float, float]]]) -> None:

@@ -7,8 +7,7 @@ import sys
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
-from rich.console import Console
-from rich.table import Table
+from rich.console import Console, RenderableType
 
 from geolip_experiments.console import duration, size
 from geolip_lab._notebook import cell
@@ -337,7 +336,7 @@ def _line(text: str) -> None:
     sys.stdout.write(text + "\n")
 
 
-def _table(table: Table) -> None:
+def _table(table: RenderableType) -> None:
     _stdout().print(table)
 
 

@@ -72,7 +72,7 @@ def numeric_axis(title: str, values: Sequence[float], log: bool = False) -> dict
 
 def bands(table: pl.DataFrame, across: str, metric: str, names: Mapping[str, str]) -> Figure | None:
     """Each model's mean over seeds, within a band of one standard deviation."""
-    traces = []
+    traces: list[Trace] = []
     for rows, colour in zip(table.partition_by("model"), cycle(COLOURS)):
         x, mean, std, name = rows["epoch"].to_list(), rows["mean"], rows["std"], rows["model"][0]
         if rows["seeds"][0] > 1:

@@ -65,12 +65,12 @@ class Display:
         running = [self.study.results[number] for number in self.study.numbers("RUNNING")]
         table = trial_table(leaderboard, done[:LEADERS] + running, self.metric, console.width)
         budget = self.queue.sweep.trials
-        table.caption = f"{len(done)}{f' of {budget}' if budget else ''} trials done"
+        caption = f"{len(done)}{f' of {budget}' if budget else ''} trials done"
         if leaderboard.repeats:
             repeated = sum(repeat.finished for repeat in leaderboard.repeats)
-            table.caption += f", {repeated} of {len(leaderboard.repeats)} repeats"
-        table.caption += f", {duration(self.queue.seconds)}"
-        self._live.update(Group(table, *self._pace_lines()), refresh=True)
+            caption += f", {repeated} of {len(leaderboard.repeats)} repeats"
+        caption += f", {duration(self.queue.seconds)}"
+        self._live.update(Group(table, caption, *self._pace_lines()), refresh=True)
 
     def _pace_lines(self) -> list[str]:
         running = self.study.numbers("RUNNING")

@@ -4,6 +4,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rich import box
+from rich.cells import cell_len, set_cell_size
+from rich.segment import Segment, Segments
+from rich.style import Style
 from rich.table import Table
 from rich.text import Text
 
@@ -20,7 +23,7 @@ def show(value: Any) -> str:
 
 
 def plain_table(header: Iterable[str], rows: Iterable[Iterable[Any]] = ()) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, padding=0, show_edge=False, caption_justify="left")
+    table = Table(box=box.SIMPLE_HEAD, padding=0, show_edge=False)
     for title in header:
         table.add_column(Text(title), overflow="fold")
     for row in rows:
@@ -100,24 +103,32 @@ def search_rows(searches: Sequence[dict[str, Any] | None]) -> list[list[str]]:
 
 def trial_table(
     leaderboard: Leaderboard, results: Sequence[TrialResult], metric: str, width: int
-) -> Table:
+) -> Table | Segments:
     rows = trial_rows(leaderboard, results, metric)
     for row, result in zip(rows, results, strict=True):
         if result.repeat_of is not None:
             row["trial"] = f"{result.repeat_of} again"
-    _fit(rows, width)
+    for title in ("epochs", "time", "run", "parameters"):  # sooner than fold every cell
+        for row in rows if _length(_widths(rows)) > width else ():
+            row.pop(title, None)
+    styles = ["bold" if each == leaderboard.winner else _STYLES.get(each.state) for each in results]
+    if rows and _length(widths := _widths(rows)) <= width:  # Rich takes a second for 1,000 rows
+        lines = [
+            " ".join(map(set_cell_size, cells, widths))
+            for cells in (rows[0], *map(dict.values, rows))
+        ]
+        lines.insert(1, "─" * _length(widths))
+        looks = (Style.parse(style or "none") for style in ("bold", None, *styles))
+        return Segments(map(Segment, lines, looks), new_lines=True)
     table = plain_table(rows[0] if rows else ())
-    for result, row in zip(results, rows, strict=True):
-        style = "bold" if result == leaderboard.winner else _STYLES.get(result.state)
+    for row, style in zip(rows, styles, strict=True):
         table.add_row(*map(Text, row.values()), style=style)
     return table
 
 
-def _fit(rows: list[dict[str, str]], width: int) -> None:
-    """Drop the least telling columns until the rest fit, sooner than fold every cell."""
-    for title in ("epochs", "time", "run", "parameters"):
-        needed = sum(
-            1 + max(len(key), *(len(row[key]) for row in rows)) for key in (rows or [{}])[0]
-        )
-        for row in rows if needed - 1 > width else ():
-            row.pop(title, None)
+def _widths(rows: list[dict[str, str]]) -> list[int]:
+    return [max(map(cell_len, (key, *(row[key] for row in rows)))) for key in (rows or [{}])[0]]
+
+
+def _length(widths: list[int]) -> int:
+    return sum(widths) + len(widths) - 1
