@@ -105,7 +105,8 @@ def test_a_sweeps_report_while_it_runs_and_when_it_is_done(
     assert {"winner", "failed"} <= set(history.locator(".legendtext").all_text_contents())
     assert all(tick.isdecimal() for tick in history.locator(".xtick").all_text_contents())
     assert page.locator("section:has(h2:text('Leaderboard')) details tr").count() in (2, 3)
-    assert "Over seeds" in open_report([sweep["run_id"], sweep["trials"][0]["run_id"]])
+    both = [sweep["run_id"], sweep["trials"][0]["run_id"]]
+    assert open_report(both) == {"Learning curves", "The searches"}
     assert "Diverged" in store.download(sweep["run_id"], "report.html").decode()
 
     for run_id in (sweep["run_id"], sweep["trials"][-1]["run_id"]):

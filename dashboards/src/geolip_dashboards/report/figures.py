@@ -16,7 +16,7 @@ BLUE, ORANGE, GREY, RED, TEAL = "#2563c9", "#e07b1a", "#a3abb8", "#b3261e", "#2a
 COLOURS = [BLUE, ORANGE, TEAL, *qualitative.D3[3:], *qualitative.Alphabet]
 SCALE = [[0, "#fde9b8"], [0.5, "#4fb3b0"], [1, "#1c2f7c"]]  # darker is higher
 
-_AXIS = {"gridcolor": "#eceef2", "zeroline": False, "automargin": True}
+_AXIS = {"gridcolor": "#eceef2", "zeroline": False, "automargin": True, "ticklabelstandoff": 5}
 _TEMPLATE = {
     "layout": {
         "font": {"family": "system-ui, sans-serif", "size": 12, "color": "#1d2430"},

@@ -54,14 +54,16 @@ def _mosaic(table: dict[str, list[Any]], patch: int) -> dict[str, Any]:
     def axis(title: str, labels: list[str], size: int) -> dict[str, object]:
         middles = [size * index + (size - gap - 1) / 2 for index in range(len(labels))]
         return {
-            "title": {"text": title},
+            "title": {"text": title, "standoff": 6},
             "tickvals": middles,
             "ticktext": labels,
             "showgrid": False,
         }
 
+    names = [name if len(name) <= 12 else f"{name[:11]}…" for name in table["label"]]
+    turned = {"tickangle": -90 if max(map(len, names)) > 3 else 0}
     layout = {
-        "xaxis": axis("class", [escape(name, quote=False) for name in table["label"]], wide),
+        "xaxis": axis("class", [escape(name, quote=False) for name in names], wide) | turned,
         "yaxis": axis("layer", ["image", *map(str, range(rows - 1))], tall),
         "height": 80 + 115 * rows,
     }
