@@ -89,12 +89,13 @@ def test_a_sweep_is_compared_registered_and_promoted_in_the_ui(page, geolip, ser
         for text in ("best/accuracy", "model.n_anchors", "winner", "pruned: behind", "failed: Div"):
             expect(grid).to_contain_text(text)
         page.goto(f"{page.url}&compareRunsMode=CHART")
-        sections = page.get_by_role("button", name=re.compile(r"^(best|val|train|geometry) "))
+        sections = page.get_by_text(re.compile(r"^(best|val|train|geometry) \(\d+\)"))
         expect(sections.first).to_contain_text("best")
         expect(sections.nth(1)).to_contain_text("val")
 
         page.goto(home + route(store.find("smoke")))
-        page.get_by_role("link", name=f"Trial {trials[winner]['number']}").click()
+        to_winner = page.get_by_role("link", name=f"Trial {trials[winner]['number']}")
+        page.goto(home + to_winner.get_attribute("href"))
         expect(page.get_by_role("button", name="digits")).to_be_visible()
         page.locator("a[href*='/models/m-']").first.click()
         create_model("Register model", "Register", "registered")
