@@ -89,9 +89,8 @@ def test_a_sweep_is_compared_registered_and_promoted_in_the_ui(page, geolip, ser
         for text in ("best/accuracy", "model.n_anchors", "winner", "pruned: behind", "failed: Div"):
             expect(grid).to_contain_text(text)
         page.goto(f"{page.url}&compareRunsMode=CHART")
-        sections = page.get_by_text(re.compile(r"^(best|val|train|geometry) \(\d+\)"))
-        expect(sections.first).to_contain_text("best")
-        expect(sections.nth(1)).to_contain_text("val")
+        sections = re.compile(r"best\s*\(\d.*val\s*\(\d.*geometry\s*\(\d", re.DOTALL)
+        expect(page.get_by_role("main")).to_contain_text(sections)
 
         page.goto(home + route(store.find("smoke")))
         to_winner = page.get_by_role("link", name=f"Trial {trials[winner]['number']}")
