@@ -63,6 +63,11 @@ def test_a_sweep_is_compared_registered_and_promoted_in_the_ui(page, geolip, ser
     winner, home = f"smoke-{leaderboard[0]['number']}", link.partition("#")[0]
     assert len({trial["value"] for trial in leaderboard}) > 2, "any order would pass"
 
+    def open_version(name):
+        page.goto("about:blank")
+        page.goto(f"{home}#/models/{name}/versions/1", wait_until="networkidle")
+        expect(page.get_by_text("Aliases:")).to_be_visible()
+
     def create_model(button, confirm, name):
         page.get_by_role("button", name=button).click()
         dialog = page.get_by_role("dialog")
@@ -98,9 +103,9 @@ def test_a_sweep_is_compared_registered_and_promoted_in_the_ui(page, geolip, ser
         expect(page.get_by_role("button", name="digits")).to_be_visible()
         page.locator("a[href*='/models/m-']").first.click()
         create_model("Register model", "Register", "registered")
-        page.goto(f"{home}#/models/registered/versions/1")
+        open_version("registered")
         create_model("Promote model", "Promote", "copied")
-        page.goto(f"{home}#/models/copied/versions/1")
+        open_version("copied")
         page.get_by_role("button", name=re.compile("Add|Edit aliases")).first.click()
         page.get_by_role("dialog").get_by_role("combobox").fill("live")
         page.keyboard.press("Enter")
@@ -109,7 +114,7 @@ def test_a_sweep_is_compared_registered_and_promoted_in_the_ui(page, geolip, ser
         expect(page.get_by_role("dialog")).to_be_hidden()
 
         lab.promote("smoke", "described")
-        page.goto(f"{home}#/models/described/versions/1")
+        open_version("described")
         expect(page.get_by_role("cell", name="linear on the pixels")).to_be_visible()
 
     (expected,) = lab.predict(winner, [SEVEN])["predictions"]

@@ -24,7 +24,7 @@ from geolip_experiments.training.loop import saved_history
 def test_an_interrupted_sweep_resumes_without_redoing_a_trial(store, geolip):
     arguments = ("sweep", "smoke", "train.epochs=10", "--trials", 8, "--json")
     driver = geolip.start(*arguments)
-    finished = (line for line in driver.stderr if line.startswith("trial"))
+    finished = (line for line in driver.stderr if line.startswith("trial") and "val/" in line)
     next(finished)
     driver.send_signal(signal.SIGSTOP)
     with pytest.raises(lab.UserError, match="already running"):

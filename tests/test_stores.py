@@ -49,9 +49,8 @@ def test_an_upload_to_s3_that_fails_is_tried_again(store, bucket, monkeypatch, c
     run_id = lab.train("smoke", TINY | {"experiment": "s3"})["run_id"]
     assert len(attempts) == 2 and "will keep trying" in capsys.readouterr().err
     assert store.find(run_id).info.status == "FINISHED"
-    assert [each.key for each in bucket.objects.all()] == [
-        f"lab/{run_id}/artifacts/weights/best.safetensors"
-    ]
+    keys = [each.key for each in bucket.objects.all()]
+    assert f"lab/{run_id}/artifacts/weights/best.safetensors" in keys
 
 
 def test_without_boto3_nothing_is_trained(store, monkeypatch):

@@ -4,6 +4,7 @@ import re
 import statistics
 
 import pytest
+from benchmarks.soak import audit
 
 import geolip_lab as lab
 
@@ -217,3 +218,20 @@ def test_an_ablation_gives_each_changes_effect_on_the_same_seeds(home, capsys):
     default, _, idle = sweep["effects"]
     assert (default["change"], idle["change"], idle["seeds"]) == ({}, {"train.lr": 1e-7}, 3)
     assert idle["effect"] == pytest.approx(idle["mean"] - default["mean"]) and idle["beyond_noise"]
+
+
+def test_a_result_that_is_lost_with_its_node_does_not_end_the_sweep(store, monkeypatch, capsys):
+    import ray
+
+    get, losses = ray.get, [ray.exceptions.ObjectLostError("00" * 28, None, "")]
+
+    def lose_one(*arguments, **options):
+        result = get(*arguments, **options)
+        if isinstance(result, dict) and "update" in result and losses:
+            raise losses.pop()
+        return result
+
+    monkeypatch.setattr(ray, "get", lose_one)
+    assert states(lab.sweep("smoke", {"data.limit": 64}, trials=2)) == ["COMPLETE"] * 2
+    assert "lost with its node" in capsys.readouterr().err
+    audit(store, "smoke", 2)

@@ -14,11 +14,13 @@ from typing import Any
 
 import ray
 from ray import tune
+from ray.exceptions import ObjectLostError
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from geolip_experiments.config import MAX_VARIANTS, Config
+from geolip_experiments.console import say
 from geolip_experiments.environment import environment
 from geolip_experiments.errors import TrainingError
 from geolip_experiments.preparation import Setup
@@ -43,6 +45,17 @@ _TUNE_SETTINGS = {
 
 
 def run(driver: Driver, cluster: Cluster) -> None:
+    while True:
+        try:
+            return _run_experiment(driver, cluster)
+        except RuntimeError as error:  # Tune gives up if a node dies while it holds a result
+            if not isinstance(error.__cause__, ObjectLostError):
+                raise
+            say("A result was lost with its node. Trials resume from their checkpoints.", "yellow")
+            driver.suspend()
+
+
+def _run_experiment(driver: Driver, cluster: Cluster) -> None:
     session = _Session(driver, cluster)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     with (
