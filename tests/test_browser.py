@@ -65,8 +65,8 @@ def test_a_sweep_is_compared_registered_and_promoted_in_the_ui(page, geolip, ser
 
     def open_version(name):
         page.goto("about:blank")
-        page.goto(f"{home}#/models/{name}/versions/1", wait_until="networkidle")
-        expect(page.get_by_text("Aliases:")).to_be_visible()
+        page.goto(f"{home}#/models/{name}/versions/1")
+        expect(page.get_by_role("button", name="Promote model")).to_be_visible()
 
     def create_model(button, confirm, name):
         page.get_by_role("button", name=button).click()
@@ -106,7 +106,8 @@ def test_a_sweep_is_compared_registered_and_promoted_in_the_ui(page, geolip, ser
         open_version("registered")
         create_model("Promote model", "Promote", "copied")
         open_version("copied")
-        page.get_by_role("button", name=re.compile("Add|Edit aliases")).first.click()
+        aliases = page.get_by_text("Aliases", exact=True).first
+        aliases.locator("xpath=following::button[1]").click()
         page.get_by_role("dialog").get_by_role("combobox").fill("live")
         page.keyboard.press("Enter")
         page.get_by_role("dialog").get_by_role("heading").click()

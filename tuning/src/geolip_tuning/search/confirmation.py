@@ -98,7 +98,9 @@ class Confirmation:
             if seconds_left > 1.5 * expected:  # these, and most of a round of seeds
                 rates = (float(f"{factor * config.train.lr:.3g}") for factor in factors)
                 return [(plain | {"train.lr": rate}, winner.number) for rate in rates]
-            say(f"There was time to try {len(probes)} learning rates for the plain control.")
+            say(
+                f"Time is short, so the plain control compares {len(probes) or 'no'} learning rates."
+            )
         if seconds_left < took * (math.ceil(len(seeds) / self.slots()) - 0.5):
             seeds = seeds[: max(2, self.slots())]
         best = probes[0].settings if probes else plain
