@@ -4,9 +4,8 @@ options: {pairs: 16, keys: 32, values: 16, rows: 1440}
 model: {n_anchors: 8, manifold_dim: 8, n_comp: 2, d_comp: 4, window: 2}
 train: {epochs: 2, eval_every: 45}
 sweep:
-  trials: 20
-  sampler: prior
-  pruner: asha
+  trials: 16
+  pruner: none  # so that every trial shows what its settings can reach
   confirm_top: 1
   space:
     model.n_anchors: {low: 8, high: 128, log: true}

@@ -72,7 +72,7 @@ def what_mattered(found: list[Importance], trials: int) -> str:
     if trials < FEWEST:
         return "There are too few trials to tell which settings mattered."
     if not (named := [f"{each.key} ({each.share:.0%})" for each in found if each.matters]):
-        return "No setting moved the score by more than chance would."
+        return "These trials do not show which settings mattered: none stands out from chance."
     return f"What mattered, by its share of the differences between trials: {', '.join(named)}."
 
 
