@@ -47,9 +47,21 @@ def test_a_planted_cause_ranks_first(cause):
     assert all(first.low < first.share < first.high <= 1 for first in firsts)
 
 
-def test_without_a_cause_none_is_named():
-    named = [any(each.matters for each in importances(made_up(seed))) for seed in range(20)]
-    assert sum(named) <= 2
+@pytest.mark.parametrize("count", [10, 40])
+def test_without_a_cause_none_is_named(count):
+    found = [importances(made_up(seed, count=count)) for seed in range(20)]
+    assert sum(any(each.matters for each in sweep) for sweep in found) <= 2
+
+
+def test_three_equal_causes_do_not_hide_one_another():
+    for seed in range(10):
+        rng = random.Random(seed)
+        draws = [{key: rng.random() for key in "abc"} for _ in range(16)]
+        trials = [
+            TrialResult(number, settings, "COMPLETE", value=sum(settings.values()))
+            for number, settings in enumerate(draws)
+        ]
+        assert all(each.matters for each in importances(Leaderboard(trials, True, None))[:2])
 
 
 def test_a_few_trials_are_too_few_to_tell():

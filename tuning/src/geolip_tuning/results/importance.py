@@ -3,7 +3,8 @@
 Scores are replaced by their ranks, with failures last, so that a few wild trials cannot decide it.
 Settings enter a regression one at a time, the most telling first, each as a parabola or as a mean
 for each choice. A setting's share is the variance that it adds to what is explained. So a setting
-gets no credit because the sampler happened to move it along with one that matters.
+gets no credit because the sampler happened to move it along with one that matters. Several causes
+are noise to one another, so the settings that are left are also tested together.
 """
 
 import math
@@ -14,7 +15,7 @@ import numpy as np
 from geolip_tuning.results.leaderboard import Leaderboard
 
 FEWEST = 10  # trials
-FALSE_ALARMS = 0.025  # the chance of naming any setting when none matters
+FALSE_ALARMS = 0.025  # for each of the two tests, the chance of naming a setting when none matters
 SHUFFLES, RESAMPLES = 1000, 100
 
 
@@ -28,7 +29,7 @@ class Importance:
     high: float
     """With `low`, the middle 80% of the shares when the trials are resampled."""
     matters: bool
-    """Whether it explains more than the best of all settings would by chance."""
+    """Whether it explains more than chance would, alone or as the best of several."""
 
 
 def importances(leaderboard: Leaderboard) -> list[Importance]:
@@ -47,12 +48,13 @@ def importances(leaderboard: Leaderboard) -> list[Importance]:
         known = _basis(model)
         rest = _without(known, scores)
         shuffled = _without(known, random.permuted(np.tile(rest, (SHUFFLES, 1)), axis=1).T)
-        gains = {
-            key: _gain(known, columns, np.c_[rest, shuffled]) for key, columns in terms.items()
-        }
+        rests = np.c_[rest, shuffled]
+        gains = {key: _gain(known, columns, rests) for key, columns in terms.items()}
         best = max(gains, key=lambda key: gains[key][0])
-        by_chance = np.max([*gains.values()], axis=0)[1:]
-        matters = bool(np.mean(by_chance >= gains[best][0]) <= FALSE_ALARMS)
+        tests, together = [np.max([*gains.values()], axis=0)], np.hstack([*terms.values()])
+        if _basis(np.c_[model, together]).shape[1] < len(trials):  # or any scores would fit
+            tests.append(_gain(known, together, rests))
+        matters = any(np.mean(test[1:] >= test[0]) <= FALSE_ALARMS for test in tests)
         for key in [best] if matters else sorted(gains, key=lambda key: -gains[key][0]):
             shares = [
                 _share(model[rows], terms[key][rows], scores[rows])
