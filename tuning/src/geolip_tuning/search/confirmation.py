@@ -98,9 +98,8 @@ class Confirmation:
             if seconds_left > 1.5 * expected:  # these, and most of a round of seeds
                 rates = (float(f"{factor * config.train.lr:.3g}") for factor in factors)
                 return [(plain | {"train.lr": rate}, winner.number) for rate in rates]
-            say(
-                f"Time is short, so the plain control compares {len(probes) or 'no'} learning rates."
-            )
+            tried = len(probes) or "no"
+            say(f"Time is short, so the plain control compares {tried} learning rates.")
         if seconds_left < took * (math.ceil(len(seeds) / self.slots()) - 0.5):
             seeds = seeds[: max(2, self.slots())]
         best = probes[0].settings if probes else plain
