@@ -105,7 +105,7 @@ def make_plan(
         **inputs.reasons,
         "size": f"width {width}, depth {depth}: the largest that {bound}. Half as wide competes",
         "batch": f"{batch}: a plain default for {profile.rows:,} rows on a {device}",
-        "epochs": f"{steps / usual.per_pass:.2g}, or {steps:,} steps: a whole trial then takes "
+        "epochs": f"{round(steps / usual.per_pass, 2):g}, or {steps:,} steps: a whole trial takes "
         f"{duration(max(1, seconds))}, and {slots} at a time search and confirm in "
         f"{duration(schedule.seconds)}",
         "attention": "softmax and anchor compete" if ATTENTION in space else config.model.attention,
