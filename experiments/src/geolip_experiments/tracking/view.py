@@ -47,8 +47,8 @@ def trials_route(sweep: Run) -> str:
 def share_view(store: "Store", sweep: Run) -> Run:
     """Save a view of a sweep's trials, best first, with outcomes, scores and searched settings."""
     run_id, config = sweep.info.run_id, store.config_of(sweep).sweep
-    changes = (config.space, *config.start, *config.ablate)
-    searched = dict.fromkeys(key for each in changes for key in each)
+    changed = (key for each in (*config.start, *config.ablate) for key in each)
+    searched = dict.fromkeys([*config.space, *changed])
     state = _search(sweep) | {
         "selectedColumns": [
             f"tags.`{tags.OUTCOME}`",
