@@ -41,7 +41,7 @@ def comparison_page(store: Store, runs: list[Run]) -> str:
         ),
         chart(
             "Learning curves",
-            "A sweep's is its winner's. A band is one standard deviation over seeds.",
+            "Each sweep shows its winner. A band is one standard deviation over seeds.",
             bands(curves, " or ".join(sorted(units)), f"val/{metric}", {}),
         ),
         section("Settings that differ", "", differences),
