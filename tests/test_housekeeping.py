@@ -261,7 +261,7 @@ def test_a_cut_or_missing_archive_is_named(original, home, tmp_path):
 
 def test_links_and_pages_in_an_archive_stay_inert(original, home, tmp_path):
     (link := ZipInfo("artifacts/0/link")).external_attr = 0o120777 << 16
-    extras = {link: str(tmp_path), "artifacts/0/page.html": "<script>alert(1)</script>"}
+    extras = {link: str(tmp_path), "artifacts/0/alert.html": "<script>alert(1)</script>"}
     lab.import_(altered(original, tmp_path / "odd.zip", lambda files: files.update(extras)))
     (path,) = home.rglob("link")
-    assert not path.is_symlink() and list(home.rglob("page.html")) == []
+    assert not path.is_symlink() and list(home.rglob("alert.html")) == []
