@@ -79,10 +79,12 @@ class StudyStore:
 
     def earlier(self) -> list[TrialResult]:
         """The trials of the sweep that this one learns from, best first."""
+        self.database.hold()
         rows = self._study.user_attrs.get("from", ())
         return [TrialResult(number, settings, value=value) for number, settings, value in rows]
 
     def inherit(self, earlier: list[TrialResult]) -> None:
+        self.database.hold()
         self._study.set_user_attr("from", [[t.number, t.settings, t.value] for t in earlier])
 
     def numbers(self, state: str) -> list[int]:
