@@ -49,8 +49,9 @@ def test_an_upload_to_s3_that_fails_is_tried_again(store, bucket, monkeypatch, c
     run_id = lab.train("smoke", TINY | {"experiment": "s3"})["run_id"]
     assert len(attempts) == 2 and "will keep trying" in capsys.readouterr().err
     assert store.find(run_id).info.status == "FINISHED"
-    keys = [each.key for each in bucket.objects.all()]
-    assert f"lab/{run_id}/artifacts/weights/best.safetensors" in keys
+    log, *others = (each.key for each in bucket.objects.filter(Prefix=f"lab/{run_id}/"))
+    assert log.startswith(f"lab/{run_id}/artifacts/logs/")
+    assert others == [f"lab/{run_id}/artifacts/weights/best.safetensors"]
 
 
 def test_without_boto3_nothing_is_trained(store, monkeypatch):
