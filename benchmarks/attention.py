@@ -11,7 +11,7 @@ from functools import partial
 import torch
 
 from benchmarks.timing import DEVICE, race
-from geolip_experiments.training.device import autocast
+from geolip_experiments.device import autocast
 from geolip_model.layers.anchor_attention import AnchorAttention
 from geolip_model.layers.attention import SelfAttention
 from geolip_model.layers.masks import AttentionMask

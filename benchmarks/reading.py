@@ -15,14 +15,13 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import polars as pl
 import torch
+from geolip_data.text import load_text, read_texts
 from PIL import Image
 
 from benchmarks.timing import race
-from geolip_data import load_images
-from geolip_data.core import Reading
-from geolip_data.sequences.loading import load_sequences
+from geolip_data import load_images, load_sequences
+from geolip_data.reading import Reading
 from geolip_data.tables import read_table
-from geolip_data.text import load_text, read_texts
 
 IMAGES, ROWS = 1000, 2000
 STREAMED_SIDE = 128

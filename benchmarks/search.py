@@ -32,8 +32,8 @@ from geolip_data import Dataset, Split
 from geolip_experiments.config import load_config
 from geolip_experiments.preparation import Setup
 from geolip_experiments.tasks import task_class
-from geolip_tuning.search.queue import TrialQueue
-from geolip_tuning.search.space import Space
+from geolip_tuning.scheduling.queue import TrialQueue
+from geolip_tuning.space import Space
 from geolip_tuning.storage.study import StudyStore
 
 EPOCHS, TRAININGS, SEEDS = 52, 20, range(5)

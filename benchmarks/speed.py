@@ -24,8 +24,8 @@ import geolip_model
 from benchmarks.timing import DEVICE, race
 from geolip_data import Batch
 from geolip_experiments.config import Config, build
+from geolip_experiments.device import autocast
 from geolip_experiments.tasks.sequences import Sequences
-from geolip_experiments.training.device import autocast
 from geolip_experiments.training.execution import CompiledParts, choose, release_device
 from geolip_experiments.training.optimizer import Optimizer
 from geolip_experiments.training.replay import WARM_UP, Replay

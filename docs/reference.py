@@ -12,7 +12,7 @@ from textwrap import dedent, fill
 from typing import Any, Literal, get_args, get_origin
 
 import geolip_lab as lab
-from geolip_experiments.config import build, flatten, keys_of
+from geolip_experiments.config import BUILT_IN_TASKS, build, flatten, keys_of
 
 DOCS = Path(__file__).parent
 START, END = "<!-- docs/reference.py writes this list -->", "<!-- end of the list -->"
@@ -39,19 +39,26 @@ def pages() -> dict[Path, str]:
 
 
 def keys() -> str:
-    """A list for each section of the config."""
-    config = build({})
-    defaults, meanings = flatten(config, sweep=True), dict(_docstrings(config))
-    fields = keys_of(type(config)).fields
-
-    def item(key: str) -> str:
-        choices = ", ".join(f"`{choice}`" for choice in _choices(fields[key].annotation))
-        listed = f" ({choices})" if choices else ""
-        return _item(f"`{key}={_yaml(defaults[key])}`{listed}: {meanings[key]}")
+    """A list for each section of the config. A key that not all tasks have names its own."""
+    items: dict[str, dict[str, list[str]]] = {}
+    for task in BUILT_IN_TASKS:
+        config = build({"task": task})
+        defaults, meanings = flatten(config, sweep=True), dict(_docstrings(config))
+        defaults["task"] = build({}).task
+        for key, field in keys_of(type(config)).fields.items():
+            choices = ", ".join(f"`{choice}`" for choice in _choices(field.annotation))
+            listed = f" ({choices})" if choices else ""
+            line = f"`{key}={_yaml(defaults[key])}`{listed}: {meanings[key]}"
+            items.setdefault(key.rpartition(".")[0], {}).setdefault(line, []).append(task)
 
     parts = []
-    for section, members in groupby(fields, key=lambda key: key.rpartition(".")[0]):
-        parts += [f"### {section or 'General'}", "\n".join(map(item, members))]
+    for section, lines in items.items():
+        parts.append(f"### {section or 'General'}")
+        shared = sorted(lines, key=lambda line: (-len(lines[line]), lines[line]))
+        for tasks, members in groupby(shared, key=lines.get):
+            if len(tasks) < len(BUILT_IN_TASKS):
+                parts.append(f"For {', '.join(f'`{task}`' for task in tasks)}:")
+            parts.append("\n".join(map(_item, members)))
     return "\n\n".join(parts)
 
 

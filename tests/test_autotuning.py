@@ -60,12 +60,14 @@ def test_a_stopped_autotune_resumes_its_plan_and_leaves_a_better_champion(
         signal.raise_signal(signal.SIGINT)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("geolip_tuning.results.display.Display.finished", interrupt)
+        patch.setattr("geolip_tuning.scheduling.display.Display.finished", interrupt)
         lab.autotune("digits", few, budget="60s")
     monkeypatch.setattr(
         "geolip_tuning.autotune.request.make_plan", lambda *_: pytest.fail("planned")
     )
-    monkeypatch.setattr("geolip_tuning.search.confirmation.Confirmation.seconds", lambda self: 60)
+    monkeypatch.setattr(
+        "geolip_tuning.scheduling.confirmation.Confirmation.seconds", lambda self: 60
+    )
     result = lab.autotune("digits", few, budget="60s")
     assert (result["version"], result["alias"]) == (2, "challenger")
     assert len(store.search({"geolip.kind": "sweep"})) == 1

@@ -12,7 +12,7 @@ import pytest
 from playwright.sync_api import expect
 
 import geolip_lab as lab
-from geolip_experiments.tracking.view import route
+from geolip_experiments.tracking.links import route
 
 pytestmark = pytest.mark.slow
 expect.set_options(timeout=60_000)

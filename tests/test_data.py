@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 import geolip_lab as lab
-from geolip_experiments.config import dump, flatten, load_config
+from geolip_experiments.config import dump, load_config
 from geolip_lab.cli import printing
 
 QUICK = {"train.epochs": 1}
@@ -48,14 +48,11 @@ def test_a_run_keeps_what_geolip_data_shows(store, capsys):
     assert json.loads(store.download(run["run_id"], "data.json")) == summary
 
 
-def test_a_config_of_the_first_release_keeps_its_splits():
+def test_only_stored_data_is_read_by_an_earlier_releases_rules():
     TICKETS.with_columns(split=pl.Series(["train", "test"] * 10)).write_csv("a.csv")
-    stored = flatten(load_config("text", QUICK, {"data.source": "a.csv"}))
-    del stored["data.reader"]
-    run = lab.train(stored)["run_id"]
-    assert lab.evaluate(run)["rows"] == 2
-    lab.train("text", QUICK | {"name": None}, data="a.csv", resume=run)
-    assert lab.evaluate(lab.train("text", QUICK, data="a.csv")["run_id"])["rows"] == 10
+    written = {"extends": "text", "format": 1, "data": {"source": "a.csv", "vocab_size": 500}}
+    for overrides in (QUICK, QUICK | {"data.reader": 1}):
+        assert lab.evaluate(lab.train(written, overrides)["run_id"])["rows"] == 10
 
 
 def test_predict_reads_a_table_as_training_did_and_takes_no_path_for_a_text(tmp_path):

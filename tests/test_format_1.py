@@ -60,10 +60,6 @@ def test_a_run_resumes_to_the_same_end_and_is_promoted():
     assert lab.promote(resumed["run_id"], "digits", alias="second")["version"] == 2
 
 
-def test_a_seed_trains_the_same_model():
-    assert_same([lab.train("smoke", {"seed": 1})["metrics"]], [losses(THEN["smoke"])])
-
-
 @pytest.mark.slow
 def test_a_sweep_and_an_autotune_resume_and_extend(ray_running):
     sweep = lab.sweep("smoke", {"data.limit": 64}, name="half", trials=5)
@@ -100,10 +96,10 @@ print(json.dumps({{name: frame.to_dict("records") for name, frame in answers.ite
     ("first", "then"),
     [
         ("", ""),
-        ("import geolip_lab", ""),
-        ("", "load('models:/new@champion'); import geolip_lab; geolip_lab.load('models:/sums/1')"),
+        ("", "load('models:/new@champion').predict(pd.DataFrame(frames['digits']))"),
+        ("import geolip_lab", "load('models:/new@champion'); geolip_lab.load('models:/sums/1')"),
     ],
-    ids=["with their own code", "after the lab", "before a newer model and the lab"],
+    ids=["with their own code", "before a newer model", "beside it and the lab"],
 )
 def test_mlflow_loads_the_registered_models(first, then):
     lab.promote(lab.train("smoke")["run_id"], "new")

@@ -31,9 +31,10 @@ def test_a_frame_trains_resumes_and_is_evaluated_after_the_store_has_moved(
     monkeypatch.setenv("GEOLIP_HOME", shutil.move(home, f"{home} moved"))
     assert lab.evaluate("pets")["metrics"]["test/loss"] == run["metrics"]["test/loss"]
     assert lab.evaluate("pets", frame.to_pandas())["metrics"] == lab.evaluate("pets")["metrics"]
-    assert lab.evaluate("pets", frame.head(50))["rows"] == 50
+    some = lab.evaluate("pets", frame.head(50))
+    assert 0 < some["rows"] == 50 - some["left_out"] < 15
     longer = lab.train(overrides={"train.epochs": 3}, resume="pets")
-    assert longer["run_id"] == run["run_id"] and longer["metrics"]["best/epoch"] == 3
+    assert longer["run_id"] == run["run_id"] and lab.tables("pets")["curves"]["epoch"].max() == 3
 
     model = lab.load("pets")
     texts = frame["text"].head(3).to_list()

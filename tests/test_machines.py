@@ -9,10 +9,9 @@ import torch
 
 import geolip_lab as lab
 from geolip_data.core import limits
-from geolip_experiments import checkup
+from geolip_experiments import checkup, device
 from geolip_experiments.config import load_config
 from geolip_experiments.machine import allowed_cpus
-from geolip_experiments.training import device
 from geolip_tuning.ray_backend import cluster, guard
 
 

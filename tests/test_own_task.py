@@ -137,7 +137,8 @@ def test_generic_code_names_no_built_in_task():
         (file.parent.name, node.value)
         for folder in folders
         for file in (ROOT / folder).rglob("*.py")
-        if "tasks" not in file.relative_to(ROOT).parts and file.name != "task_names.py"
+        if not {"tasks", "migrations"} & set(file.relative_to(ROOT).parts)
+        and file.name != "task_names.py"
         for node in ast.walk(ast.parse(file.read_bytes()))
         if isinstance(node, ast.Constant) and node.value in BUILT_IN_TASKS
     ]

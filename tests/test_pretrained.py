@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 
 import geolip_lab as lab
+from geolip_data import Split
 from geolip_data.encoders import FrozenEncoder, cache
 from geolip_experiments.config import load_config
 from geolip_experiments.preparation import Setup
@@ -39,17 +40,17 @@ def encoded(monkeypatch):
     """How many rows each call of the encoder was given."""
     counts, encode = [], FrozenEncoder.text_states
     monkeypatch.setattr(
-        FrozenEncoder, "text_states", lambda self, ids: counts.append(len(ids)) or encode(self, ids)
+        FrozenEncoder, "text_states", lambda self, *a: counts.append(len(a[0])) or encode(self, *a)
     )
     return counts
 
 
-def test_a_model_starts_at_the_linear_baseline(settings):
+def test_a_model_starts_at_the_best_linear_baseline(settings):
     setup = Setup.load(load_config("text-pretrained", settings))
     network = setup.task.network().eval()
     network.load_state_dict(setup.data.start, strict=False)
     model = TrainedModel(setup.config, setup.data.info, network.state_dict(), {}, "")
-    linear = setup.baselines[0]["metrics"]
+    linear = min((each["metrics"] for each in setup.baselines), key=lambda each: each["val/loss"])
     assert model.score(setup.data.val, "val")["val/loss"] == pytest.approx(linear["val/loss"], 1e-3)
 
 
@@ -72,26 +73,29 @@ def test_texts_are_encoded_once_and_predicted_as_they_were_scored(settings, enco
 
 def test_an_interrupted_pass_goes_on_where_it_stopped(tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "CHUNK", 4)
-    rows, asked = [torch.full((1 + n % 3, 2), n).half() for n in range(10)], []
+    rows = [(torch.full((1 + n % 3, 2), n).half(), torch.tensor([n / 1])) for n in range(10)]
+    asked = []
 
     def encode(some):
-        asked.append(some.start)
+        asked.append(some[0])
         if asked == [0, 4]:
             with next(tmp_path.glob("*/*.states")).open("ab") as file:
                 file.write(b"torn")
             raise KeyboardInterrupt
-        return rows[some.start : some.stop]
+        return [rows[n] for n in some]
 
     with pytest.raises(KeyboardInterrupt):
-        cache.encode_split(tmp_path, "key", 10, encode, {})
-    split = cache.encode_split(tmp_path, "key", 10, encode, {"label": torch.arange(10)})
+        cache.cached_states(tmp_path, "key", np.arange(10), encode)
+    states = cache.cached_states(tmp_path, "key", np.arange(10), encode)
     assert asked == [0, 4, 4, 8]
-    batches = list(pickle.loads(pickle.dumps(split)).batches(3, torch.Generator()))
+    split = pickle.loads(pickle.dumps(Split({"states": states, "label": torch.arange(10)})))
+    batches = list(split.batches(3, torch.Generator()))
     assert sorted(label for batch in batches for label in batch["label"].tolist()) == [*range(10)]
     for batch in batches:
         assert torch.equal(
             batch["states"].sum((1, 2)), (2 * batch["label"] * batch["length"]).half()
         )
+        assert torch.equal(batch["summary"][:, 0], batch["label"].float())
 
 
 def test_images_and_numbers_go_through_an_encoder(tmp_path, home):

@@ -55,7 +55,8 @@ def test_a_registered_model_loads_in_a_new_process_from_its_own_code(store, tmp_
     code = f"""
 import mlflow, pandas, pathlib, sys
 model = mlflow.pyfunc.load_model("models:/m@champion")
-assert "code" in pathlib.Path(sys.modules["geolip_model"].__file__).parts
+ours = [module for name, module in sys.modules.items() if name.startswith("geolip_")]
+assert ours and all("code" in pathlib.Path(module.__file__).parts for module in ours)
 image = pathlib.Path({str(SEVEN)!r}).read_bytes()
 print(model.predict(pandas.DataFrame({{"image": [image] * 3}})).to_json(orient="records"))
 """

@@ -78,8 +78,8 @@ def test_each_kind_of_failure_costs_one_trial(store, monkeypatch, tmp_path):
                 raise RuntimeError("CUDA error: CUBLAS_STATUS_EXECUTION_FAILED")
 
     monkeypatch.setattr(engine, "Worker", Faulty)
-    monkeypatch.setattr("geolip_tuning.driver.MAX_LOSSES", 2)
-    monkeypatch.setattr("geolip_tuning.driver.MIN_SILENCE", 5)
+    monkeypatch.setattr("geolip_tuning.scheduling.driver.MAX_LOSSES", 2)
+    monkeypatch.setattr("geolip_tuning.scheduling.driver.MIN_SILENCE", 5)
     starts = [{"train.lr": 1e30}, {"model.quat_dim": 10**13}, *({"seed": n} for n in range(1, 5))]
     sweep = lab.sweep("smoke", TINY | {"sweep.start": starts}, trials=6)
 

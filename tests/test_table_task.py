@@ -44,9 +44,10 @@ def test_it_learns_what_a_linear_model_cannot_and_predicts_from_any_form(frame, 
 
 def test_the_label_is_not_guessed_from_among_the_features(frame):
     houses = frame.select(URIC_ACID="noise", garage="colour", price="size")
-    with pytest.raises(lab.UserError, match=r"set data\.label_column"):
+    with pytest.raises(lab.UserError, match=r"Set data\.label_column"):
         lab.data(houses)
-    assert "Using 1 columns of numbers." in lab.data(houses, ["data.label_column=price"])["notes"]
+    inputs = lab.data(houses, ["data.label_column=price"])["inputs"]
+    assert inputs == {"URIC_ACID": "number", "garage": "category"}
 
 
 def test_arrays_give_numbers(home):
@@ -63,7 +64,7 @@ def test_a_baseline_that_wins_comes_first_and_is_fitted_once(frame, tmp_path, ca
     lab.report(first["run_id"], tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text()
     assert 0 < page.index("A baseline beats") < page.index("best epoch")
-    monkeypatch.delattr("geolip_experiments.tasks.table.boosted_trees")
+    monkeypatch.delattr("geolip_experiments.tasks._supervised.task.fit_baselines")
     assert lab.train("table", settings, data=frame)["baselines"] == first["baselines"]
 
 

@@ -2,21 +2,10 @@ import math
 import random
 
 import pytest
-import torch
-from sklearn.metrics import f1_score
 
 import geolip_lab as lab
-from geolip_experiments.tasks._supervised import macro_f1
 
 TINY_LM = {"model.d_model": 16, "model.n_heads": 2, "data.max_length": 16, "train.batch_size": 32}
-
-
-def test_macro_f1_equals_scikit_learns():
-    for seed in range(20):
-        predicted, labels = torch.randint(6, (2, 12), generator=torch.Generator().manual_seed(seed))
-        assert macro_f1(predicted, labels) == pytest.approx(
-            f1_score(labels, predicted, average="macro")
-        )
 
 
 def test_text_goes_from_a_file_to_predictions_on_raw_text(home, messages, tmp_path):

@@ -7,9 +7,11 @@ are imported when a function first needs them.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from geolip_lab import _bundled  # noqa: F401
-
-# isort: split
+# All at once, since MLflow may later put a stored model's copies of them first on the path.
+import geolip_dashboards  # noqa: F401
+import geolip_data  # noqa: F401
+import geolip_model  # noqa: F401
+import geolip_tuning  # noqa: F401
 from geolip_experiments.config import Options
 from geolip_experiments.errors import TrainingError, UserError
 from geolip_lab._data import data

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from geolip_experiments.config import Overrides, load_config, overridden
+from geolip_experiments.config import Overrides, load_config, overridden, read_by, task_named
 from geolip_lab._notebook import shown
 from geolip_lab.types import DataSummary
 
@@ -12,13 +12,15 @@ def data(source: Any, overrides: Overrides = ()) -> DataSummary:
 
     `overrides` may set the `data.*` keys, and `task`, whose default is the one that fits.
     """
+    from geolip_data.core.history import History
     from geolip_experiments.home import Home
     from geolip_experiments.tasks import load_data, store_data, task_class
     from geolip_tuning.autotune.recognition import recognise
 
     source = store_data(source)
     named = "task" in overridden(overrides)
-    task = load_config({}, overrides).task if named else recognise(source)
+    task = task_named(overrides) if named else recognise(source)
     preset = task_class(task).autotune_preset
-    config = load_config(preset, {"task": task, "data.source": source}, overrides)
-    return shown({"task": task, **load_data(config, Home().datasets, preview=True).summary()})
+    config = read_by(load_config(preset, {"task": task, "data.source": source}, overrides), None)
+    found = load_data(config, Home().datasets, None, History(Home().splits), preview=True)
+    return shown({"task": task, **found.summary()})

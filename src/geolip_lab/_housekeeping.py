@@ -4,7 +4,9 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from geolip_experiments.console import say, size
+from rich.filesize import decimal
+
+from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
 from geolip_experiments.files import file_name
 from geolip_lab._notebook import shown
@@ -80,7 +82,7 @@ def import_(archive: str | Path, *, name: str | None = None) -> Imported:
 
 def _confirmed(removal: "Removal", yes: bool) -> Removed:
     for each in removal.items:
-        say(f"{size(each['bytes']):>9}  {each['name']} ({each['run_id'][:8]}): {each['kind']}")
+        say(f"{decimal(each['bytes']):>9}  {each['name']} ({each['run_id'][:8]}): {each['kind']}")
     for why in removal.kept:
         say(why, "yellow")
     if removal.items and not yes and not _agrees():

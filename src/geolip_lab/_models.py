@@ -1,11 +1,10 @@
 """Promoting trained models, and using them."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from geolip_experiments.config import Config, Overrides, override
+from geolip_experiments.config import Config, Overrides
 from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
 from geolip_experiments.files import write_atomically
@@ -123,33 +122,24 @@ def evaluate(
 ) -> Evaluation:
     """The `metrics` of a run or registered model on one split of `data`, by default its own.
 
-    `data` is as for `train`. `overrides` may change how a table is read, as `data.separator` does.
+    `data` is as for `train`. Its rows that the model was trained or selected on are `left_out`.
+    `overrides` may change how a table is read, as `data.separator` does.
     """
     split = {"validation": "val"}.get(split, split)
     if split not in ("train", "val", "test"):
         raise UserError(f"The split is train, val or test, not {split!r}.")
 
-    from geolip_experiments.tasks import load_data, store_data
-    from geolip_experiments.trained import rows_fingerprint
+    from geolip_experiments.held_out import own_rows, unseen_rows
+    from geolip_experiments.tasks import store_data
 
     trained = _loaded(model, overrides)._trained
-    source = None if data is None else store_data(data)
-    other = {"data.source": source, "data.limit": None} if source else {}
-    config = override(trained.config, other)
-    dataset = load_data(config, cache := Home().datasets, trained.info)
-    same = rows_fingerprint(dataset) == trained.val_fingerprint
-    if source and split == "test" and not same:  # new data: cutting it would waste most of it
-        uncut = override(config, {"data.val_fraction": 0, "data.test_fraction": 0})
-        dataset = load_data(uncut, cache, trained.info)
-        if dataset.test is None:
-            dataset = replace(dataset, train=None, test=dataset.train)
-    say(f"{config.data.source}: {dataset.describe()}")
-    own = trained.config.data.source
-    if not same and (not source or own in (source, str(Path(source).expanduser().resolve()))):
-        say("The data has changed since training, so these may be rows it trained on.", "yellow")
+    source = trained.config.data.source if data is None else store_data(data)
+    dataset = own_rows(trained, split) if data is None else unseen_rows(trained, source, split)
+    say(f"{source}: {dataset.describe()}")
     if (rows := getattr(dataset, split)) is None:
-        raise UserError(f"{config.data.source} has no {split} split.")
-    return shown({"metrics": trained.score(rows, split), "rows": len(rows)})
+        raise UserError(f"{source} has no {split} split that the model has not seen.")
+    left_out = dataset.identity.left_out if dataset.identity else 0
+    return shown({"metrics": trained.score(rows, split), "rows": len(rows), "left_out": left_out})
 
 
 def predict(
@@ -195,7 +185,7 @@ def align(
     if data is None:
         if b is None or hub:
             raise UserError("Give --data: a file of texts or proteins, or a folder of images.")
-        return shown(align_models(_loaded(a)._trained, _loaded(b)._trained, Home().datasets))
+        return shown(align_models(_loaded(a)._trained, _loaded(b)._trained))
     result = profile_models([str(m) if m in hub else _loaded(m)._trained for m in given], data)
     if output and result["layers"]:
         from geolip_dashboards.report import alignment_page

@@ -64,6 +64,8 @@ def cell(value: Any) -> str:
     """A value as short text. A list of labels is a prediction's `top`."""
     if isinstance(value, list) and all(isinstance(v, dict) and "label" in v for v in value):
         return ", ".join(f"{each['label']} ({cell(each['probability'])})" for each in value)
+    if isinstance(value, list):
+        return ", ".join(map(cell, value))
     return f"{value:.4g}" if isinstance(value, float) else "" if value is None else str(value)
 
 

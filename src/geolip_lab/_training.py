@@ -7,7 +7,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
-from geolip_experiments.config import Config, Overrides, load_config, preset_names, preset_text
+from geolip_experiments.config import (
+    Config,
+    Overrides,
+    keep_task,
+    load_config,
+    preset_names,
+    preset_text,
+)
 from geolip_experiments.console import say, transcript
 from geolip_experiments.errors import TrainingError, UserError
 from geolip_experiments.home import Home
@@ -45,7 +52,6 @@ def train(
     resolved = _with_data(load_config(source, overrides), data)
 
     from geolip_experiments import run
-    from geolip_experiments.tasks import keep_task
     from geolip_experiments.tracking.store import open_store
     from geolip_tuning.workers import local_workers
 
@@ -92,14 +98,15 @@ def sweep(  # type: ignore[misc]
     if resolved.name is None:
         raise UserError("A sweep needs a name. Give it one with --name, or name= in Python.")
 
-    from geolip_experiments.preparation import Setup, read_as_begun
-    from geolip_experiments.tasks import keep_task
-    from geolip_experiments.tracking.store import store_exists
+    from geolip_experiments.preparation import Setup
+    from geolip_experiments.tracking.store import sweeps_named
     from geolip_tuning.sweep import preview
 
-    if not (store_exists() and Home().is_locked(f"sweep {resolved.name}")):  # or it is refused
-        resolved = read_as_begun(resolved, re.escape(resolved.name))
-    setup = Setup.load(keep_task(_with_data(resolved, data)))
+    is_running = Home().has_store and Home().is_locked(f"sweep {resolved.name}")  # so is refused
+    begun = [] if is_running else sweeps_named(re.escape(resolved.name))
+    setup = Setup.load(
+        keep_task(_with_data(resolved, data)), next(iter(begun), None), dry_run=dry_run
+    )
     return shown(preview(setup)) if dry_run else _launch(setup, address, from_)
 
 

@@ -105,15 +105,20 @@ class DataSummary(TypedDict):
     """What the lab reads at a source. `classes` is None if the labels are numbers.
 
     `splits` has each split's rows, and `counts` its rows of each class. Of a table's `columns`,
-    some were `chosen`. `repeated` counts the rows that are in more than one split.
+    `inputs` has the kind that each is read as, `left_out` the reason why one is not read, and
+    `chosen` those with a role, such as the label's. `target` is `class`, `labels` or `number`.
+    `repeated` counts the rows that were left out because a later split has them too.
     """
 
     task: str
     splits: dict[str, int]
+    target: str | None
     classes: list[str] | None
     counts: dict[str, dict[str, int]]
     columns: list[str]
-    chosen: dict[str, str]
+    inputs: dict[str, str]
+    left_out: dict[str, str]
+    chosen: dict[str, str | list[str]]
     examples: list[dict[str, Any]]
     repeated: int | None
     notes: list[str]
@@ -124,6 +129,7 @@ class Evaluation(TypedDict):
 
     metrics: Metrics
     rows: int
+    left_out: int
 
 
 class Label(TypedDict):
@@ -134,13 +140,15 @@ class Label(TypedDict):
 
 
 class Prediction(TypedDict):
-    """The answer for one input: a label, or a value. A task may add keys of its own."""
+    """The answer for one input: a label, several labels or a value. A task may add keys of its own."""
 
     input: str | int
     label: NotRequired[str]
     probability: NotRequired[float]
     novelty: NotRequired[float]
     top: NotRequired[list[Label]]
+    labels: NotRequired[list[str]]
+    probabilities: NotRequired[dict[str, float]]
     value: NotRequired[float | str]
 
 

@@ -13,8 +13,9 @@ from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
 from geolip_experiments.machine import require_supported_platform
 from geolip_experiments.tracking import tags
+from geolip_experiments.tracking.links import runs_link, ui_port
 from geolip_experiments.tracking.store import Store
-from geolip_experiments.tracking.view import runs_link, share_view, ui_port
+from geolip_experiments.tracking.view import share_view
 
 HOST = "127.0.0.1"
 
@@ -69,7 +70,7 @@ def _print_links(store: Store, port: int) -> None:
     if not store.is_server or store.uri.startswith("http"):
         found = store.client.search_experiments(max_results=6)
         for each in [each for each in found if each.experiment_id != "0"] or found:
-            say(f"All runs of {each.name}: {runs_link(store, each.experiment_id, port)}")
+            say(f"All runs of {each.name}: {runs_link(store.server, each.experiment_id, port)}")
 
 
 def _listening(port: int) -> bool:

@@ -7,9 +7,9 @@ import polars as pl
 from geolip_dashboards.queries import frames
 from geolip_dashboards.queries.runs import read_history, run_tables
 from geolip_experiments.config import load_config
+from geolip_experiments.history import EpochMetrics
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.record import Record, RunWriter
-from geolip_experiments.training.history import EpochMetrics
 
 
 def write(store, name, losses, state="RUNNING"):

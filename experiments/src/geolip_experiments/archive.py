@@ -1,18 +1,21 @@
 """The format of checkpoints and weights: safetensors with a JSON header. Nothing is pickled."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import safetensors.torch
+import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
+from geolip_data.core.history import Assignments
 from geolip_experiments.errors import UserError
 from geolip_experiments.files import check_format
 
-FORMAT = 1
-CHECKPOINT_FORMAT = 2  # which may be taken within an epoch
+FORMAT = 2
+CHECKPOINT_FORMAT = 3
 
 Tensors = dict[str, Tensor]
 
@@ -49,3 +52,25 @@ def unpack(
         group, _, name = key.partition("/")
         groups.setdefault(group, {})[name] = tensor
     return header, groups
+
+
+def pack_with_rows(
+    header: dict[str, Any], groups: Mapping[str, Tensors], lineage: Sequence[Assignments]
+) -> bytes:
+    """Each of the `lineage` becomes a group `rows.N`, with the ids of each split."""
+    about = [{"columns": list(each.columns), "repeats": each.repeats} for each in lineage]
+    rows = {
+        f"rows.{n}": {k: torch.tensor(v.view(np.int64)) for k, v in each.ids.items()}
+        for n, each in enumerate(lineage)
+    }
+    return pack(header | {"rows": about}, {**groups, **rows})
+
+
+def lineage_in(header: dict[str, Any], groups: Mapping[str, Tensors]) -> tuple[Assignments, ...]:
+    return tuple(
+        Assignments(
+            **about,
+            ids={k: v.numpy().view(np.uint64) for k, v in groups.get(f"rows.{n}", {}).items()},
+        )
+        for n, about in enumerate(header.get("rows", ()))
+    )

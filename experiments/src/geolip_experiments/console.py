@@ -41,11 +41,6 @@ def say(text: str, style: str | None = None) -> None:
     console.print(redact(text), style=style, soft_wrap=True)
 
 
-def size(count: int) -> str:
-    power = min(4, (len(str(count)) - 1) // 3)
-    return f"{count / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
-
-
 def duration(seconds: float) -> str:
     minutes, seconds = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)

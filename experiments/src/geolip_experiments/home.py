@@ -39,6 +39,7 @@ class Home:
         self.checkpoints = self.path / "checkpoints"
         self.datasets = self.path / "datasets"
         self.reports = self.path / "reports"
+        self.splits = self.path / "splits"
         self.steering = self.path / "steering"
         self.tasks = self.path / "tasks"
 

@@ -1,23 +1,29 @@
 """What a tracked run and a sweep both do before they train."""
 
-import re
+import json
 from collections import deque
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+from mlflow.entities import Run
+
 from geolip_data import BUILT_IN, Dataset
-from geolip_experiments.baselines import Baseline, fit_baselines
-from geolip_experiments.config import MAX_VARIANTS, Config, Role, build, flatten, keys_of
+from geolip_data.core.history import Assignments, History
+from geolip_experiments import archive
+from geolip_experiments.config import MAX_VARIANTS, Config, Role, build, flatten, keys_of, read_by
 from geolip_experiments.console import say
+from geolip_experiments.held_out import lineage_of
 from geolip_experiments.home import Home
+from geolip_experiments.migrations.reading import scored_on
 from geolip_experiments.tasks import Task, load_data, make_task
 from geolip_experiments.tracking import tags
+from geolip_experiments.tracking.baselines import Baseline, fit_baselines
 from geolip_experiments.tracking.folders import is_model_folder
 from geolip_experiments.tracking.models import load_model, permanent_reference
-from geolip_experiments.tracking.store import open_store, store_exists
-from geolip_experiments.trained import TrainedModel, rows_fingerprint
+from geolip_experiments.tracking.store import DATA_ARTIFACT, ROWS_ARTIFACT, open_store
+from geolip_experiments.trained import TrainedModel
 
 
 @dataclass(frozen=True)
@@ -35,41 +41,54 @@ class Setup:
     """The task's options that loading read. With other values, the data may differ."""
     variants: deque["Setup"] = field(default_factory=lambda: deque(maxlen=MAX_VARIANTS))
     """The same rows, as other configs prepare them."""
+    history: History = field(default_factory=History)
 
     @classmethod
-    def load(cls, config: Config) -> Self:
-        config, pretrained = pinned(config), None
+    def load(cls, config: Config, resumed: Run | None = None, *, dry_run: bool = False) -> Self:
+        """A run or a sweep that is `resumed` keeps its rows, and its rules for reading them."""
+        stored, rows = _begun(resumed) if resumed else (None, None)
+        config, pretrained = pinned(read_by(config, stored)), None
         if config.train.init_from:
             with open_store(create=is_model_folder(config.train.init_from)) as store:
                 reference = permanent_reference(store, config.train.init_from)
                 pretrained = load_model(store, reference)
             config = build(flatten(config, sweep=True), {"train.init_from": reference})
             pretrained.check_initialises(config)
-        setup = cls.of(config, pretrained)
+            pretrained.lineage = lineage_of(pretrained)
+        lineage = pretrained.lineage if pretrained else ()
+        history = History(Home().splits, records=not dry_run, lineage=lineage, begun=rows)
+        setup = cls.of(config, pretrained, history)
         say(f"{config.task if ':' in config.task else config.data.source}: {setup.data.describe()}")
         return setup
 
     @classmethod
-    def of(cls, config: Config, pretrained: TrainedModel | None) -> Self:
+    def of(cls, config: Config, pretrained: TrainedModel | None, history: History) -> Self:
         """Quietly, for a config whose paths and `pretrained` model have been resolved."""
-        data, options_read = _load_noting_options(config)
+        data, options_read = _load_noting_options(config, history)
         task = make_task(config, data.info)
         facts = {
             tags.METRIC: task.metric,
             tags.GOAL: "max" if task.maximize else "min",
             tags.DATA: data.fingerprint(),
-            tags.VAL_DATA: rows_fingerprint(data),
+            tags.VAL_DATA: scored_on(config.data.reader, data),
         }
-        return cls(config, data, task, pretrained, facts, options_read)
+        return cls(config, data, task, pretrained, facts, options_read, history=history)
 
     @cached_property
-    def summary(self) -> dict[str, Any]:
-        """What `geolip data` gives, which each run keeps."""
-        return {"task": self.config.task, **self.data.summary()}
+    def files(self) -> dict[str, bytes]:
+        """What each run keeps of its data: what `geolip data` gives, and the rows of each split."""
+        summary = json.dumps(
+            {"task": self.config.task, **self.data.summary()}, indent=2, default=str
+        )
+        rows = [self.data.identity.assignments] if self.data.identity else []
+        return {
+            DATA_ARTIFACT: summary.encode(),
+            ROWS_ARTIFACT: archive.pack_with_rows({}, {}, rows),
+        }
 
     @cached_property
     def baselines(self) -> list[Baseline]:
-        return fit_baselines(self)
+        return fit_baselines(self.task, self.data, self.tags[tags.DATA])
 
     def serves(self, config: Config) -> bool:
         """Whether a trial with this `config` would load the same data."""
@@ -83,26 +102,22 @@ class Setup:
         for setup in (self, *self.variants):
             if setup.serves(config):
                 return setup
-        self.variants.append(Setup.of(config, self.pretrained))
+        self.variants.append(Setup.of(config, self.pretrained, self.history))
         return self.variants[-1]
 
 
-def read_as_begun(config: Config, name: str) -> Config:
-    """With the `data.reader` of a sweep whose name matches the pattern `name`, so
-    that the command which began it under an earlier release resumes it."""
-    if not store_exists():
-        return config
+def _begun(run: Run) -> tuple[Config, Assignments | None]:
+    """Its config, and its rows if it stored them."""
     with open_store() as store:
-        for run in store.search({tags.KIND: "sweep", tags.STORE: store.id}):
-            if (
-                re.fullmatch(name, run.info.run_name)
-                and run.data.params.get("data.reader", "1") == "1"
-            ):
-                return build(flatten(config, sweep=True), {"data.reader": 1})
-    return config
+        run_id, rows = run.info.run_id, None
+        if any(file.path == ROWS_ARTIFACT for file in store.client.list_artifacts(run_id)):
+            (rows,) = archive.lineage_in(
+                *archive.unpack(store.download(run_id, ROWS_ARTIFACT), run_id)
+            )
+        return store.config_of(run), rows
 
 
-def _load_noting_options(config: Config) -> tuple[Dataset, dict[str, Any]]:
+def _load_noting_options(config: Config, history: History) -> tuple[Dataset, dict[str, Any]]:
     names: set[str] = set()
 
     class Noting(type(config.options)):  # type: ignore[misc]
@@ -115,7 +130,7 @@ def _load_noting_options(config: Config) -> tuple[Dataset, dict[str, Any]]:
     options = vars(config.options)  # `dict` would call an option that is named `keys`
     noting = config.model_copy(update={"options": Noting.model_construct(**options)})
     names.clear()
-    data = load_data(noting, Home().datasets)
+    data = load_data(noting, Home().datasets, None, history)
     return data, {k: value for k, value in options.items() if {k, "__dict__"} & names}
 
 

@@ -13,20 +13,20 @@ import torch
 from mlflow.entities import Run
 
 from geolip_experiments.analysis.doctor import diagnose
-from geolip_experiments.baselines import as_tags, standing
 from geolip_experiments.config import Config, differences, override
 from geolip_experiments.console import say, transcript
+from geolip_experiments.device import cuda_problem, nvidia_smi
 from geolip_experiments.errors import TrainingError, UserError
 from geolip_experiments.files import write_atomically
+from geolip_experiments.history import best_epoch
 from geolip_experiments.machine import allowed_cpus
 from geolip_experiments.preparation import Setup
 from geolip_experiments.tracking import tags
+from geolip_experiments.tracking.baselines import as_tags, standing
 from geolip_experiments.tracking.logged import offer_model
 from geolip_experiments.tracking.outbox import PATIENCE, Outbox
 from geolip_experiments.tracking.record import Record, RunWriter
 from geolip_experiments.tracking.store import Store
-from geolip_experiments.training.device import cuda_problem, nvidia_smi
-from geolip_experiments.training.history import best_epoch
 from geolip_experiments.training.loop import Trainer, describe_failure
 from geolip_experiments.training.progress import train_with_progress
 
@@ -49,8 +49,7 @@ Workers = Callable[[Setup, bytes | None], AbstractContextManager[object]]
 
 
 def train(store: Store, config: Config, resume: Run | None, workers: Workers) -> dict[str, Any]:
-    begun = {"data.reader": store.config_of(resume).data.reader} if resume else {}
-    setup = Setup.load(override(config, begun))
+    setup = Setup.load(override(config, {}), resume)
     if resume:
         setup = replace(setup, config=_resumed_config(store, setup, resume))
     key = resume.data.tags[tags.ID] if resume else uuid.uuid4().hex
@@ -100,7 +99,7 @@ class _TrackedRun:
             setup.tags | {tags.KIND: "run", "device": str(self.trainer.device)},
             {"parameters": parameters},
             history=tuple(self.trainer.history),
-            data=setup.summary,
+            files=setup.files,
         )
         experiment = resume.info.experiment_id if resume else store.experiment_id(config.experiment)
         self.writer = RunWriter(store, experiment)

@@ -10,7 +10,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from geolip_data import Dataset, Split
+from geolip_data import Split
+from geolip_data.core.history import Assignments
 from geolip_data.images import is_one_image
 from geolip_data.memory import is_frame, is_table_or_array, rows_of
 from geolip_experiments import archive
@@ -25,9 +26,10 @@ from geolip_experiments.config import (
     load_config,
     overridden,
 )
+from geolip_experiments.device import device_or_best
 from geolip_experiments.errors import UserError
+from geolip_experiments.migrations.weights import migrate_model
 from geolip_experiments.tasks import Task, as_user_error, make_task
-from geolip_experiments.training.device import device_or_best
 
 
 @dataclass
@@ -41,7 +43,9 @@ class TrainedModel:
     scores: dict[str, float]
     """The validation metrics of these weights."""
     val_fingerprint: str
-    """The `rows_fingerprint` of its data."""
+    """Identifies the rows that it was scored on."""
+    lineage: tuple[Assignments, ...] = ()
+    """The rows of each of its splits, and then those of the models from which it started."""
 
     def to_bytes(self) -> bytes:
         header = {
@@ -50,13 +54,14 @@ class TrainedModel:
             "scores": self.scores,
             "val_fingerprint": self.val_fingerprint,
         }
-        return archive.pack(header, {"network": self.weights})
+        return archive.pack_with_rows(header, {"network": self.weights}, self.lineage)
 
     @classmethod
     def from_bytes(cls, content: bytes, what: str) -> Self:
         header, groups = archive.unpack(content, what)
-        config, weights = build(header["config"]), groups["network"]
-        return cls(config, header["info"], weights, header["scores"], header["val_fingerprint"])
+        migrate_model(header, groups)
+        scored = header["scores"], header["val_fingerprint"], archive.lineage_in(header, groups)
+        return cls(build(header["config"]), header["info"], groups["network"], *scored)
 
     @cached_property
     def task(self) -> Task:
@@ -98,7 +103,7 @@ class TrainedModel:
                     inputs = [Path(inputs[0])]  # among other inputs, it may be a mere word
                 return [each for argument in inputs for each in self.task.read_inputs(argument)]
             named: list[tuple[str | None, Any]] = []
-            column = self.config.data.text_column
+            column = getattr(self.config.data, "text_column", None)
             if "data.text_column" not in self.info.get("overridden", ()):
                 column = self.info.get("source_table", {}).get("text_column", column)
             for row in rows_of(inputs, columns, column, self.info.get("white")):
@@ -158,10 +163,12 @@ class TrainedModel:
         """Copy the weights into `network`, but for those tied to other classes, tokens or sizes."""
         self.check_initialises(task.config)
         weights = network.state_dict()
-        outputs = "classes" if "classes" in task.info else "vocabulary"
+        outputs = next((key for key in ("classes", "labels") if key in task.info), "vocabulary")
         same_outputs = task.info.get(outputs) == self.info.get(outputs)
         for name, tensor in self.weights.items():
-            if name == "embed.tokens.weight":  # each token that both know keeps its vector
+            if (
+                name.endswith("embed.tokens.weight") and name in weights
+            ):  # each token that both know keeps its vector
                 rows = dict(zip(self.info["vocabulary"], tensor, strict=True))
                 for row, token in zip(weights[name], task.info["vocabulary"], strict=True):
                     row.copy_(rows.get(token, row))
@@ -183,9 +190,3 @@ def _is_dict_of_columns(inputs: Any, columns: list[str]) -> bool:
         key in columns or isinstance(cells, list) or is_table_or_array(cells)
         for key, cells in inputs.items()
     )
-
-
-def rows_fingerprint(data: Dataset) -> str:
-    """Identifies the validation rows or, where there are none, the training rows."""
-    split = data.val or data.train
-    return split.fingerprint() if split else ""

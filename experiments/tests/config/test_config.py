@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from geolip_experiments.config import build, dump, flatten, load_config, preset_names
-from geolip_experiments.config.syntax import parse, to_yaml
 from geolip_experiments.errors import UserError, redact
+from geolip_experiments.schema.syntax import parse, to_yaml
 from geolip_model import MODERN
 
 
@@ -63,7 +63,7 @@ def test_scientific_notation_is_a_float_everywhere(from_text):
         ("sweep: {time: 30}", "such as 90s"),
         ("model: {vocab_size: 9}", "model.vocab_size does not apply"),
         ("sweep: {space: {train.epochs: [0, 2]}}", "train.epochs: input should be greater"),
-        ("format: 2", "Upgrade"),
+        ("format: 3", "Upgrade"),
         ("sweep: {space: {model.n_ancors: [1]}}", "Did you mean model.n_anchors?"),
         ("sweep: {space: {train.lr: [0.1, fast]}}", "sweep.space.train.lr: input should be"),
         ("sweep: {space: {train.lr: {low: 2, high: 1}}}", "train.lr: low (2) is above high (1)"),

@@ -13,10 +13,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from geolip_data import Dataset, Split
+from geolip_data.loading import lone_input
 from geolip_experiments.config import load_config
+from geolip_experiments.device import autocast
 from geolip_experiments.tasks import Task, load_data
 from geolip_experiments.training import loop, ranks, replay
-from geolip_experiments.training.device import autocast
 from geolip_experiments.training.execution import CompiledParts, Execution, choose, release_device
 from geolip_experiments.training.loop import Trainer
 from geolip_model.layers import rotation
@@ -123,6 +124,7 @@ def test_the_other_tasks_replay_too(preset):
     rows = {"tokens": tokens, "targets": tokens, "label": label, "length": 3 + label}
     split = Split(rows | {"features": torch.randn(100, 6, 2)})
     info = {"vocabulary": list("123456789"), "max_length": 6, "classes": ["a", "b"]}
+    info |= {} if preset == "shakespeare" else lone_input(preset)
     data = Dataset(split, split, None, info | {"mean": [0.0, 0.0], "std": [1.0, 1.0]})
     check_replay(lambda: trainer(data, "train.epochs=2", preset))
 

@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from geolip_data import Dataset, Split
-from geolip_data.core.folds import cut_folds
+from geolip_data.core.history import History
+from geolip_data.core.splitting import SplitRule
 from geolip_experiments.config import load_config
 from geolip_experiments.errors import UserError
 from geolip_experiments.tasks import load_data
@@ -41,6 +42,8 @@ def test_too_few_rows_for_the_folds_are_refused(tmp_path):
 
 def test_copies_of_an_input_are_held_out_together():
     rows = Split({"x": torch.arange(120) % 20, "label": torch.arange(120) % 2})
-    for fold in cut_folds(Dataset(rows, None, None, {}), 3, seed=0):
-        train, val = (set(split.tensors["x"].tolist()) for split in (fold.train, fold.val))
+    for fold in (
+        Dataset(rows, None, None, {}).identified(SplitRule(folds=3), History()).identity.folds
+    ):
+        train, val = (set(rows.tensors["x"][places].tolist()) for places in fold)
         assert len(val) in (6, 7) and not train & val

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from geolip_data import Split
+from geolip_data.loading import lone_input
 from geolip_experiments.config import load_config
 from geolip_experiments.errors import TrainingError, UserError
 from geolip_experiments.tasks import load_data, make_task
@@ -119,6 +120,7 @@ def test_a_damaged_checkpoint_is_named(data):
 
 def test_the_card_preset_has_the_cards_size():
     info = {"shape": [3, 32, 32], "mean": [0] * 3, "std": [1] * 3, "classes": list("abcdefghij")}
+    info |= lone_input("images")
     assert round(make_task(load_config("cifar10-card"), info).count_parameters(), -5) == 8_800_000
 
 

@@ -7,7 +7,6 @@ import torch
 
 from geolip_experiments.config import load_config
 from geolip_experiments.tasks import load_data
-from geolip_experiments.training.averaging import Average
 from geolip_experiments.training.loop import Trainer
 from geolip_experiments.training.muon import Muon, orthogonalise
 
@@ -52,17 +51,16 @@ def test_muon_leaves_the_head_and_the_anchors_to_adamw(data):
     next(run.epochs())
     slots = run.optimizer.state()
     assert "backbone.layer_0.content.ffn.up.weight/momentum" in slots
-    assert "stem.patches.weight/momentum" in slots
+    assert "stems.pixels.conv.patches.weight/momentum" in slots
     assert {"head.weight/exp_avg", "backbone.layer_0.observer.anchors/exp_avg"} <= slots.keys()
 
 
-def test_an_average_is_plain_until_its_window_fills():
-    network = torch.nn.Linear(1, 1, bias=False)
-    average, seen = Average(network, 0.75), []
-    for step, value in enumerate([4, 8, 12, 16, 30], 1):
-        network.weight.data.fill_(value)
-        average.update(step)
-        seen.append(average.network.weight.item())
+def test_an_average_is_plain_until_its_window_fills(data):
+    run, seen = Trainer(load_config("smoke", ["train.average=0.75"]), data), []
+    for run.steps_done, value in enumerate([4, 8, 12, 16, 30], 1):
+        run.network.head.bias.data.fill_(value)
+        run.average.update_parameters(run.network)
+        seen.append(run.average.module.head.bias[0].item())
     assert seen == pytest.approx([4, 6, 8, 10, 15])
 
 

@@ -1,15 +1,15 @@
 """Results on stdout, for people or for programs."""
 
-import json as json_module
-import math
 import shlex
 import sys
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
+from pydantic_core import to_json
 from rich.console import Console, RenderableType
+from rich.filesize import decimal
 
-from geolip_experiments.console import duration, size
+from geolip_experiments.console import duration
 from geolip_lab._notebook import cell
 from geolip_tuning.results.tables import label, plain_table, search_rows, summary_rows, trial_table
 
@@ -22,7 +22,7 @@ LEADERS = 10
 
 
 def json(result: Any) -> None:
-    _line(json_module.dumps(_finite(result), indent=2, default=str))
+    _line(to_json(result, indent=2, ensure_ascii=True, inf_nan_mode="null", fallback=str).decode())
 
 
 def csv(frame: "pl.DataFrame") -> None:
@@ -33,17 +33,25 @@ def csv(frame: "pl.DataFrame") -> None:
 
 def data(result: Result) -> None:
     counts, classes = result["counts"], result["classes"]
+    targets = {"class": "one of {:,} classes", "labels": "any of {:,} labels", "number": "a number"}
     facts = {
         "task": result["task"],
-        "columns": ", ".join(result["columns"]),
-        **{role.replace("_", " "): name for role, name in result["chosen"].items()},
         "rows": ", ".join(f"{rows:,} {name}" for name, rows in result["splits"].items()),
-        "labels": f"{len(classes):,} classes" if classes else result["examples"] and "numbers",
-        "repeated": result["repeated"] is not None and f"{result['repeated']:,} across splits",
+        "target": targets.get(result["target"], "").format(len(classes or ())),
+        "repeated": result["repeated"] and f"{result['repeated']:,} across splits",
     }
     for name, fact in facts.items():
         if fact:
             _line(f"{name:<14} {fact}")
+    uses = {name: [kind, ""] for name, kind in result["inputs"].items()}
+    uses |= {name: ["left out", why] for name, why in result["left_out"].items()}
+    for role, names in result["chosen"].items():
+        for name in [names] if isinstance(names, str) else names:
+            if role != "text_column":
+                uses[name] = [uses.get(name, [""])[0], f"It gives the {role.split('_')[0]}."]
+    if columns := [[name, *uses[name]] for name in result["columns"] if name in uses]:
+        _line("")
+        _table(plain_table(["column", "read as", ""], columns))
     if counts:
         first = next(iter(counts.values()))
         rows = [
@@ -57,7 +65,9 @@ def data(result: Result) -> None:
     if examples := result["examples"]:
         _line("")
         _table(
-            plain_table(["label", "example"], ([e["label"], cell(e["input"])] for e in examples))
+            plain_table(
+                ["label", "example"], ([cell(e["label"]), cell(e["input"])] for e in examples)
+            )
         )
     _line("\n" + "\n".join(result["notes"]))
 
@@ -288,16 +298,19 @@ def comparison(result: Result) -> None:
 
 def usage(result: Result) -> None:
     rows = (
-        [size(e["bytes"]), e["kind"], e["name"], (e["run_id"] or "")[:8]] for e in result["items"]
+        [decimal(e["bytes"]), e["kind"], e["name"], (e["run_id"] or "")[:8]]
+        for e in result["items"]
     )
     _table(plain_table(["size", "kind", "name", "run"], rows))
-    _line(f"\n{size(result['bytes'])} in all. `geolip delete` and `geolip gc` remove runs.")
+    _line(f"\n{decimal(result['bytes'])} in all. `geolip delete` and `geolip gc` remove runs.")
     _line("Between runs, you may delete anything in datasets/ except stored/.")
 
 
 def removed(result: Result) -> None:
     _line(
-        f"Removed {size(result['bytes'])} of files." if result["items"] else "Nothing was removed."
+        f"Removed {decimal(result['bytes'])} of files."
+        if result["items"]
+        else "Nothing was removed."
     )
 
 
@@ -318,7 +331,8 @@ def predictions(result: Result) -> None:
     elif isinstance(rows[0].get("value"), str):
         _line("\n\n".join(row["input"] + row["value"] for row in rows))
     else:
-        _table(plain_table(rows[0], (map(cell, row.values()) for row in rows)))
+        keys = [key for key in rows[0] if key != "probabilities"]  # of which there may be hundreds
+        _table(plain_table(keys, ([cell(row[key]) for key in keys] for row in rows)))
     if "heat_map" in result:
         _line(f"Charts: {result['heat_map']}")
 
@@ -343,12 +357,3 @@ def _table(table: RenderableType) -> None:
 def _stdout() -> Console:
     width = None if sys.stdout.isatty() else 1000  # a pipe has no edge to wrap at
     return Console(markup=False, emoji=False, highlight=False, width=width)
-
-
-def _finite(value: Any) -> Any:
-    """JSON has no NaN or infinity."""
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -10,13 +10,13 @@ from geolip_experiments.preparation import Setup
 from geolip_experiments.signals import on_stop
 from geolip_experiments.tracking.outbox import PATIENCE
 from geolip_experiments.tracking.store import Store
-from geolip_tuning.driver import Driver
 from geolip_tuning.ray_backend.cluster import Cluster, connect
-from geolip_tuning.results.display import Display
+from geolip_tuning.scheduling.display import Display
+from geolip_tuning.scheduling.driver import Driver
+from geolip_tuning.scheduling.queue import TrialQueue, starting_configs
 from geolip_tuning.search.inheritance import earlier_trials
 from geolip_tuning.search.proposer import Proposer
-from geolip_tuning.search.queue import TrialQueue, starting_configs
-from geolip_tuning.search.space import Space
+from geolip_tuning.space import Space
 from geolip_tuning.steering import Steering
 from geolip_tuning.storage.database import open_database
 from geolip_tuning.storage.recorder import TrialRecorder

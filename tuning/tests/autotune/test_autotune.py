@@ -63,7 +63,10 @@ def test_a_task_is_recognised(tmp_path, files, task):
     ("files", "message"),
     [
         ({"book.txt": "Once"}, "--task language"),
-        ({"a.npz": np.zeros((2, 3, 4)), "b.csv": ""}, "(?s)--task sequences.*--task text"),
+        (
+            {"a.npz": np.zeros((2, 3, 4)), "b.csv": "text,label\na b,c"},
+            "(?s)--task sequences.*--task text",
+        ),
         ({"a.docx": ""}, "Give --task"),
         ({}, "Give --task"),
         ({"a.parquet": "not Parquet"}, "a.parquet"),

@@ -6,15 +6,16 @@ import pytest
 import torch
 
 from geolip_data import Dataset, Split, load_images
+from geolip_data.loading import lone_input
 from geolip_experiments.config import load_config
 from geolip_experiments.tasks import make_task
-from geolip_tuning.autotune.measures import (
+from geolip_tuning.profile.fields import Profile
+from geolip_tuning.profile.measures import (
     cluster_structure,
     effective_rank,
     intrinsic_dimension,
     measure_profile,
 )
-from geolip_tuning.autotune.profile import Profile
 
 
 def measure(data):
@@ -84,5 +85,8 @@ def test_a_profile_reads_training_data_alone_and_survives_as_tags(tmp_path):
 def test_identical_examples_have_a_profile(rows):
     images = {"image": torch.zeros(rows, 1, 4, 4, dtype=torch.uint8)}
     split = Split(images | {"label": torch.zeros(rows, dtype=torch.long)})
-    profile = measure(Dataset(split, None, None, {"classes": ["a", "b"]}))
+    info = {"classes": ["a", "b"], "shape": [1, 4, 4], "mean": [0], "std": [1]} | lone_input(
+        "images"
+    )
+    profile = measure(Dataset(split, None, None, info))
     assert (profile.intrinsic_dimension, profile.effective_rank, profile.balance) == (0, 0, 0)

@@ -6,11 +6,11 @@ from optuna.distributions import FloatDistribution, IntDistribution
 
 from geolip_experiments.config import load_config
 from geolip_experiments.preparation import Setup
+from geolip_tuning.positions import position, value_at
 from geolip_tuning.results.leaderboard import TrialResult
-from geolip_tuning.search.positions import position, value_at
+from geolip_tuning.scheduling.queue import starting_configs
 from geolip_tuning.search.proposer import Proposer
-from geolip_tuning.search.queue import starting_configs
-from geolip_tuning.search.space import Space
+from geolip_tuning.space import Space
 
 SAMPLERS = ["tpe", "prior", "random", "grid", "gp"]
 

@@ -8,8 +8,8 @@ import pytest
 from geolip_experiments.config import load_config
 from geolip_experiments.preparation import Setup
 from geolip_tuning.results.leaderboard import Leaderboard, TrialResult
-from geolip_tuning.search.queue import TrialQueue
-from geolip_tuning.search.space import Space
+from geolip_tuning.scheduling.queue import TrialQueue
+from geolip_tuning.space import Space
 from geolip_tuning.storage.database import Database
 from geolip_tuning.storage.study import StudyStore
 
@@ -26,15 +26,13 @@ def setup():
 def open_queue(setup, tmp_path):
     database = Database(f"sqlite:///{tmp_path}/study.db", "made-up", "busy")
 
-    def make(slots=1, earlier=(), study_format=None, **sweep):
+    def make(slots=1, earlier=(), **sweep):
         own = {f"sweep.{key}": value for key, value in ({"space": RATES} | sweep).items()}
         config = load_config("smoke", {"name": "made-up", "train.epochs": EPOCHS} | own)
         space = Space(replace(setup, config=config))
         study = StudyStore(database, space)
         if earlier:
             study.inherit(earlier)
-        if study_format:
-            study.note(format=study_format)
         return TrialQueue(StudyStore(database, space), lambda: slots)
 
     yield make
@@ -94,18 +92,13 @@ def test_asha_finishes_a_trial_however_few_there_are(open_queue, trials):
     assert queue.study.numbers("COMPLETE") and all(t.finished for t in queue.study.trials())
 
 
-@pytest.mark.parametrize(
-    ("pruner", "study_format", "prunes"),
-    [("asha", 2, True), ("median", 2, True), ("median", 1, False)],
-)
-def test_two_objectives_are_pruned_but_not_off_their_front(
-    open_queue, pruner, study_format, prunes
-):
+@pytest.mark.parametrize("pruner", ["asha", "median"])
+def test_two_objectives_are_pruned_but_not_off_their_front(open_queue, pruner):
     space = RATES | {"model.n_anchors": [4, 8, 16]}
     sweep = {"second_objective": "parameters", "sampler": "random", "trials": 24}
-    queue = open_queue(study_format=study_format, pruner=pruner, space=space, **sweep)
+    queue = open_queue(pruner=pruner, space=space, **sweep)
     run(queue, lambda s: s["model.n_anchors"] + near(s["train.lr"]))
-    assert bool(queue.study.numbers("PRUNED")) == prunes
+    assert queue.study.numbers("PRUNED")
     assert [trial.parameters for trial in queue.study.leaderboard().front] == [16, 8, 4]
 
 
@@ -147,14 +140,13 @@ def test_the_control_tunes_its_own_rate(open_queue):
     ("time", "slots", "control_seconds", "seeds"),
     [("1h", 2, 60, 3), ("1h", 2, 9000, 2), ("1h", 3, 9000, 3), (None, 2, 9000, 3)],
 )
-@pytest.mark.parametrize("study_format", [1, 2])
 def test_a_control_too_slow_for_the_time_left_stops_early(
-    open_queue, study_format, time, slots, control_seconds, seeds
+    open_queue, time, slots, control_seconds, seeds
 ):
-    queue = open_queue(slots, (), study_format, trials=2, time=time, confirm_top=1, control=True)
+    queue = open_queue(slots, (), trials=2, time=time, confirm_top=1, control=True)
     run(queue, seconds=lambda s: control_seconds if "model.architecture" in s else 1)
     controls = [r for r in queue.study.results.values() if queue.study.is_control(r)]
-    assert len(controls) == seeds * (1 + (study_format > 1))  # and as many rates
+    assert len(controls) == 2 * seeds  # and as many rates
 
 
 def test_the_second_finalist_is_a_small_one_when_the_smallest_is_preferred(open_queue):

@@ -13,12 +13,13 @@ from geolip_experiments.analysis.inspection import inspect_model, task_charts
 from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
 from geolip_experiments.files import check_format
+from geolip_experiments.held_out import own_rows
+from geolip_experiments.history import EPOCH, EpochMetrics
 from geolip_experiments.home import FORMAT
-from geolip_experiments.tasks import Chart, Finding, load_data
+from geolip_experiments.tasks import Chart, Finding
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.models import load_model
 from geolip_experiments.tracking.store import HISTORY_ARTIFACT, Store
-from geolip_experiments.training.history import EPOCH, EpochMetrics
 
 _OURS = ("train/", "val/", "best/", "geometry/", "balancer/", "time/")
 
@@ -69,7 +70,7 @@ def _from_weights(store: Store, run: Run) -> tuple[Tables, list[Chart]]:
         return {}, []
     try:
         model = load_model(store, run.info.run_id)
-        val = load_data(model.config, store.home.datasets, model.info).val
+        val = own_rows(model, "val").val
     except UserError as error:
         say(f"Leaving out the charts that need the task and its data. {error}", "yellow")
         return {}, []

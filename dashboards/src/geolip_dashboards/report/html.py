@@ -1,11 +1,10 @@
-"""The pieces of a page. Each escapes the text that it is given."""
+"""The pieces of a page. The templates escape all text, and hide any password in it."""
 
 from collections.abc import Iterable, Mapping
-from html import escape
-from importlib import resources
-from string import Template
 from typing import TYPE_CHECKING, Any
 
+from jinja2 import Environment, PackageLoader
+from markupsafe import Markup
 from plotly.io.json import to_json_plotly
 from plotly.offline import get_plotlyjs
 
@@ -16,29 +15,32 @@ from geolip_tuning.results.tables import show
 if TYPE_CHECKING:
     from geolip_experiments.tasks import Chart
 
+_TEMPLATES = Environment(
+    loader=PackageLoader("geolip_dashboards.report", ""),
+    autoescape=True,
+    finalize=lambda value: redact(value) if type(value) is str else value,
+)
+_TEMPLATES.filters["show"] = show
+_PIECES: Any = _TEMPLATES.get_template("pieces.html").module
+paragraph, code, headline = _PIECES.paragraph, _PIECES.code, _PIECES.headline
+
 
 def page(title: str, subtitle: str, sections: Iterable[str]) -> str:
-    template = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-    return Template(template).substitute(
-        title=_text(title),
-        subtitle=_text(subtitle),
-        sections="\n".join(sections),
-        plotly=get_plotlyjs(),
+    return _TEMPLATES.get_template("page.html").render(
+        title=title, subtitle=subtitle, sections=sections, plotly=Markup(get_plotlyjs())
     )
 
 
 def section(title: str, hint: str, *pieces: str, wide: bool = True) -> str:
-    note = f'<p class="hint">{_text(hint)}</p>' if hint else ""
-    kind = "wide" if wide else ""
-    return f'<section class="{kind}"><h2>{_text(title)}</h2>{note}{"".join(pieces)}</section>'
+    return _PIECES.section(title, hint, pieces, wide)
 
 
 def chart(title: str, hint: str, figure: Figure | None, wide: bool = False) -> str:
     """A section with one chart, or nothing if there is none to draw."""
     if figure is None:
         return ""
-    encoded = escape(to_json_plotly(styled(figure)), quote=False).replace("'", "&#39;")
-    return section(title, hint, f"<div class='chart' data-figure='{encoded}'></div>", wide=wide)
+    drawn = _PIECES.chart(Markup.escape(to_json_plotly(styled(figure))))
+    return section(title, hint, drawn, wide=wide)
 
 
 def task_chart(own: "Chart") -> str:
@@ -48,36 +50,9 @@ def task_chart(own: "Chart") -> str:
 
 def folded(title: str, *pieces: str, sections: bool = False) -> str:
     """Closed until it is clicked, or nothing if there is nothing in it."""
-    if not (body := "".join(pieces)):
-        return ""
-    body = f'<div class="columns">{body}</div>' if sections else body
-    return f'<details class="wide"><summary>{_text(title)}</summary>{body}</details>'
+    return _PIECES.folded(title, pieces, sections) if any(pieces) else ""
 
 
-def paragraph(text: str) -> str:
-    return f"<p>{_text(text)}</p>"
-
-
-def code(text: str) -> str:
-    return f"<pre>{_text(text)}</pre>"
-
-
-def headline(figures: Mapping[str, str]) -> str:
-    items = (f"<div><dt>{_text(k)}</dt><dd>{_text(v)}</dd></div>" for k, v in figures.items())
-    return f'<dl class="figures">{"".join(items)}</dl>'
-
-
-def table(rows: list[dict[str, Any]], kinds: Iterable[str] | None = None) -> str:
+def table(rows: list[dict[str, Any]], kinds: Iterable[str] = ()) -> str:
     """`kinds` gives each row's style. A table too wide for the page turns into a card a row."""
-    lines = ["".join(f"<th>{_text(title)}</th>" for title in rows[0])]
-    lines += (
-        "".join(f'<td data-title="{_text(k)}">{_text(show(cell))}</td>' for k, cell in row.items())
-        for row in rows
-    )
-    styles = ["head", *(kinds or [""] * len(rows))]
-    body = "".join(f'<tr class="{_text(a)}">{b}</tr>' for a, b in zip(styles, lines, strict=True))
-    return f'<div class="table"><table>{body}</table></div>'
-
-
-def _text(text: str) -> str:
-    return escape(redact(text))
+    return _PIECES.table(rows, list(kinds))

@@ -19,10 +19,10 @@ from geolip_dashboards.report.html import (
     table,
     task_chart,
 )
-from geolip_experiments.baselines import baselines_in, standing
 from geolip_experiments.config import Config, dump
 from geolip_experiments.console import duration
 from geolip_experiments.tracking import tags
+from geolip_experiments.tracking.baselines import baselines_in, standing
 
 if TYPE_CHECKING:
     from geolip_experiments.tasks import Chart

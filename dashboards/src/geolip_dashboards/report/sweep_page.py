@@ -21,7 +21,7 @@ from geolip_dashboards.report.sweep_charts import SweepCharts
 from geolip_experiments.config import Config
 from geolip_experiments.console import duration
 from geolip_experiments.tracking import tags
-from geolip_tuning.autotune.profile import Profile
+from geolip_tuning.profile.fields import Profile
 from geolip_tuning.results.sweep_results import SweepResults
 from geolip_tuning.results.tables import label, summary_rows, trial_rows
 

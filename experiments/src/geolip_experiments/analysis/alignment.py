@@ -1,6 +1,5 @@
 """Procrustes analysis of two trained models, layer by layer."""
 
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,7 +8,7 @@ from torch import Tensor
 from geolip_data import Split
 from geolip_experiments.config import flatten, override
 from geolip_experiments.errors import UserError
-from geolip_experiments.tasks import load_data
+from geolip_experiments.held_out import own_rows
 from geolip_experiments.trained import TrainedModel
 from geolip_model import fit_procrustes
 from geolip_model.analysis import watch
@@ -18,20 +17,17 @@ MAX_EXAMPLES = 1024
 MIN_EXAMPLES = 8
 
 
-def align_models(a: TrainedModel, b: TrainedModel, cache: Path) -> dict[str, Any]:
+def align_models(a: TrainedModel, b: TrainedModel) -> dict[str, Any]:
     if a.config.task != b.config.task:
         raise UserError(
             f"A reads {a.config.task} and B reads {b.config.task}: they share no input."
         )
     # B reads A's rows, in its own shape. No label is used, so A's classes stand in for its own.
     source = {key: value for key, value in flatten(a.config).items() if key.startswith("data.")}
-    labelling = ("classes", "source_table", "whole")
+    labelling = ("classes", "labels", "source_table", "whole")
     like = {key: value for key, value in b.info.items() if key not in labelling}
     like |= {key: value for key, value in a.info.items() if key in labelling}
-    splits = (
-        load_data(a.config, cache, a.info).val,
-        load_data(override(b.config, source), cache, like).val,
-    )
+    splits = own_rows(a, "val").val, own_rows(a, "val", override(b.config, source), like).val
     if splits[0] is None or splits[1] is None or len(splits[0]) < MIN_EXAMPLES:
         raise UserError(f"Aligning needs at least {MIN_EXAMPLES} validation examples.")
     if len(splits[0]) != len(splits[1]):

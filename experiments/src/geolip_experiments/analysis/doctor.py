@@ -10,11 +10,10 @@ import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from geolip_experiments.analysis.memory import memory_findings, sphere_is_full
 from geolip_experiments.config import Config, override
 from geolip_experiments.errors import UserError
-from geolip_experiments.tasks import Finding, task_class
-from geolip_experiments.training.history import EpochMetrics
+from geolip_experiments.history import EpochMetrics
+from geolip_experiments.tasks import Finding, memory_findings, sphere_is_full, task_class
 
 BLOWN_UP = 1.1  # an epoch's training loss
 UNFIT = 0.5  # the last training loss

@@ -10,15 +10,15 @@ import torch
 from torch import Tensor, nn
 
 from geolip_data import read_images
-from geolip_data.core import Reading
 from geolip_data.encoders import FrozenEncoder
 from geolip_data.images import images_in
 from geolip_data.protein import FASTA_SUFFIXES, read_fasta
-from geolip_data.text import texts_in
+from geolip_data.reading import Reading
+from geolip_data.sources.predicting import texts_in
+from geolip_experiments.device import device_or_best
 from geolip_experiments.errors import UserError
 from geolip_experiments.tasks import as_user_error
 from geolip_experiments.trained import TrainedModel
-from geolip_experiments.training.device import device_or_best
 from geolip_model import fit_procrustes
 from geolip_model.analysis import effective_rank, watch
 from geolip_model.geometry import draw_pentachora, unit, volume_cv
@@ -111,7 +111,7 @@ def _examples(path: Path) -> list[Any]:
         proteins = read_fasta(path).values()
         found = [p[i : i + RESIDUES] for p in proteins for i in range(0, len(p), RESIDUES // 2)]
     else:
-        found = [text for text in texts_in(path, None, Reading(like={}))[0] if text]
+        found = [text for text in texts_in(path, Reading())[0] if text]
     if len(found) < FEWEST:
         raise UserError(f"{path} gives {len(found)} examples, and a profile needs {FEWEST}.")
     count = min(EXAMPLES, len(found))
@@ -123,7 +123,7 @@ def _pretrained(name: str, inputs: list[Any]) -> tuple[Layers, Layers]:
     if isinstance(inputs[0], Path):
         batches = read_images(inputs, (3, SIDE, SIDE)).split(1)
     else:
-        batches = tuple(torch.tensor([ids]) for ids in encoder.tokenize(inputs, TOKENS)[0])
+        batches = tuple(torch.tensor(row[:1]) for row in encoder.windows(inputs, TOKENS))
 
     def layers(model: nn.Module) -> Layers:
         outputs = (encoder.run(model, batch, output_hidden_states=True) for batch in batches)

@@ -1,13 +1,12 @@
-"""One typed tree of settings. Files, overrides and sweep samples all enter through `build`."""
+"""A run's config. Files, overrides and sweep samples all enter through `build`."""
 
 from geolip_experiments.config.building import (
     MAX_VARIANTS,
     build,
     check_start,
-    differences,
-    flatten,
+    keep_task,
     override,
-    read,
+    read_by,
 )
 from geolip_experiments.config.files import (
     Overrides,
@@ -16,17 +15,6 @@ from geolip_experiments.config.files import (
     overridden,
     preset_names,
     preset_text,
+    task_named,
 )
-from geolip_experiments.config.keys import keys_of
-from geolip_experiments.config.schema import Config
-from geolip_experiments.config.search import (
-    DURATION,
-    Range,
-    Scalar,
-    Settings,
-    SweepConfig,
-    seconds_in,
-)
-from geolip_experiments.config.section import Options, Role
-from geolip_experiments.config.syntax import MAX_BYTES, parse, to_yaml
-from geolip_experiments.config.task_names import BUILT_IN_TASKS, TASK_FORMS
+from geolip_experiments.schema import *  # noqa: F403

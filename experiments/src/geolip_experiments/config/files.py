@@ -6,15 +6,20 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from geolip_experiments.config.building import build, dotted, read
-from geolip_experiments.config.keys import Keys, keys_of
-from geolip_experiments.config.schema import Config
-from geolip_experiments.config.syntax import MAX_BYTES, parse, to_yaml
+from geolip_experiments.config.building import build
 from geolip_experiments.errors import UserError, did_you_mean
+from geolip_experiments.schema.keys import Keys, keys_of
+from geolip_experiments.schema.syntax import MAX_BYTES, parse, to_yaml
+from geolip_experiments.schema.tree import Config
+from geolip_experiments.schema.validation import dotted, read
 
 Overrides = Mapping[str, Any] | Sequence[str]
 
 _PRESETS = resources.files("geolip_experiments") / "presets"
+
+
+class _Preset(dict[str, Any]):
+    """A layer that comes from one of our presets."""
 
 
 def preset_names() -> list[str]:
@@ -48,10 +53,20 @@ def load_config(source: str | Path | Mapping[str, Any] | Config, *overrides: Ove
             yield {f"sweep.space.{key}": None for key in overridden(each)}
             yield from _given(each, keys)
 
-    name = read(*layers, *overrides_as(keys_of(Config))).task
-    from geolip_experiments.tasks import schema_of, task_class
+    loose = read(*layers, *overrides_as(keys_of(Config)))
+    from geolip_experiments.tasks import schema_for
 
-    return build(*layers, *overrides_as(keys_of(schema_of(task_class(name)))))
+    keys = keys_of(schema_for(loose))
+    for layer in layers:  # what a preset says of its own task's data does not bind another task
+        if isinstance(layer, _Preset):
+            layer["data"] = {
+                k: v for k, v in layer.get("data", {}).items() if f"data.{k}" in keys.fields
+            }
+    return build(*layers, *overrides_as(keys))
+
+
+def task_named(overrides: Overrides) -> str:
+    return read(*_given(overrides, keys_of(Config))).task
 
 
 def overridden(overrides: Overrides) -> list[str]:
@@ -82,7 +97,7 @@ def _layers(source: str, folder: Path, chain: tuple[Path, ...]) -> list[dict[str
     layer = parse(text, source)
     if not isinstance(layer, dict):
         raise UserError(f"{source} should hold settings, such as `extends: quickstart`.")
-    return _extended(layer, source, path.parent, chain)
+    return _extended(_Preset(layer) if isinstance(text, str) else layer, source, path.parent, chain)
 
 
 def _extended(

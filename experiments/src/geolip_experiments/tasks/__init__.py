@@ -4,15 +4,13 @@ Each public module `geolip_experiments.tasks.NAME` offers a built-in task as `TA
 """
 
 from geolip_experiments.tasks._interface import Chart, Finding, Task
-from geolip_experiments.tasks._lookup import (
+from geolip_experiments.tasks._loading import (
     as_user_error,
-    captured_source,
-    keep_task,
     load_data,
     locate,
     make_task,
-    receive_config,
     store_data,
-    task_class,
 )
-from geolip_experiments.tasks._schema import check_config, schema_of
+from geolip_experiments.tasks._lookup import captured_source, kept_task, task_class
+from geolip_experiments.tasks._memory import memory_findings, sphere_is_full
+from geolip_experiments.tasks._schema import schema_for, typed

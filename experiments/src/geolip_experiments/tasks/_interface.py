@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from geolip_data import Batch, Dataset, Split
-from geolip_experiments.config import Config, Settings, section
 from geolip_experiments.errors import UserError
-from geolip_experiments.training.history import EpochMetrics
+from geolip_experiments.history import EpochMetrics
+from geolip_experiments.schema import Config, Settings, section
 
 MAX_FEATURES = 4096  # of an example, in a profile
 
@@ -53,8 +53,8 @@ class Task(ABC):
     metrics: Mapping[str, bool]
     """What `score` returns, and whether higher is better. The first is the default score."""
     columns: ClassVar[dict[str, str]]
-    """A served model's input columns, each `string`, `binary`, `double` or `matrix`. A raw input
-    is the value of the one column, or a tuple of them."""
+    """A served model's input columns, each `string`, `binary`, `double`, `matrix` or `any`. A raw
+    input is the value of the one column, or a tuple of them."""
     requirements: ClassVar[tuple[str, ...]] = ()
     """Libraries that `predict` needs beside torch, NumPy and Pillow."""
 

@@ -1,30 +1,52 @@
 """A config that knows its task."""
 
+import copyreg
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
 from pydantic import create_model
 
-from geolip_experiments.config import BUILT_IN_TASKS, Config, Options, Role
 from geolip_experiments.errors import UserError
+from geolip_experiments.migrations.configs import READER, SHARED_KEYS
+from geolip_experiments.schema import Config, Options, Role, flatten, keys_of, read, validate
 from geolip_experiments.tasks._interface import Task
-from geolip_experiments.tasks._lookup import task_class
+from geolip_experiments.tasks._lookup import captured_source, receive_source, task_class
+
+
+def typed(*layers: Mapping[str, Any]) -> Config:
+    """Merge layers, later over earlier, and check them against their task."""
+    config = validate(keys_of(schema_for(loose := read(*layers))), layers)
+    _check(task_class(loose.task), config)
+    return config
+
+
+def checked(config: Config) -> Config:
+    return typed(flatten(config, sweep=True)) if type(config) is Config else config
+
+
+def schema_for(config: Config) -> type[Config]:
+    return _schema(task_class(config.task), ":" in config.task and config.data.reader < READER)
 
 
 @cache
-def schema_of(task: type[Task]) -> type[Config]:
-    """The config with the task's settings. It also takes the `data.*` and `predict.*` keys of every
-    built-in task, since stored configs spell them all out, and users' tasks may read them."""
-    tasks = [task, *map(task_class, BUILT_IN_TASKS)]
-    sections: dict[str, Any] = {
-        "data": _joined("data", [each.Data for each in tasks]),
-        "predict": _joined("predict", [each.Predict for each in tasks]),
-        "options": _joined("options", [task.Options]),
-    }
-    return create_model("TaskConfig", __base__=Config, **sections)
+def _schema(task: type[Task], is_stored: bool) -> type[Config]:
+    sections: dict[str, Any] = {}
+    for name, own in (("data", task.Data), ("predict", task.Predict), ("options", task.Options)):
+        bases = [own] if isinstance(own, type) and issubclass(own, Options) else [Options]
+        shared = {
+            k: (Any, v)
+            for k, v in SHARED_KEYS.get(name, {}).items()
+            if is_stored and k not in bases[0].model_fields
+        }
+        section = type(name, (*bases, type(Config.model_fields[name].default)), {})
+        sections[name] = create_model(name, __base__=section, **shared) if shared else section  # type: ignore[call-overload]
+    schema = create_model("TaskConfig", __base__=Config, **sections)
+    copyreg.pickle(schema, _sent)
+    return schema
 
 
-def check_config(task: type[Task], config: Config) -> None:
+def _check(task: type[Task], config: Config) -> None:
     """Refuse shared settings that this task cannot follow."""
     model = config.model
     if model.architecture not in task.architectures:
@@ -42,7 +64,15 @@ def check_config(task: type[Task], config: Config) -> None:
         )
 
 
-def _joined(name: str, declared: list[Any]) -> type:
-    parts = [each for each in declared if isinstance(each, type) and issubclass(each, Options)]
-    bases = [a for a in dict.fromkeys(parts) if not any(a in b.__mro__[1:] for b in parts)]
-    return type(name, (*bases, type(Config.model_fields[name].default)), {})
+def _sent(config: Config) -> tuple[Any, ...]:
+    """For Ray. The schema is made at run time, and a worker may not have the task yet."""
+    return _received, (flatten(config, sweep=True), captured_source(config.task))
+
+
+def _received(settings: Mapping[str, Any], source: str | None) -> Config:
+    """The task is imported later, where an error fails the trial with its reason."""
+    receive_source(settings["task"], source)
+    return read(settings)
+
+
+copyreg.pickle(Config, _sent)

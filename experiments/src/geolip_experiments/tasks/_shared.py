@@ -1,5 +1,6 @@
 """What several built-in tasks share: how tables are read, and how outputs are gathered."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from pathlib import Path
@@ -11,11 +12,10 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from geolip_data import Batch
-from geolip_data.core import Reading
-from geolip_data.tables import SUFFIXES
-from geolip_experiments.config import Config, Options, Role
+from geolip_data.core import TABLE_SUFFIXES
+from geolip_data.reading import Reading
+from geolip_experiments.schema import Config, Options, Role
 
-ESM = "facebook/esm2_t6_8M_UR50D"
 PROSE = (".txt", ".md")
 # Evidence, beside 1 for a file that a task could read: of columns that only it reads, and of prose.
 TELLING, FAINT = 100, 0.001
@@ -24,45 +24,30 @@ TELLING, FAINT = 100, 0.001
 class TableData(Options):
     """How a table is read."""
 
-    label_column: Annotated[str | None, Role.READS] = None
-    """The column of labels or scores, by name or by number from 1. The default is the one that
-    fits."""
+    label_column: Annotated[str | list[str] | None, Role.READS] = None
+    """The column of labels or scores, by name or by number from 1, or several columns of 0 and 1,
+    as `a,b,c`. The default is the one that fits."""
     separator: Annotated[str | None, Role.READS] = None
     """Between a table's columns, such as `;` or `tab`. The default is the only one that fits."""
     header: Annotated[int | None, Role.READS] = Field(None, ge=0)
     """The line of a table that names its columns, or 0 for none. The default is to look for it."""
-
-
-class EncoderData(Options):
-    """Which pretrained model reads the inputs first."""
-
-    encoder: Annotated[str | None, Role.PATH, Role.PREPARES] = ESM
-    """A frozen encoder: a folder, or OWNER/NAME[@REVISION] on huggingface.co. For text and images,
-    `null` or an ESM-2 means none."""
-
-
-class LabelledData(TableData):
-    """How labels and splits are read."""
-
-    target: Literal["class", "number"] | None = None
-    """Whether the labels are classes or numbers. The default decides from them."""
-    split_column: Annotated[str | None, Role.READS] = None
-    """The column that names each row's split, or `none`. The default is any named `split`."""
-    group_column: Annotated[str | None, Role.READS] = None
-    """Rows that agree in this column, such as a patient's, stay in one split."""
-    missing_labels: Annotated[list[str | int] | None, Role.READS] = None
-    """Labels that stand for none. The default is `NA`, `null` and the like, in a CSV or a sheet."""
+    sheet: Annotated[str | None, Role.READS] = None
+    """The sheet of a workbook, or `all` that have the same columns. The default is the largest."""
+    decimal: Annotated[Literal["point", "comma"] | None, Role.READS] = None
+    """The decimal mark. It is needed only if no number in the table shows it."""
+    max_skipped: Annotated[float, Role.READS] = Field(0.1, ge=0, le=1)
+    """The largest share of the rows that may be left out as unreadable or unlabelled."""
 
 
 def reading_of(config: Config, like: dict[str, Any] | None) -> dict[str, Any]:
-    """The fields of a `Reading`, which the loaders take as keywords."""
-    names = {field.name for field in fields(Reading)}
+    """The settings that the loaders of `geolip_data` take as keywords."""
+    names = {field.name for field in fields(Reading)} - {"folds"}
     return config.data.model_dump(include=names) | {"like": like}
 
 
 def tables_among(files: Sequence[Path]) -> list[Path]:
     """The most telling first, since a `.json` is often metadata."""
-    tables = (file for file in files if file.suffix.lower() in set(SUFFIXES) - set(PROSE))
+    tables = (file for file in files if file.suffix.lower() in set(TABLE_SUFFIXES) - set(PROSE))
     return sorted(tables, key=lambda file: file.suffix.lower() == ".json")
 
 
@@ -86,6 +71,14 @@ def accuracy_and_loss(
         losses = F.cross_entropy(logits, labels, label_smoothing=smoothing, reduction="none")
         loss = (losses * weights[labels]).mean()
     return {"accuracy": correct.mean(), "loss": loss}
+
+
+def spearman(a: Tensor, b: Tensor) -> float:
+    """NaN where it is undefined: when either side is constant, or is not finite."""
+    from scipy.stats import spearmanr
+
+    is_defined = all(each.isfinite().all() and (each != each[0]).any() for each in (a, b))
+    return float(spearmanr(a.detach(), b.detach()).statistic) if is_defined else math.nan
 
 
 def as_floats(means: dict[str, Tensor]) -> dict[str, float]:

@@ -5,14 +5,12 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any
 
-import torch
-import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
 from geolip_data import DataError
-from geolip_data.images import is_image
-from geolip_experiments.config import Options, Role
+from geolip_data.core import is_image
+from geolip_experiments.schema import Options, Role
 from geolip_model import ModelConfig
 
 
@@ -20,7 +18,8 @@ class TokenData(Options):
     """How text is cut into rows."""
 
     max_length: Annotated[int, Role.PREPARES] = Field(128, ge=2)
-    """Tokens kept of each text, and a language model's context."""
+    """The positions that the transformer has for each text, which the tokens of a longer one share.
+    It is also a language model's context."""
 
 
 class TokenEmbedding(nn.Module):
@@ -35,16 +34,10 @@ class TokenEmbedding(nn.Module):
             nn.init.normal_(table.weight, std=0.02)
 
     def forward(self, ids: Tensor) -> Tensor:
-        x = self.tokens(ids)
-        return self.norm(x if self.positions is None else x + self.positions.weight[: ids.shape[1]])
+        return self.placed(self.tokens(ids))
 
-
-def bags_of_tokens(tokens: Tensor) -> tuple[Tensor, Tensor]:
-    """Each row's counts of tokens, as a unit vector, and its length."""
-    real = tokens > 0  # id 0 pads
-    present, ids = tokens.unique(return_inverse=True)
-    counts = torch.zeros(len(ids), len(present)).scatter_add(1, ids, real.float())
-    return F.normalize(counts), real.sum(1)
+    def placed(self, x: Tensor) -> Tensor:
+        return self.norm(x if self.positions is None else x + self.positions.weight[: x.shape[1]])
 
 
 def file_named(argument: Any, suffixes: Collection[str]) -> Path | None:

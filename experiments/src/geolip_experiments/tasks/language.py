@@ -12,12 +12,12 @@ from torch import Tensor, nn
 
 from geolip_data import Batch, DataError, Dataset
 from geolip_data.core import read_text
-from geolip_data.text import IGNORED, encode_characters, load_corpus
-from geolip_experiments.config import Config, Options
+from geolip_data.corpus import IGNORED, encode_characters, load_corpus
 from geolip_experiments.errors import UserError
+from geolip_experiments.schema import Config, Options
 from geolip_experiments.tasks import Task
-from geolip_experiments.tasks._shared import PROSE, prose_evidence
-from geolip_experiments.tasks._tokens import TokenData, TokenEmbedding, bags_of_tokens, file_named
+from geolip_experiments.tasks._shared import PROSE, prose_evidence, reading_of
+from geolip_experiments.tasks._tokens import TokenData, TokenEmbedding, file_named
 from geolip_model import build_transformer
 
 
@@ -52,7 +52,7 @@ class LanguageModelling(Task):
         length: int = Field(200, ge=1, le=100_000)
         """Characters that a language model writes after each prompt."""
         temperature: float = Field(0.8, ge=0)
-        """Of its sampling; 0 always takes the likeliest character."""
+        """How random the text is. At 0, the likeliest character is chosen."""
         seed: int = Field(0, ge=0, lt=2**32)
         """Seeds its sampling."""
 
@@ -61,14 +61,7 @@ class LanguageModelling(Task):
         data = config.data
         if data.limit and "data.max_length" in config.sweep.space:
             raise UserError("data.limit counts rows of data.max_length, so that cannot be swept.")
-        return load_corpus(
-            data.source,
-            context=data.max_length,
-            val_fraction=data.val_fraction,
-            test_fraction=data.test_fraction,
-            limit=data.limit,
-            like=like,
-        )
+        return load_corpus(data.source, context=data.max_length, **reading_of(config, like))
 
     def network(self) -> nn.Module:
         return LanguageModel(self.config, self.info)
@@ -110,7 +103,10 @@ class LanguageModelling(Task):
         return prose_evidence(files)
 
     def profile_points(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        return bags_of_tokens(batch["tokens"])
+        """Each row's counts of characters, as a unit vector."""
+        ids, size = batch["tokens"].long(), len(self.info["vocabulary"])
+        counts = torch.zeros(len(ids), size).scatter_add(1, ids, (ids > 0).float())
+        return F.normalize(counts), (ids > 0).sum(1)
 
     def _encode(self, prompt: Any) -> list[int]:
         vocabulary = self.info["vocabulary"]

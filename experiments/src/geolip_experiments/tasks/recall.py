@@ -11,10 +11,10 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from geolip_data import Batch, DataError, Dataset, Split
-from geolip_experiments import config as settings
-from geolip_experiments.analysis.memory import memory_findings
-from geolip_experiments.config import Config
+from geolip_experiments import schema as settings
+from geolip_experiments.schema import Config
 from geolip_experiments.tasks import Finding, Task
+from geolip_experiments.tasks._memory import memory_findings
 from geolip_experiments.tasks._shared import accuracy_and_loss, as_floats, outputs_and
 from geolip_model import build_transformer
 

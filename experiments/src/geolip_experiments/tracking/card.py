@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from geolip_experiments.baselines import Baseline
 from geolip_experiments.config import flatten
 from geolip_experiments.errors import redact
+from geolip_experiments.tracking.baselines import Baseline
 
 if TYPE_CHECKING:
     from geolip_experiments.trained import TrainedModel

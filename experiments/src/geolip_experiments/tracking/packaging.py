@@ -1,11 +1,14 @@
 """A trained model as a folder that `mlflow.pyfunc.load_model` opens, with or without the lab."""
 
 import logging
+import re
 import shutil
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from hashlib import sha256
 from importlib import metadata, util
 from pathlib import Path
 from typing import Any
@@ -16,7 +19,7 @@ from mlflow import MlflowException
 from mlflow.models import ModelSignature
 from mlflow.pyfunc.model import PythonModel
 from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
-from mlflow.types.schema import Array
+from mlflow.types.schema import AnyType, Array
 
 from geolip_data.encoders import EncoderFiles
 from geolip_experiments.config import dump
@@ -25,10 +28,11 @@ from geolip_experiments.errors import UserError
 from geolip_experiments.tasks import as_user_error, captured_source
 from geolip_experiments.trained import TrainedModel
 
-# The lab's own packages travel as code, since their names are not on PyPI.
-_PACKAGES = ("lab", "dashboards", "tuning", "experiments", "data", "model")
+# The lab's own packages travel as code, since their names are not on PyPI. Those that a built-in
+# task needs come first.
+_PACKAGES = ("experiments", "data", "model", "lab", "dashboards", "tuning")
 _REQUIREMENTS = (
-    "tqdm",
+    "filelock",
     "mlflow",
     "numpy",
     "pillow",
@@ -36,13 +40,14 @@ _REQUIREMENTS = (
     "pyyaml",
     "rich",
     "safetensors",
+    "scipy",
+    "tqdm",
     "torch",
 )
 
 _ENTRY = """\
 from mlflow.models import set_model
 
-import geolip_lab  # first, since it sets aside the code of any model that was loaded before
 from geolip_experiments.tracking.packaging import RegisteredModel
 
 set_model(RegisteredModel())
@@ -79,17 +84,23 @@ def save_model(
         files["encoder"] = scratch / "encoder"
         files["encoder"].mkdir()
         with as_user_error():
-            for path in EncoderFiles(EncoderFiles.name_in(model.info)).paths():
-                shutil.copyfile(path, files["encoder"] / path.name)
+            for path in (encoder := EncoderFiles(EncoderFiles.name_in(model.info))).paths():
+                (copy := files["encoder"] / path.relative_to(encoder.folder)).parent.mkdir(
+                    exist_ok=True
+                )
+                shutil.copyfile(path, copy)
+    code, rename = _bundle(model.config.task, scratch)
     (entry := scratch / "model.py").write_text(_ENTRY)
 
     columns, example = model.task.columns, model.task.example()
     matrix = Array(Array(DataType.double))
-    inputs = [ColSpec(matrix if kind == "matrix" else kind, name) for name, kind in columns.items()]
+    types: dict[str, Any] = {"matrix": matrix, "any": AnyType()}
+    inputs = [ColSpec(types.get(kind, kind), name) for name, kind in columns.items()]
     row = example if len(columns) > 1 else (example,)
     libraries = (*_REQUIREMENTS, *model.task.requirements)
     answer = {key: value for key, value in model.predict([example])[0].items() if key != "top"}
-    outputs = [ColSpec("string" if isinstance(v, str) else "double", k) for k, v in answer.items()]
+    kinds: dict[type, Any] = {str: "string", list: AnyType(), dict: AnyType()}
+    outputs = [ColSpec(kinds.get(type(v), "double"), k) for k, v in answer.items()]
     params: Any = (
         ParamSchema([ParamSpec("top_k", DataType.long, 0)]) if "classes" in model.info else None
     )
@@ -98,7 +109,7 @@ def save_model(
             scratch / "model",
             python_model=str(entry),
             artifacts={name: str(path) for name, path in files.items()},
-            code_paths=_code_paths(model.config.task, scratch),
+            code_paths=code,
             signature=ModelSignature(Schema(list(inputs)), Schema(list(outputs)), params),
             input_example=pd.DataFrame(
                 {name: [value] for name, value in zip(columns, row, strict=True)}
@@ -106,14 +117,32 @@ def save_model(
             pip_requirements=[f"{n}=={metadata.version(n).split('+')[0]}" for n in libraries],
             metadata={"geolip": {"task": model.config.task, "scores": model.scores}},
         )
+    (scratch / "model" / entry.name).write_text(rename(_ENTRY))  # which MLflow has run by now
     return scratch / "model"
 
 
-def _code_paths(task: str, scratch: Path) -> list[str]:
-    """The lab's packages, and the module or package of a user's task."""
+def _bundle(task: str, scratch: Path) -> tuple[list[str], Callable[[str], str]]:
+    """The code that a model needs, and what renames our packages in it.
+
+    The copies are named for their content, so models of several releases load side by side, and
+    beside the lab. A user's task imports the packages by their own names, so there they keep them.
+    """
     module, own, _ = task.partition(":")
-    specs = (util.find_spec(f"geolip_{name}") for name in _PACKAGES)
-    paths = [str(Path(str(spec.origin)).parent) for spec in specs if spec]
+    specs = (util.find_spec(f"geolip_{name}") for name in _PACKAGES[: None if own else 3])
+    roots = [Path(str(spec.origin)).parent for spec in specs if spec]
+    paths = list(map(str, roots))
+    if not own:
+        sources = {
+            f.relative_to(root.parent): f.read_text("utf-8")
+            for root in roots
+            for f in sorted(root.rglob("*.py"))
+        }
+        mark = sha256("".join(sources.values()).encode()).hexdigest()[:8]
+        rename = partial(re.sub, rf"\bgeolip_({'|'.join(_PACKAGES)})\b", rf"\g<0>_{mark}")
+        for name, text in sources.items():
+            (path := scratch / "code" / rename(str(name))).parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(rename(text), encoding="utf-8")
+        return [str(path) for path in (scratch / "code").iterdir()], rename
     if module == "__main__":
         raise UserError(
             f"No other process could load the task {task}, so it cannot be registered. Move its "
@@ -125,7 +154,7 @@ def _code_paths(task: str, scratch: Path) -> list[str]:
     elif own:
         top = sys.modules[module.partition(".")[0]]
         paths += getattr(top, "__path__", [str(top.__file__)])
-    return paths
+    return paths, str
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import json
 import re
 import tempfile
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from hashlib import sha256
@@ -14,17 +15,18 @@ from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, Run,
 from geolip_experiments.analysis.doctor import as_markdown
 from geolip_experiments.config import Config, dump, flatten
 from geolip_experiments.errors import redact
+from geolip_experiments.history import EPOCH, STEP, EpochMetrics
 from geolip_experiments.home import FORMAT
 from geolip_experiments.tasks import captured_source
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.provenance import provenance, task_changes
 from geolip_experiments.tracking.store import (
     CONFIG_ARTIFACT,
+    DATA_ARTIFACT,
     HISTORY_ARTIFACT,
     WEIGHTS_ARTIFACT,
     Store,
 )
-from geolip_experiments.training.history import EPOCH, STEP, EpochMetrics
 
 _DETAILS = ("geometry/", "system/")  # of which the database holds a trial's last values alone
 
@@ -56,8 +58,8 @@ class Record:
     weights: Path | None = None
     scores: dict[str, float] = field(default_factory=dict)
     """Of the final weights."""
-    data: dict[str, Any] | None = None
-    """The summary of its data."""
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    """Artifacts that describe its data."""
     log: tuple[str, ...] = ()
     """What this launch has printed."""
 
@@ -139,13 +141,12 @@ class RunWriter:
         ]
         client.log_batch(run.info.run_id, params=_new_params(run.data.params, params), tags=added)
         client.log_text(run.info.run_id, redact(dump(config, sweep=is_sweep)), CONFIG_ARTIFACT)
-        if record.data:
-            client.log_text(
-                run.info.run_id, json.dumps(record.data, indent=2, default=str), "data.json"
-            )
+        for name, content in record.files.items():
+            _upload(self.store, run.info.run_id, name, content)
         if tags.DATA in record.tags:
+            summary = json.loads(record.files.get(DATA_ARTIFACT, "null"))
             log_data(
-                self.store, run.info.run_id, config.data.source, record.tags[tags.DATA], record.data
+                self.store, run.info.run_id, config.data.source, record.tags[tags.DATA], summary
             )
         if not (found or record.is_trial) and (changes := task_changes(config.task)):
             client.log_text(run.info.run_id, changes, "task.diff")
@@ -194,11 +195,15 @@ def last_step(run: Run) -> int:
 
 
 def upload_weights(store: Store, run_id: str, content: bytes) -> None:
-    folder, name = WEIGHTS_ARTIFACT.split("/")
+    _upload(store, run_id, WEIGHTS_ARTIFACT, content)
+    store.client.set_tag(run_id, tags.WEIGHTS, sha256(content).hexdigest())
+
+
+def _upload(store: Store, run_id: str, artifact: str, content: bytes) -> None:
+    folder, _, name = artifact.rpartition("/")
     with tempfile.TemporaryDirectory() as scratch:
         (path := Path(scratch, name)).write_bytes(content)
-        store.client.log_artifact(run_id, str(path), folder)
-    store.client.set_tag(run_id, tags.WEIGHTS, sha256(content).hexdigest())
+        store.client.log_artifact(run_id, str(path), folder or None)
 
 
 def safe_key(key: str) -> str:

@@ -7,18 +7,18 @@ from mlflow import MlflowException
 from mlflow.entities import Run
 from mlflow.entities.model_registry import ModelVersion
 
-from geolip_experiments.baselines import Baseline, baselines_in, kept_baselines
 from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
+from geolip_experiments.held_out import own_rows, rows_digest
 from geolip_experiments.home import FORMAT
-from geolip_experiments.tasks import load_data
 from geolip_experiments.tracking import folders, tags
+from geolip_experiments.tracking.baselines import Baseline, baselines_in, kept_baselines
 from geolip_experiments.tracking.card import model_card
 from geolip_experiments.tracking.logged import log_model
 from geolip_experiments.tracking.models import version_weights
 from geolip_experiments.tracking.record import last_step, safe_key
 from geolip_experiments.tracking.store import Store
-from geolip_experiments.trained import TrainedModel, rows_fingerprint
+from geolip_experiments.trained import TrainedModel
 
 
 class AliasHeld(UserError):
@@ -53,7 +53,7 @@ def promote(
         )
         holder = next((v for v in versions if str(v.version) == str(aliases.get(alias))), None)
         if holder and holder is not version and not force:
-            _check_challenger(model, holder, _standing(store, holder), alias)
+            _check_challenger(store, model, holder, alias)
         version = version or _register(store, run, model, content, name)
         client.set_registered_model_alias(name, alias, version.version)
 
@@ -80,25 +80,14 @@ def _registered(store: Store, name: str) -> tuple[dict[str, Any], list[ModelVers
     return aliases, store.client.search_model_versions(f"name = '{name}'")  # see check_names
 
 
-def _standing(store: Store, version: ModelVersion) -> dict[str, Any]:
-    """Its scores and their data. A version that the UI registered has them in its weights alone."""
-    if tags.VAL_DATA in version.tags:
-        return version.tags
-    try:
-        model = TrainedModel.from_bytes(version_weights(store, version), version.name)
-    except (UserError, MlflowException, OSError):  # it is not one of ours
-        return {}
-    return {**model.scores, tags.VAL_DATA: _scored_on(model)}
-
-
-def _check_challenger(
-    model: TrainedModel, holder: ModelVersion, standing: dict[str, Any], alias: str
-) -> None:
-    metric = f"val/{model.task.metric}"
+def _check_challenger(store: Store, model: TrainedModel, holder: ModelVersion, alias: str) -> None:
+    metric, standing = f"val/{model.task.metric}", holder.tags
     held = f"version {holder.version} of {holder.name}, which holds the alias {alias}"
+    if metric in model.scores and standing.get(tags.VAL_DATA) != _scored_on(model):
+        standing = _standing(store, model, holder)
     if metric not in model.scores:
         problem = f"This model has no validation score to compare with {held}."
-    elif standing.get(tags.VAL_DATA) != _scored_on(model) or metric not in standing:
+    elif metric not in standing:
         problem = f"This model was scored on other data than {held}, so the two do not compare."
     else:
         ours, theirs = model.scores[metric], float(standing[metric])
@@ -106,6 +95,20 @@ def _check_challenger(
             return
         problem = f"This model's {metric} of {ours:.4f} is worse than the {theirs:.4f} of {held}."
     raise AliasHeld(f"{problem} Choose another --alias, or add --force.", problem)
+
+
+def _standing(store: Store, model: TrainedModel, version: ModelVersion) -> dict[str, Any]:
+    """The scores in a version's weights, if they are of the same rows as `model`'s. One that the
+    UI or an earlier release registered has no tag that would tell."""
+    try:
+        other = TrainedModel.from_bytes(version_weights(store, version), version.name)
+    except (UserError, MlflowException, OSError):  # it is not one of ours
+        return {}
+    is_same = _scored_on(model) == _scored_on(other) or (
+        model.config.data.folds == other.config.data.folds
+        and rows_digest(model) == rows_digest(other)
+    )
+    return other.scores if is_same else {}
 
 
 def _scored_on(model: TrainedModel) -> str:
@@ -119,7 +122,7 @@ def _register(
     run_id, digest = run.info.run_id, folders.digest(content)
     scores = recorded_test_scores(run, digest)
     if not scores:
-        scores = _score_test(store, model)
+        scores = _score_test(model)
         if run.data.tags.get(tags.WEIGHTS) == digest:
             store.log_scores(run_id, {safe_key(k): v for k, v in scores.items()}, last_step(run))
     scores, logged = model.scores | scores, log_model(store, run, model, content, with_encoder=True)
@@ -152,13 +155,10 @@ def baselines_of(store: Store, run: Run, model: TrainedModel) -> list[Baseline]:
     )
 
 
-def _score_test(store: Store, model: TrainedModel) -> dict[str, float]:
+def _score_test(model: TrainedModel) -> dict[str, float]:
     try:
-        data = load_data(model.config, store.home.datasets, model.info)
+        data = own_rows(model, "test")
     except UserError as error:
         say(f"Registering without a test score. {error}", "yellow")
-        return {}
-    if rows_fingerprint(data) != model.val_fingerprint:
-        say("Registering without a test score: the data has changed since training.", "yellow")
         return {}
     return model.score(data.test, "test") if data.test else {}

@@ -17,16 +17,18 @@ from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from geolip_experiments.config import Config, read
-from geolip_experiments.config.syntax import parse
 from geolip_experiments.console import say
 from geolip_experiments.errors import UserError, did_you_mean, redact
 from geolip_experiments.files import check_format, full_disk
 from geolip_experiments.home import FORMAT, Home
-from geolip_experiments.tracking import folders, local, tags, view
+from geolip_experiments.schema.syntax import parse
+from geolip_experiments.tracking import folders, links, local, tags
 
 CONFIG_ARTIFACT = "config.yaml"
 WEIGHTS_ARTIFACT = "weights/best.safetensors"
 HISTORY_ARTIFACT = "history.json"
+DATA_ARTIFACT = "data.json"
+ROWS_ARTIFACT = "rows.safetensors"
 RESULTS = ("best/", "train/epoch", "time/total_seconds")  # the metrics of a leaderboard
 
 _DATABASES = ("sqlite", "postgresql", "mysql", "mssql", "file:")
@@ -45,6 +47,7 @@ class Store:
         self.home, self.uri = home, uri
         self.id = home.prepare()
         self.is_server = uri == "databricks" or (":" in uri and not uri.startswith(_DATABASES))
+        self.server = uri if self.is_server else None
         self.is_own = uri == _own_uri(home)
         self.registry_uri = os.environ.get("MLFLOW_REGISTRY_URI") or uri
         with home.lock("store"):  # two processes must not create the tables at once
@@ -213,7 +216,7 @@ class Store:
 
     def link(self, run: Run, port: int | None = None) -> str:
         """The run's page in the MLflow UI or, for a sweep, its trials, best first."""
-        return view.link(self, run, port)
+        return links.link(self.server, run, port)
 
     def links(self, *runs: Run) -> dict[str, str]:
         return {run.info.run_id: self.link(run) for run in runs}
@@ -258,6 +261,15 @@ def _own_uri(home: Home) -> str:
 
 def store_exists() -> bool:
     return Home().has_store
+
+
+def sweeps_named(pattern: str) -> list[Run]:
+    """Those that began in this store, newest first, with any that were deleted in the UI."""
+    if not store_exists():
+        return []
+    with open_store() as store:
+        runs = store.search({tags.KIND: "sweep", tags.STORE: store.id}, deleted=True)
+    return [run for run in runs if re.fullmatch(pattern, run.info.run_name) and not is_gone(run)]
 
 
 @contextmanager

@@ -15,8 +15,8 @@ from geolip_experiments.analysis.doctor import (
     merged_layers,
     overfitting_onset,
 )
-from geolip_experiments.analysis.memory import FEW_SLOTS
 from geolip_experiments.config import Config
+from geolip_experiments.tasks._memory import FEW_SLOTS
 from geolip_experiments.training.optimizer import Optimizer
 from geolip_model.analysis import MERGED, geometric_layers, merged_anchors, observe, routed_to
 from geolip_model.geometry import unit

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from geolip_experiments.config.schema import TrainConfig
+from geolip_experiments.schema.tree import TrainConfig
 from geolip_model import ConvSVD
 from geolip_model.analysis import layers_of
 

@@ -5,26 +5,29 @@ import statistics
 import time
 from collections.abc import Iterator
 from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 import torch
+from torch.optim.swa_utils import AveragedModel
 
 from geolip_data import Batch, Dataset
 from geolip_experiments import archive
 from geolip_experiments.config import Config, override
-from geolip_experiments.errors import TrainingError
-from geolip_experiments.tasks import make_task
-from geolip_experiments.trained import TrainedModel, rows_fingerprint
-from geolip_experiments.training.averaging import Average
-from geolip_experiments.training.balancer import Balancer
-from geolip_experiments.training.device import (
+from geolip_experiments.device import (
     check_fits,
     pick_device,
     random_state,
     set_random_state,
 )
+from geolip_experiments.errors import TrainingError
+from geolip_experiments.history import STEP, EpochMetrics, best_epoch, merit
+from geolip_experiments.migrations.reading import scored_on
+from geolip_experiments.migrations.weights import migrate_checkpoint
+from geolip_experiments.tasks import make_task
+from geolip_experiments.trained import TrainedModel
+from geolip_experiments.training.balancer import Balancer
 from geolip_experiments.training.execution import choose
-from geolip_experiments.training.history import STEP, EpochMetrics, best_epoch, merit
 from geolip_experiments.training.objective import balanced_weights
 from geolip_experiments.training.optimizer import Optimizer
 from geolip_experiments.training.probing import Prober
@@ -57,7 +60,14 @@ class Trainer:
         self.device = pick_device(config.train.device)
         self.train_split = data.train.to(self.device)
         self.val_split = data.val.to(self.device) if data.val else None
-        self.val_fingerprint = rows_fingerprint(data)
+        own, inherited = (
+            data.identity and data.identity.assignments,
+            pretrained and pretrained.lineage,
+        )
+        self._rows = (
+            scored_on(config.data.reader, data),
+            tuple(filter(None, (own, *(inherited or ())))),
+        )
 
         check_fits(self.task.count_parameters(), self.device)
         if config.train.class_weight:
@@ -79,8 +89,11 @@ class Trainer:
         self.network.to(self.device)
         train = config.train
         self.optimizer = Optimizer(self.network, train)
-        self.average = Average(self.network, train.average) if train.average else None
-        self._scored = self.average.network if self.average else self.network
+        self.average: AveragedModel | None = None
+        if train.average:  # of running statistics too, so that they match the weights
+            self.average = AveragedModel(self.network, multi_avg_fn=self._trail, use_buffers=True)
+            self.average.n_averaged = torch.tensor(1)  # or its first update would only copy
+        self._scored = self.average.module if self.average else self.network
         execution = choose(train, self.device, self.schedule.steps, self.task.capturable)
         self.step = Step(self.task, self.network, self.optimizer, execution)
         probed = self.val_split or self.train_split
@@ -162,9 +175,7 @@ class Trainer:
     def best_model(self) -> TrainedModel:
         best = best_epoch(self.history).metrics
         scores = {key: value for key, value in best.items() if key.startswith("val/")}
-        return TrainedModel(
-            self.config, self.task.info, self._best_weights, scores, self.val_fingerprint
-        )
+        return TrainedModel(self.config, self.task.info, self._best_weights, scores, *self._rows)
 
     @property
     def checkpoint_due(self) -> bool:
@@ -184,7 +195,7 @@ class Trainer:
             "network": self.network.state_dict(),
             "best": self._best_weights,
             "optimizer": self.optimizer.state(),
-            "average": self.average.network.state_dict() if self.average else {},
+            "average": self.average.module.state_dict() if self.average else {},
             "step": self.step.state(),
             "marked": self.prober.marked,
             "random": self._random,
@@ -198,21 +209,18 @@ class Trainer:
     def _restore(self, checkpoint: bytes) -> None:
         header, groups = archive.unpack(checkpoint, "The checkpoint", archive.CHECKPOINT_FORMAT)
         self.history = [EpochMetrics(**report) for report in header["history"]]
-        if header["format"] == 1:  # taken between two passes
-            self.steps_done = len(self.history) * self.schedule.per_pass
-            self.step.first_loss = torch.tensor(self.history[0].metrics["train/initial_loss"])
-        else:
-            self.steps_done, self._random = header["steps"], groups["random"]
-            self._epoch_seconds, self._epoch_rows = map(header["epoch"].get, ("seconds", "rows"))
-            self.step.load(groups["step"])
-            self.prober.marked = {k: t.to(self.device) for k, t in groups.get("marked", {}).items()}
+        migrate_checkpoint(header, groups, self.config.task, self.schedule.per_pass)
+        self.steps_done, self._random = header["steps"], groups.get("random", self._random)
+        self._epoch_seconds, self._epoch_rows = map(header["epoch"].get, ("seconds", "rows"))
+        self.step.load(groups["step"])
+        self.prober.marked = {k: t.to(self.device) for k, t in groups.get("marked", {}).items()}
         for number, fold in enumerate(self.folds):
             fold._restore(groups["folds"][str(number)].numpy().tobytes())
         self._best_weights = groups.get("best", {})
         self.network.load_state_dict(groups["network"])
         self.optimizer.load(groups["optimizer"])
         if self.average:
-            self.average.network.load_state_dict(groups["average"])
+            self.average.module.load_state_dict(groups["average"])
         if self.balancer and self.history:
             self.balancer.regularise(self.history[-1].metrics["balancer/level"])
 
@@ -228,8 +236,7 @@ class Trainer:
         if index == 0 or self._batches is None:
             noise, order = self._seeds(passes + 1)
             size, generator = train.batch_size * train.accumulate, torch.Generator()
-            skip = [index] if index else []  # a user's subclass of Split need not take it
-            self._batches = self.train_split.batches(size, generator.manual_seed(order), *skip)
+            self._batches = self.train_split.batches(size, generator.manual_seed(order), index)
             if index == 0:
                 torch.manual_seed(noise)
         if train.workers > 1:  # only rank 0 saves its random state, so the others' must follow
@@ -239,7 +246,13 @@ class Trainer:
         self.steps_done += 1
         self._epoch_rows += len(next(iter(batch.values())))
         if self.average:
-            self.average.update(self.steps_done)
+            self.average.update_parameters(self.network)
+
+    def _trail(self, average: Any, live: Any, _: object) -> None:
+        """Until the window fills, the mean is a plain one."""
+        if average[0].is_floating_point():
+            weight = max(1 - self.config.train.average, 1 / self.steps_done)
+            torch._foreach_lerp_(average, live, weight)
 
     def _training_metrics(self) -> dict[str, float]:
         totals = self.step.take_totals()

@@ -6,7 +6,7 @@ import warnings
 import torch
 from torch import Tensor, nn
 
-from geolip_experiments.config.schema import TrainConfig
+from geolip_experiments.schema.tree import TrainConfig
 from geolip_experiments.training.muon import Muon
 
 # Steps outside the graph are meant: the first few, and each epoch's short last one.

@@ -7,7 +7,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from geolip_experiments.analysis.doctor import describe_actions
 from geolip_experiments.console import console, duration, say
-from geolip_experiments.training.history import EpochMetrics
+from geolip_experiments.history import EpochMetrics
 from geolip_experiments.training.loop import Trainer
 
 REFRESH = 1  # seconds

@@ -2,7 +2,7 @@
 
 import math
 
-from geolip_experiments.config.schema import TrainConfig
+from geolip_experiments.schema.tree import TrainConfig
 
 
 class Schedule:

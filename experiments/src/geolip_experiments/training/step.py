@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from geolip_data import Batch
+from geolip_experiments.device import autocast
 from geolip_experiments.tasks import Task
-from geolip_experiments.training.device import autocast
 from geolip_experiments.training.execution import CompiledParts, Execution
 from geolip_experiments.training.objective import objective
 from geolip_experiments.training.optimizer import Optimizer

@@ -24,7 +24,7 @@ def drawn(batches):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("share", [0.0, 0.25])
 def test_batches_give_every_row_once_on_the_device(device, share, monkeypatch):
-    monkeypatch.setattr("geolip_data.core.dataset.DEVICE_SHARE", share)
+    monkeypatch.setattr("geolip_data.core.split.DEVICE_SHARE", share)
     split = counting(7).to(device)
     assert split.tensors["x"].device.type == (device if share else "cpu")
     assert drawn(split.batches(3)) == [[0, 1, 2], [3, 4, 5], [6]]

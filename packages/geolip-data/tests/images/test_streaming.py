@@ -5,7 +5,6 @@ import pytest
 import torch
 
 from geolip_data import DataError
-from geolip_data.images.streaming import StreamedSplit
 
 PETS = ["cat"] * 20 + ["dog"] * 20
 
@@ -17,10 +16,10 @@ def contents(batches):
 def test_streaming_gives_what_memory_gives(load, write):
     path = write("pets.parquet", PETS)
     held, streamed = load(path), load(path, stream=True)
-    assert (type(held.train) is StreamedSplit, type(streamed.train)) == (False, StreamedSplit)
+    assert (list(held.train.stored), list(streamed.train.stored)) == ([], ["image"])
     assert (streamed.info, streamed.fingerprint()) == (held.info, held.fingerprint())
     pickled = pickle.dumps(streamed.train)
-    assert len(pickled) < 500
+    assert held.train.sample(1)["image"].numpy().tobytes() not in pickled
     ours, theirs = (
         contents([*split.batches(5, torch.Generator().manual_seed(1)), split.sample(7)])
         for split in (pickle.loads(pickled).to("cpu"), held.train)
@@ -32,7 +31,7 @@ def test_streaming_gives_what_memory_gives(load, write):
 def test_a_set_larger_than_memory_streams_without_being_held(load, write, monkeypatch):
     path, size = write("pets.parquet", PETS * 5), 200 * 512 * 512
     load(path)  # imports
-    monkeypatch.setattr("geolip_data.images.loading.memory_bytes", lambda: size // 2)
+    monkeypatch.setattr("geolip_data.inputs.pixels.memory_bytes", lambda: size // 2)
     tracemalloc.start()
     try:
         data = load(path, image_size=512)
@@ -45,9 +44,10 @@ def test_a_set_larger_than_memory_streams_without_being_held(load, write, monkey
 
 def test_a_lost_file_is_named(load, write):
     split = load(write("pets.parquet", PETS), stream=True).train
-    split.path.write_bytes(split.path.read_bytes()[:-1])
+    path = split.stored["image"].path
+    path.write_bytes(path.read_bytes()[:-1])
     with pytest.raises(DataError, match="cut short"):
         list(split.batches(8))
-    split.path.unlink()
-    with pytest.raises(DataError, match=split.path.name):
+    path.unlink()
+    with pytest.raises(DataError, match=path.name):
         split.sample(1)

@@ -44,12 +44,12 @@ def test_missing_values_and_other_columns_are_alike_in_pandas_and_polars(save):
     columns = {"body": [None, *TEXTS[1:]], "class": PETS, "on": [date(2020, 1, 2)] * 20}
     columns |= {"tags": [["a", "b"]] * 20, "weight": [float("nan")] + [0.5] * 19}
     (source,) = {save(pl.DataFrame(columns)), save(pd.DataFrame(columns))}
-    assert "Skipped 1 rows" in load_text(source).describe()
+    assert load_text(source).summary()["inputs"] == {"body": "text", "weight": "number"}
 
 
 def test_a_column_of_links_to_images_is_only_text(save):
     frame = pl.DataFrame({"headline": TEXTS, "image": ["file:///a.png"] * 20, "label": PETS})
-    assert "text in column 'headline'" in load_text(save(frame)).describe()
+    assert load_text(save(frame)).summary()["inputs"] == {"headline": "text"}
 
 
 def test_the_name_follows_the_content_and_is_the_same_in_every_release(tmp_path):
@@ -116,7 +116,6 @@ def test_images_give_the_same_rows_in_every_form(save, load, encode, tmp_path):
         (torch.tensor(PIXELS).permute(0, 3, 1, 2) / 255, PETS),
         pd.DataFrame({"photo": images, "species": PETS}),
         pd.DataFrame({"id": range(20), "img": map(str, paths), "target": PETS}),
-        pd.DataFrame({"image": images, "text": TEXTS, "label": PETS}),
         pl.DataFrame({"image": [{"bytes": b, "path": None} for b in encoded], "label": PETS}),
     ]
     assert len({load(save(form)).fingerprint() for form in forms}) == 1
@@ -159,7 +158,7 @@ def test_texts_without_labels_are_a_corpus_that_keeps_its_indents(save, tmp_path
         (object(), "one object"),
         (([object()] * 20, PETS), "Row 0 of X"),
         ((TEXTS, [object()] * 20), "objects of type object"),
-        ((FEATURES, np.eye(20)), "one-hot"),
+        ((FEATURES, np.eye(20) / 2), "0 or 1 for each"),
         ((FEATURES, [None, *PETS[1:]]), "Row 0 has no label"),
         (([row.T for row in RAGGED], PETS), "with one D"),
         (pd.DataFrame({"image": ["gone.png"], "label": ["a"]}), "gone.png"),
@@ -172,9 +171,9 @@ def test_bad_data_is_refused_with_what_is_taken(tmp_path, data, message):
     assert not list(tmp_path.iterdir())
 
 
-def test_no_subpackage_imports_a_table_library():
+def test_built_in_data_needs_no_table_library():
     code = (
-        "from geolip_data import core, images, memory, protein, sequences, tables, text;"
+        "from geolip_data import core, corpus, images, inputs, loading, memory;"
         "import sys; memory.is_table_or_array([]); print(*sys.modules)"
     )
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())

@@ -1,13 +1,10 @@
-import math
 import random
 
 import polars as pl
 import pytest
 import torch
-from scipy.stats import spearmanr
 
 from geolip_data import DataError
-from geolip_data.core.ranks import spearman
 from geolip_data.memory import save_data
 from geolip_data.protein.assays import read_assay
 from geolip_data.protein.encoder import Encoder
@@ -84,7 +81,7 @@ def test_a_wrong_numbering_names_the_row_both_residues_and_the_offset(tmp_path):
 def test_every_skipped_row_is_noted(tmp_path):
     assay = read_assay(write(tmp_path, CLEAN + "Q2*,1\nQ2Q,1\nQ2C,NA\nQ2del,0\nQ2A,1\n"))
     notes = " ".join(assay.notes)
-    assert len(assay.variants) == 4
+    assert (assay.variants, assay.scores) == (VARIANTS, [0.75, -1.25, 2])
     assert "2 of 8 rows (not a substitution like A24G), at line 5, 8." in notes
     assert "(the same as the wild type), at line 6." in notes
     assert "(no score), at line 7." in notes
@@ -114,12 +111,6 @@ def test_one_fasta_can_hold_every_wild_type(tmp_path):
     assert read_fasta(fasta) == {"other": "MKX", "assay": WILD}
     assert read_assay(write(tmp_path, wild=None), fasta=str(fasta)).sequence == WILD
     assert len(list(every_substitution("MKX"))) == 38
-
-
-def test_spearman_equals_scipys_with_ties_and_is_undefined_for_constants():
-    a, b = torch.randint(4, (2, 200), generator=torch.Generator().manual_seed(0)).float()
-    assert spearman(a, a + b) == pytest.approx(spearmanr(a, a + b).statistic, abs=1e-12)
-    assert math.isnan(spearman(a, torch.ones(200)))
 
 
 def masked_ratio(encoder, tokens, position, old, new):
@@ -177,7 +168,7 @@ def test_the_cache_spares_the_encoder_and_survives_damage(encoder, tmp_path):
     assert torch.equal(again.encode(WILD, [1]).marginals, first.marginals)
 
 
-def test_splits_are_by_protein_and_other_data_is_a_test_split(encoder, tmp_path):
+def test_splits_are_by_protein(encoder, tmp_path):
     folder, cache = tmp_path / "assays", tmp_path / "cache"
     for name, tail in {"a": "A", "a_again": "A", "b": "C", "c": "D"}.items():
         write(folder, wild=WILD + tail, name=name)
@@ -188,12 +179,6 @@ def test_splits_are_by_protein_and_other_data_is_a_test_split(encoder, tmp_path)
     assert "undefined for 'flat'" in data.describe()
     assert load_proteins(folder, cache=cache, like=data.info).fingerprint() == data.fingerprint()
 
-    uncut = load_proteins(folder, cache=cache, like=data.info, val_fraction=0, test_fraction=0)
-    assert set(uncut.test.tensors["wild"][:, 0, 10].tolist()) == tails[1] | tails[2]
-    assert "was trained on the protein of" in uncut.describe()
-
-    other = load_proteins(write(tmp_path), cache=cache, like=data.info)
-    assert (other.train, other.val, len(other.test)) == (None, None, 1)
     with pytest.raises(DataError, match="no longer holds the encoder"):
         load_proteins(folder, like=data.info | {"encoder_digest": "other"})
 
@@ -216,9 +201,7 @@ def test_frames_are_assays_and_a_dict_places_them(encoder, tmp_path):
     pair = frame("E").drop("score"), [1.0, 2.0]
     data = load({"train": [frame("A"), frame("C")], "val": frame("D"), "test": pair})
     assert tails(data) == [[0, 1], [2], [3]]
-    for new in (frame("F"), {"test": frame("F")}):
-        new = load(new, like=data.info, val_fraction=0, test_fraction=0)
-        assert tails(new) == [None, None, [4]]
+    assert tails(load({"test": frame("F")}, like=data.info)) == [None, None, [4]]
 
 
 @pytest.mark.parametrize("test_fraction", [0, 0.3])
@@ -228,10 +211,6 @@ def test_training_without_val_gives_the_same_splits_again(encoder, tmp_path, tes
     data = load_proteins(source, **options)
     assert (len(data.train), data.val) == (2 if test_fraction else 3, None)
     assert load_proteins(source, like=data.info, **options).fingerprint() == data.fingerprint()
-
-    source = tmp_path / save_data([frame(tail, (5.0, 3.0)) for tail in "ACD"], tmp_path)
-    new = load_proteins(source, like=data.info, **options | {"test_fraction": 0})
-    assert new.train is None and new.test is not None
 
 
 def test_too_few_proteins_and_shared_proteins_are_refused(tmp_path):

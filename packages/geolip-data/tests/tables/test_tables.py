@@ -86,7 +86,7 @@ def test_a_workbook_is_read_below_its_title_from_its_largest_sheet(tmp_path):
         for number, row in enumerate([["Text", "Label"], ["fine", 4], ["poor", 1.25]], 3):
             sheet.write_row(number, 1, row)
     table = read_table(path, hints=("text", "label"))
-    assert (table.names, table.numbers(1), table.lines.tolist()) == (
+    assert (table.names, table.numbers(1).tolist(), table.lines.tolist()) == (
         ["Text", "Label"],
         [4, 1.25],
         [5, 6],
@@ -132,4 +132,4 @@ def test_a_column_may_hold_its_own_name(tmp_path):
 def test_a_workbook_keeps_small_numbers(tmp_path):
     pl.DataFrame({"name": ["007", "b"], "kd": [1.23e-10, 2]}).write_excel(tmp_path / "a.xlsx")
     table = read_table(tmp_path / "a.xlsx")
-    assert (table.text(0), table.numbers(1)) == (["007", "b"], [1.23e-10, 2])
+    assert (table.text(0), table.numbers(1).tolist()) == (["007", "b"], [1.23e-10, 2])

@@ -8,12 +8,12 @@ from geolip_data import Dataset
 from geolip_data.encoders import downloaded
 from geolip_experiments.config import Config, Settings, differences, load_config
 from geolip_experiments.console import duration, say
+from geolip_experiments.device import device_or_best
 from geolip_experiments.errors import UserError
 from geolip_experiments.preparation import Setup
 from geolip_experiments.tasks import as_user_error
-from geolip_experiments.training.device import device_or_best
 from geolip_tuning.autotune.budget import Budget
-from geolip_tuning.search.space import check_validates
+from geolip_tuning.space import check_validates
 
 LIMITED = "autotune_rows"  # the config's tag for a data.limit that autotune chose
 ENCODING_SHARE = 0.4  # of the time that is left
@@ -44,6 +44,8 @@ def choose_inputs(plain: Config, encoded: Config | None, budget: Budget) -> Inpu
             rows, reasons["encoder"] = _rows_to_encode(setup, encoded, budget)
             fewest = min(filter(None, (rows, limit)), default=None)
             with_encoder = Setup.load(_limited(encoded, fewest))
+            if encoded.data.encoder and "encoder" not in with_encoder.data.info:
+                raise UserError(f"{encoded.data.encoder} cannot read this script.")
         except UserError as error:
             reasons["encoder"] = f"none: {error}"
             say(f"Going on without an encoder: {error}", "yellow")

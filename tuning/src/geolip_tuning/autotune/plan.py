@@ -12,7 +12,6 @@ from geolip_experiments.errors import UserError
 from geolip_experiments.training.schedule import Schedule as Steps
 from geolip_tuning.autotune.budget import Budget
 from geolip_tuning.autotune.inputs import Inputs
-from geolip_tuning.autotune.profile import Profile
 from geolip_tuning.autotune.schedule import (
     EFFORTS,
     FEWEST_STEPS,
@@ -25,8 +24,9 @@ from geolip_tuning.autotune.schedule import (
 from geolip_tuning.autotune.search import ATTENTION, first_config, search_space, starts
 from geolip_tuning.autotune.sizes import CARD, ON_AN_ENCODER, SIZES, sized
 from geolip_tuning.autotune.timing import measure_pace
+from geolip_tuning.profile.fields import Profile
 from geolip_tuning.ray_backend.cluster import Cluster
-from geolip_tuning.search.space import Space
+from geolip_tuning.space import Space
 
 ALWAYS = 120  # seconds of budget, from which there is a model however slow the machine
 WORTH_COMPILING = 600  # seconds in a trial, beside which a compile is small

@@ -15,28 +15,31 @@ from geolip_experiments.config import (
     Overrides,
     differences,
     flatten,
+    keep_task,
     load_config,
     overridden,
     read,
+    read_by,
 )
 from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
 from geolip_experiments.home import Home
-from geolip_experiments.preparation import Setup, pinned, read_as_begun
-from geolip_experiments.tasks import keep_task, task_class
+from geolip_experiments.migrations.configs import had_budget
+from geolip_experiments.preparation import Setup, pinned
+from geolip_experiments.tasks import task_class
 from geolip_experiments.tracking import tags
-from geolip_experiments.tracking.store import open_store, store_exists
+from geolip_experiments.tracking.store import open_store, store_exists, sweeps_named
 from geolip_tuning.autotune.budget import Budget
 from geolip_tuning.autotune.inputs import LIMITED, Inputs, choose_inputs
-from geolip_tuning.autotune.measures import measure_profile
 from geolip_tuning.autotune.plan import aligned, make_plan
-from geolip_tuning.autotune.profile import Profile
 from geolip_tuning.autotune.recognition import recognise
 from geolip_tuning.autotune.search import ATTENTION, ENCODER
 from geolip_tuning.autotune.sizes import CARD, SIZES, sized
+from geolip_tuning.profile.fields import Profile
+from geolip_tuning.profile.measures import measure_profile
 from geolip_tuning.ray_backend.cluster import connect
 
-BUDGET = "autotune"  # the config's tag for it, in seconds. Format 1 held a digest there.
+BUDGET = "autotune"  # the config's tag for it, in seconds
 SMALLEST_BUDGET = 60  # seconds, whatever the data
 CHOSEN = (
     *CARD,
@@ -76,13 +79,11 @@ class Request:
     ) -> Self:
         plain, given = base_config(source, task, overrides), overridden(overrides)
         name = name or plain.name
-        plain = read_as_begun(plain, _name_pattern(plain, budget, name))
         found, encoded = task_class(plain.task), None
         if found.caches_encoding and budget.seconds < SMALLEST_BUDGET:  # before it spends minutes
             raise UserError(budget.refusal(SMALLEST_BUDGET))
         if found.autotune_encoder_preset and ENCODER not in given:
             encoded = base_config(source, plain.task, overrides, found.autotune_encoder_preset)
-            encoded = load_config(encoded, {"data.reader": plain.data.reader})
             encoded = encoded if encoded.data.encoder else None
         asked = [plain, encoded] if encoded else [plain]
         earlier = _planned_before(asked, budget, name, given) if resume and store_exists() else None
@@ -131,12 +132,11 @@ def _planned_before(
     """Found by its settings, and not by `new_name`, which a release with more keys changes."""
     pattern = _name_pattern(asked[0], budget, name)
     with open_store() as store:
-        for run in store.search({tags.KIND: "sweep", tags.STORE: store.id}, deleted=True):
-            if not re.fullmatch(pattern, run.info.run_name):
-                continue
+        for run in sweeps_named(pattern):
             stored = store.config_of(run)
-            for config in (each for each in asked if _may_answer(stored, each, budget)):
-                setup = Setup.load(_resumed(stored, config, given))
+            alike = (read_by(each, stored) for each in asked)
+            for config in (each for each in alike if _may_answer(stored, each, budget)):
+                setup = Setup.load(_resumed(stored, config, given), run)
                 same = setup.tags[tags.DATA] == run.data.tags[tags.DATA]
                 if same and _answers(setup, config, given):
                     store.check(run)
@@ -150,8 +150,7 @@ def _planned_before(
 
 def _may_answer(stored: Config, config: Config, budget: Budget) -> bool:
     """Whether `stored` had this budget and read its data in this way, so is worth loading."""
-    seconds = stored.tags.get(BUDGET)
-    if stored.task != config.task or not (isinstance(seconds, str) or seconds == budget.seconds):
+    if stored.task != config.task or not had_budget(stored.tags.get(BUDGET), budget.seconds):
         return False
     cut = LIMITED in stored.tags and (config.data.limit or math.inf) >= (stored.data.limit or 0)
     free = ("data.source", "data.limit") if cut else ("data.source",)

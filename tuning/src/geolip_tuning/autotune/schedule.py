@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 
 from geolip_tuning.autotune.timing import Pace
-from geolip_tuning.search.confirmation import CONTROL_RATES, HANDOVER
+from geolip_tuning.scheduling.confirmation import CONTROL_RATES, HANDOVER
 
 START_UP = 10  # seconds before workers train
 SCORINGS = (27, 9, 3)  # in a trial: the most that take no more than SCORING_SHARE of it

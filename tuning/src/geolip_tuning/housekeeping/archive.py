@@ -25,10 +25,10 @@ from geolip_experiments import archive as tensors
 from geolip_experiments.config import MAX_BYTES, Settings, parse, read
 from geolip_experiments.errors import UserError
 from geolip_experiments.files import check_format
+from geolip_experiments.history import EpochMetrics
 from geolip_experiments.home import FORMAT as RUN_FORMAT
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.store import CONFIG_ARTIFACT, HISTORY_ARTIFACT, WEIGHTS_ARTIFACT
-from geolip_experiments.training.history import EpochMetrics
 
 FORMAT = 1
 MANIFEST, SWEEP = "sweep.json", "sweep"

@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 import torch
 
 from geolip_experiments.config import Config
+from geolip_experiments.device import cuda_problem, pick_device
 from geolip_experiments.errors import UserError
-from geolip_experiments.training.device import cuda_problem, pick_device
 from geolip_tuning.ray_backend.guard import make_token, offered, private_ray
 from geolip_tuning.ray_backend.head import check_head
 

@@ -25,9 +25,9 @@ from geolip_experiments.environment import environment
 from geolip_experiments.errors import TrainingError
 from geolip_experiments.preparation import Setup
 from geolip_experiments.signals import on_stop
-from geolip_tuning.driver import Driver
 from geolip_tuning.ray_backend.cluster import Cluster, lost_nodes
 from geolip_tuning.ray_backend.worker import Worker
+from geolip_tuning.scheduling.driver import Driver
 
 MAX_FALSE_STARTS = 10
 

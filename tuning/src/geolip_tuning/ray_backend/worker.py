@@ -4,42 +4,22 @@ import os
 import platform
 import time
 import traceback
-from dataclasses import dataclass, field
 from typing import Any
 
 import ray
 from ray import tune
 
 from geolip_experiments.config import Config
+from geolip_experiments.device import is_device_fault
 from geolip_experiments.errors import TrainingError
-from geolip_experiments.training.device import is_device_fault
 from geolip_experiments.training.execution import release_device
-from geolip_experiments.training.history import EpochMetrics
 from geolip_experiments.training.loop import Trainer, describe_failure
 from geolip_experiments.training.progress import pace
 from geolip_tuning.ray_backend.cluster import claim_device
 from geolip_tuning.ray_backend.followers import Followers
+from geolip_tuning.scheduling.driver import Update
 
 TURN = 2  # seconds of training between two updates
-
-
-@dataclass
-class Update:
-    """What one step of a trial sends to the driver."""
-
-    report: EpochMetrics | None = None
-    checkpoint: bytes | None = None
-    finished: bool = False
-    out_of_time: bool = False
-    """It finished only because `sweep.time` is spent."""
-    pace: str = ""
-    weights: bytes | None = None
-    failure: str = ""
-    device_fault: bool = False
-    """The failure may be the worker's, and not the trial's."""
-    notice: str = ""
-    parameters: int | None = None
-    tags: dict[str, str] = field(default_factory=dict)
 
 
 class Worker(tune.Trainable):

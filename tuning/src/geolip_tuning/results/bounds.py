@@ -7,10 +7,10 @@ from typing import Any
 
 from geolip_experiments.config import Config, Range, override
 from geolip_experiments.errors import UserError
+from geolip_tuning.positions import position
 from geolip_tuning.results.importance import FEWEST
 from geolip_tuning.results.sweep_results import SweepResults
-from geolip_tuning.search.positions import position
-from geolip_tuning.search.space import distributions_of
+from geolip_tuning.space import distributions_of
 
 EDGE = 0.2  # of a range
 BEST = 3  # trials

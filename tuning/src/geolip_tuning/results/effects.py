@@ -1,6 +1,7 @@
 """An ablation's result: what each change did, against the default on the same seeds."""
 
 import statistics
+import warnings
 from typing import Any
 
 from geolip_tuning.results.leaderboard import SIGNIFICANCE, Leaderboard, TrialResult
@@ -36,9 +37,7 @@ def _effect(leaderboard: Leaderboard, trial: TrialResult, default: TrialResult) 
 
 def _beyond_noise(gains: list[float]) -> bool:
     """The paired t-test, two-sided. Runs on one seed share their luck, which then cancels."""
-    from scipy.stats import t
+    from scipy.stats import ttest_1samp
 
-    if len(gains) < 2:
-        return False
-    margin = t.ppf(1 - SIGNIFICANCE / 2, len(gains) - 1) * statistics.stdev(gains)
-    return bool(abs(statistics.fmean(gains)) > margin / len(gains) ** 0.5)
+    with warnings.catch_warnings(action="ignore"):  # that equal gains have no spread
+        return len(gains) > 1 and bool(ttest_1samp(gains, 0).pvalue < SIGNIFICANCE)

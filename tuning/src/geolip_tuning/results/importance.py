@@ -80,8 +80,9 @@ def what_mattered(found: list[Importance], trials: int) -> str:
 
 def _ranks(values: list[float]) -> np.ndarray:
     """Centred, with ties sharing their mean."""
-    _, groups, sizes = np.unique(values, return_inverse=True, return_counts=True)
-    ranks = (sizes.cumsum() - sizes / 2)[groups]
+    from scipy.stats import rankdata
+
+    ranks = rankdata(values)
     return (ranks - ranks.mean()) / len(values)
 
 

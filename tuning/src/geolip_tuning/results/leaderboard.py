@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from geolip_experiments.config import Settings
-from geolip_experiments.training.history import merit
+from geolip_experiments.history import merit
 
 SIGNIFICANCE = 0.05
 PLAIN: Settings = {"model.architecture": "plain"}

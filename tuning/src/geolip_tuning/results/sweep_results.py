@@ -9,10 +9,10 @@ from typing import Any, Self
 
 from mlflow.entities import Run
 
-from geolip_experiments.baselines import baselines_in, standing
 from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
 from geolip_experiments.tracking import tags
+from geolip_experiments.tracking.baselines import baselines_in, standing
 from geolip_experiments.tracking.store import RESULTS, Store
 from geolip_tuning.results.effects import effects
 from geolip_tuning.results.importance import Importance, importances, what_mattered

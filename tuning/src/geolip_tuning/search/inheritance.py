@@ -7,10 +7,10 @@ from geolip_experiments.config import Settings, flatten
 from geolip_experiments.errors import UserError
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.store import Store
+from geolip_tuning.positions import position, value_at
 from geolip_tuning.results.leaderboard import TrialResult
 from geolip_tuning.results.sweep_results import SweepResults
-from geolip_tuning.search.positions import position, value_at
-from geolip_tuning.search.space import Space
+from geolip_tuning.space import Space
 
 RETRAINED = 3
 

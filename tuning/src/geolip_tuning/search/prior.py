@@ -16,9 +16,9 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import Matern
 
 from geolip_experiments.config import Settings
+from geolip_tuning.positions import position, value_at
 from geolip_tuning.results.leaderboard import TrialResult
-from geolip_tuning.search.positions import position, value_at
-from geolip_tuning.search.space import Space
+from geolip_tuning.space import Space
 
 UNGUIDED = 5  # results before the Gaussian process chooses
 CANDIDATES = 100  # around the config, and twice as many around the leaders

@@ -19,7 +19,7 @@ from geolip_experiments.errors import UserError
 from geolip_experiments.training.schedule import Schedule
 from geolip_tuning.results.leaderboard import TrialResult
 from geolip_tuning.search.prior import PriorSampler
-from geolip_tuning.search.space import Space, as_trial
+from geolip_tuning.space import Space, as_trial
 
 GUIDED_TRIES = 10
 RANDOM_TRIES = 500

@@ -11,7 +11,7 @@ from optuna.pruners import BasePruner, HyperbandPruner, MedianPruner, NopPruner
 
 from geolip_experiments.training.schedule import Schedule
 from geolip_tuning.results.leaderboard import TrialResult
-from geolip_tuning.search.space import Space
+from geolip_tuning.space import Space
 
 REDUCTION = 3
 STARTUP = 4  # complete trials, before the median rule prunes any
@@ -20,13 +20,13 @@ STARTUP = 4  # complete trials, before the median rule prunes any
 class Pruning:
     """The rule that `sweep.pruner` names, for trials of the config's own length."""
 
-    def __init__(self, space: Space, study_format: int) -> None:
+    def __init__(self, space: Space) -> None:
         sweep, self.second = space.config.sweep, space.config.sweep.second_objective
         self.epochs = Schedule(space.config.train, len(space.setup.data.train or ())).epochs
         self.sign = -1 if space.setup.task.maximize else 1
         self.name = sweep.pruner
         # Pruning would cut the low scores out of a spread over seeds.
-        if "seed" in sweep.space or (self.second and study_format == 1 and self.name != "asha"):
+        if "seed" in sweep.space:
             self.name = "none"
         rungs = {max(1, round(self.epochs / REDUCTION**depth)) for depth in (1, 2)}
         self.rungs = sorted(rungs - {self.epochs}) if self.name == "asha" else []

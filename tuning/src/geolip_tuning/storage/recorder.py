@@ -15,17 +15,17 @@ from pathlib import Path
 
 from mlflow.entities import Run
 
-from geolip_experiments.baselines import as_tags
 from geolip_experiments.console import say, transcript
 from geolip_experiments.errors import UserError
 from geolip_experiments.files import check_format, write_atomically
+from geolip_experiments.history import EpochMetrics
 from geolip_experiments.tracking import tags
+from geolip_experiments.tracking.baselines import as_tags
 from geolip_experiments.tracking.outbox import Outbox
 from geolip_experiments.tracking.record import Record, RunWriter
 from geolip_experiments.tracking.store import WEIGHTS_ARTIFACT, Store
 from geolip_experiments.tracking.view import share_view
-from geolip_experiments.training.history import EpochMetrics
-from geolip_tuning.autotune.measures import measure_profile
+from geolip_tuning.profile.measures import measure_profile
 from geolip_tuning.results.leaderboard import TrialResult
 from geolip_tuning.storage.study import FORMAT, StudyStore
 
@@ -50,7 +50,7 @@ class TrialRecorder:
         setup = self.space.setup
         own |= as_tags(setup.baselines, "val/")
         self._record = Record(
-            self.id, str(config.name), config, setup.tags | own, data=setup.summary
+            self.id, str(config.name), config, setup.tags | own, files=setup.files
         )
         self._parent = RunWriter(store, self.experiment_id)
         self._check_parent()

@@ -15,7 +15,7 @@ from geolip_experiments.tracking import tags
 from geolip_tuning.results.leaderboard import PLAIN, Leaderboard, TrialResult
 from geolip_tuning.search.proposer import directions
 from geolip_tuning.search.pruning import Pruning
-from geolip_tuning.search.space import Space, as_trial
+from geolip_tuning.space import Space, as_trial
 from geolip_tuning.storage.database import Database
 
 # Since format 2, a trial may be paused, a control tunes its rate, and two objectives are pruned.
@@ -57,7 +57,7 @@ class StudyStore:
         self._study_id = self.storage.get_study_id_from_name(config.name)
         self.facts: dict[str, Any] = self._study.user_attrs.get("geolip") or self._found()
         self._check_unchanged()
-        self.pruning = Pruning(space, self.facts["format"])
+        self.pruning = Pruning(space)
         self._study.pruner = self.pruning.for_optuna()
         self.results = {trial.number: _result(trial) for trial in self._study.get_trials(False)}
         self._running: dict[int, optuna.Trial] = {}

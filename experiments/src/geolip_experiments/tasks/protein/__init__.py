@@ -15,7 +15,6 @@ import torch
 from torch import Tensor, nn
 
 from geolip_data import Batch, DataError, Dataset
-from geolip_data.core import spearman
 from geolip_data.protein import (
     FASTA_SUFFIXES,
     Encoder,
@@ -27,22 +26,23 @@ from geolip_data.protein import (
     stack_rows,
     variant_rows,
 )
-from geolip_experiments.config import Config, Role
 from geolip_experiments.console import say
+from geolip_experiments.device import device_or_best
+from geolip_experiments.schema import Config, Role
 from geolip_experiments.tasks import Chart, Finding, Task
 from geolip_experiments.tasks._shared import (
-    ESM,
     TELLING,
-    EncoderData,
     TableData,
     reading_of,
+    spearman,
     tables_among,
 )
 from geolip_experiments.tasks.protein.inputs import named_variants
 from geolip_experiments.tasks.protein.network import VariantScorer
 from geolip_experiments.tasks.protein.ridge import fit_ridge, ridge_effects, variant_values
 from geolip_experiments.tasks.protein.substitutions import heat_maps
-from geolip_experiments.training.device import device_or_best
+
+ESM = "facebook/esm2_t6_8M_UR50D"
 
 
 class VariantEffects(Task):
@@ -50,14 +50,16 @@ class VariantEffects(Task):
 
     metrics = MappingProxyType({"spearman": True, "loss": False, "zero_shot_spearman": True})
     columns: ClassVar = {"sequence": "string", "mutant": "string"}
-    requirements = ("transformers",)
+    requirements = ("clevercsv", "fastexcel", "polars", "transformers")
     autotune_preset = "protein"
     caches_encoding = True
     predictions_page = "substitutions.html"
 
-    class Data(TableData, EncoderData):
+    class Data(TableData):
         """How assays are read and encoded."""
 
+        encoder: Annotated[str | None, Role.PATH, Role.PREPARES] = ESM
+        """The ESM-2 that reads proteins: a folder, or OWNER/NAME[@REVISION] on huggingface.co."""
         marginals: Annotated[Literal["masked", "unmasked"], Role.PREPARES] = "masked"
         """Score each site with it masked, or all sites from one pass, which is far quicker."""
         fasta: Annotated[str | None, Role.PATH, Role.READS] = None
@@ -177,7 +179,9 @@ class VariantEffects(Task):
     def _encoder(self) -> Encoder:
         name, masked = Encoder.name_in(self.info), self.info["masked"]
         device = str(device_or_best(self.config.train.device))
-        encoder = Encoder(name, masked=masked, device=device)
+        encoder = Encoder(
+            name, masked=masked, device=device, is_plain=self.info.get("encoder_is_plain", False)
+        )
         encoder.check_same(self.info["encoder_digest"])
         return encoder
 
@@ -186,10 +190,8 @@ def _load(config: Config, **encoding: Any) -> Dataset:
     data = config.data
     if data.source == "digits" and not Path(data.source).exists():
         raise DataError("The protein task needs assays: set data.source=path/to/proteins.")
-    if data.split_column or data.group_column:
-        raise DataError("Assays are split by protein, so by no data.split_column or group_column.")
-    reading = data.model_dump(include={"fasta", "offset", "label_column", "separator", "header"})
-    return load_proteins(data.source, **encoding, **reading, **data.splitting)
+    settings = reading_of(config, None) | data.model_dump(include={"fasta", "offset"})
+    return load_proteins(data.source, **settings | encoding)
 
 
 def score_assays(

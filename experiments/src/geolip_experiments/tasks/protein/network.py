@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from geolip_data import Batch
 from geolip_data.protein import RESIDUES
-from geolip_experiments.config import Config
+from geolip_experiments.schema import Config
 from geolip_experiments.tasks.protein.ridge import ridge_effects, site_features, variant_values
 from geolip_model import build_transformer
 

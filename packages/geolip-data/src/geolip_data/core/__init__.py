@@ -1,21 +1,21 @@
-"""What every kind of data shares: splits, the layout of files, limits and errors."""
+"""What every kind of data shares: rows, splits, the layout of files, limits and errors."""
 
 from geolip_data.core.files import read_text
-from geolip_data.core.folds import cut_folds
 from geolip_data.core.hub import is_on_hub
-from geolip_data.core.layout import existing, list_files
+from geolip_data.core.layout import ARRAY_SUFFIXES, TABLE_SUFFIXES, existing, is_image, list_files
 from geolip_data.core.limits import memory_bytes, memory_limits
-from geolip_data.core.ranks import spearman
-from geolip_data.core.reading import Reading
+from geolip_data.core.names import fold, in_order
 
 __all__ = [
-    "Reading",
-    "cut_folds",
+    "ARRAY_SUFFIXES",
+    "TABLE_SUFFIXES",
     "existing",
+    "fold",
+    "in_order",
+    "is_image",
     "is_on_hub",
     "list_files",
     "memory_bytes",
     "memory_limits",
     "read_text",
-    "spearman",
 ]

@@ -1,99 +1,41 @@
-"""Splits held as tensors, and the batches drawn from them."""
+"""A source's splits, with what was learnt from them and which rows they hold."""
 
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from geolip_data.core.errors import DataError
-from geolip_data.core.source import Source
+from geolip_data.core.history import Assignments, History
+from geolip_data.core.identity import hash_bytes
+from geolip_data.core.rows import SPLITS, TRAIN, UNKNOWN, Rows, Source
+from geolip_data.core.split import Batch, Split
+from geolip_data.core.splitting import Fold, Selection, SplitRule, select
 
-Batch = dict[str, Tensor]
-
-# Of a GPU's free memory. The rest is for the model, and for other runs on the same GPU.
-DEVICE_SHARE = 0.25
 EXAMPLES = 5
+TRUTH = ("label", "labels", "target")  # a batch's key for a class, several labels and a number
 
 
-class Split:
-    """Named tensors that share their first axis, one row per example."""
+@dataclass(frozen=True)
+class Identity:
+    """Which rows a dataset holds."""
 
-    def __init__(self, tensors: dict[str, Tensor]) -> None:
-        lengths = {name: len(tensor) for name, tensor in tensors.items()}
-        if len(set(lengths.values())) != 1:
-            raise DataError(f"A split needs tensors of one length, but got {lengths}.")
-        self.tensors = dict(tensors)
-        self._device = self._first.device
+    assignments: Assignments
+    scored_on: str
+    """A digest of the validation rows or, where there are none, of the training rows."""
+    folds: Sequence[Fold] = ()
+    left_out: int = 0
 
-    @property
-    def _first(self) -> Tensor:
-        return next(iter(self.tensors.values()))
-
-    @property
-    def _storage(self) -> torch.device:
-        return self._first.device
-
-    def __len__(self) -> int:
-        return len(self._first)
-
-    def __reduce__(self) -> tuple[type["Split"], tuple[Any, ...]]:
-        # A pickled view carries all of its storage, and the receiver may have no GPU.
-        return Split, ({name: t.to("cpu", copy=True) for name, t in self.tensors.items()},)
-
-    def to(self, device: torch.device | str) -> "Split":
-        """The same rows, giving batches on `device`. They are kept there if they fit."""
-        device = torch.device(device)
-        if device.type == "cuda" and not self._first.is_cuda:
-            free, _ = torch.cuda.mem_get_info(device)
-            if sum(t.nbytes for t in self.tensors.values()) > DEVICE_SHARE * free:
-                on_host = Split(self.tensors)
-                on_host._device = device
-                return on_host
-        return Split({name: t.to(device) for name, t in self.tensors.items()})
-
-    def batches(
-        self, batch_size: int, generator: torch.Generator | None = None, skip: int = 0
-    ) -> Iterator[Batch]:
-        """Every row once: in order, or shuffled by a CPU `generator`. The last may be short.
-
-        The first `skip` batches are left out, unread.
-        """
-        if batch_size < 1:
-            raise DataError(f"The batch size must be at least 1, but is {batch_size}.")
-        count = len(self)
-        order = torch.randperm(count, generator=generator) if generator else torch.arange(count)
-        return map(self._rows, order.to(self._storage).split(batch_size)[skip:] if count else ())
-
-    def sample(self, n: int) -> Batch:
-        """Up to `n` evenly spaced rows, the same on every call."""
-        n = min(n, len(self))
-        return self._rows(torch.arange(n, device=self._storage) * len(self) // n)
-
-    def labels(self) -> Tensor:
-        """Every row's `label`."""
-        return self.tensors["label"]
-
-    def fingerprint(self) -> str:
-        """A short hash of the names, types, shapes and values."""
-        digest = hashlib.sha256()
-        for name, tensor in sorted(self.tensors.items()):
-            digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
-            digest.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
-        return digest.hexdigest()[:16]
-
-    def _select(self, index: Tensor) -> Batch:
-        return {name: t.index_select(0, index) for name, t in self.tensors.items()}
-
-    def _rows(self, index: Tensor) -> Batch:
-        batch = self._select(index)
-        if self._device.type != "cuda" or index.is_cuda:
-            return {name: t.to(self._device) for name, t in batch.items()}
-        return {k: t.pin_memory().to(self._device, non_blocking=True) for k, t in batch.items()}
+    @classmethod
+    def of(cls, source: Source, chosen: Selection) -> Self:
+        scored = chosen.splits.get("val") or chosen.splits.get("train")
+        digest = scored.digest() if scored else ""
+        return cls(Assignments.of(source, chosen.splits), digest, chosen.folds, chosen.left_out)
 
 
 @dataclass(frozen=True)
@@ -116,51 +58,79 @@ class Dataset:
     """Weights that were fitted to the training split, from which a new network starts."""
     folds: tuple["Dataset", ...] = ()
     """For cross-validation: the training split, cut into `train` and `val` in several ways."""
+    identity: Identity | None = None
 
     @classmethod
     def of(
-        cls,
-        found: Source,
-        splits: dict[str, Split],
-        info: dict[str, Any],
-        notes: Iterable[str] = (),
+        cls, source: Source, chosen: Selection, splits: Mapping[str, Split], info: dict[str, Any]
     ) -> Self:
-        """`splits` hold the rows of `found`."""
-        rows = found.splits.get("train") or next(iter(found.splits.values()))
-        few = rows[:: -(-len(rows) // EXAMPLES)]
-        pairs = zip(few.inputs(), few.labels.tolist(), strict=True)
-        examples = tuple({"input": name[:200], "label": label} for (name, _), label in pairs)
-        notes, repeated = [*found.notes, *notes], found.repeated
-        if "text" not in rows.keys and (copies := _repeated(splits.values())):
-            notes.append(f"{copies:,} rows repeat an input of another split, and are kept.")
-            repeated += copies
-        train, val, test = map(splits.get, ("train", "val", "test"))
-        return cls(train, val, test, info, tuple(notes), examples, repeated)
+        """`splits` hold the rows that were `chosen`."""
+        train, val, test = map(splits.get, SPLITS)
+        examples = _examples(source, next(iter(chosen.splits.values()), source.rows))
+        identity, notes = Identity.of(source, chosen), tuple(source.notes)
+        return cls(train, val, test, info, notes, examples, chosen.repeated, identity=identity)
 
     @property
-    def _splits(self) -> dict[str, Split]:
-        splits = {"train": self.train, "val": self.val, "test": self.test}
-        return {name: split for name, split in splits.items() if split is not None}
+    def splits(self) -> dict[str, Split]:
+        return {name: split for name in SPLITS if (split := getattr(self, name)) is not None}
+
+    def identified(self, rule: SplitRule, history: History) -> Self:
+        """For splits that a task made by itself, whose rows can only be known by their tensors.
+
+        Unless these are the very splits of the lineage, the rows that it saw are not held out.
+        """
+        if self.identity or not self.splits:
+            return self
+        if history.wanted == ["test"] and not history.is_own and self.test is None:
+            return replace(self, train=None, test=self.train).identified(rule, history)
+        source = _from_tensors(self.splits)
+        rows, seen = source.rows, history.places(source)
+        own = Assignments.of(source, {k: rows[rows.given == SPLITS.index(k)] for k in self.splits})
+        known = history.lineage[0].ids if history.lineage else own.ids
+        is_same = all(np.array_equal(ids, known.get(name, ())) for name, ids in own.ids.items())
+        is_same = is_same and set(own.ids) == set(known)
+        unseen = is_same | (seen >= rows.given) | (rows.given == TRAIN)
+        chosen = select(
+            source, np.where(unseen, rows.given, UNKNOWN), replace(rule, limit=None), seen
+        )
+        chosen.left_out = int((~unseen).sum())
+        kept: dict[str, Any] = {}
+        for name, split in self.splits.items():
+            if not (mask := unseen[rows.given == SPLITS.index(name)]).all():
+                kept[name] = split.take(torch.from_numpy(np.flatnonzero(mask))) or None
+        note = f"Left out {chosen.left_out:,} rows that the model was trained or selected on."
+        notes = (*self.notes, note) if kept else self.notes
+        return replace(self, **kept, notes=notes, identity=Identity.of(source, chosen))
 
     def fingerprint(self) -> str:
         """A short hash of every split and the class names."""
-        splits = {name: split.fingerprint() for name, split in self._splits.items()}
-        content = json.dumps([splits, self.info.get("classes")])
+        splits = {name: split.fingerprint() for name, split in self.splits.items()}
+        content = json.dumps([splits, self.info.get("classes") or self.info.get("labels")])
         return hashlib.sha256(content.encode()).hexdigest()[:16]
 
     def summary(self) -> dict[str, Any]:
         """What was read, as JSON. `counts` has each split's rows of each class."""
-        classes, counts = self.info.get("classes"), {}
+        classes, counts = self.info.get("classes") or self.info.get("labels"), {}
         chosen = dict(self.info.get("source_table", {}))
-        for name, split in self._splits.items() if classes else ():
-            if len(split) and "label" in (row := split.sample(1)) and row["label"].shape == (1,):
-                sizes = Counter(split.labels().tolist())
-                counts[name] = {str(label): sizes[n] for n, label in enumerate(classes or ())}
+        for name, split in self.splits.items() if classes else ():
+            tensors = getattr(split, "tensors", {})
+            if "labels" in self.info and "labels" in tensors:
+                counts[name] = tensors["labels"].sum(0)
+            elif "label" in tensors and tensors["label"].ndim == 1:
+                sizes = Counter(tensors["label"].tolist())
+                counts[name] = torch.tensor([sizes[n] for n in range(len(classes or ()))])
+        target = "labels" if "labels" in self.info else "class" if classes else "number"
         return {
-            "splits": {name: len(split) for name, split in self._splits.items()},
+            "splits": {name: len(split) for name, split in self.splits.items()},
+            "target": target if classes or self.examples else None,
             "classes": classes,
-            "counts": counts,
+            "counts": {
+                k: dict(zip(map(str, classes or ()), n.tolist(), strict=True))
+                for k, n in counts.items()
+            },
             "columns": chosen.pop("columns", []),
+            "inputs": chosen.pop("inputs", {}),
+            "left_out": chosen.pop("left_out", {}),
             "chosen": chosen,
             "examples": list(self.examples),
             "repeated": self.repeated,
@@ -169,25 +139,58 @@ class Dataset:
 
     def describe(self) -> str:
         """One line on what was read, and a second with any notes."""
-        facts = [", ".join(f"{len(s):,} {name}" for name, s in self._splits.items()) + " rows"]
-        if "classes" in self.info:
-            facts.append(f"{len(self.info['classes']):,} classes")
+        facts = [", ".join(f"{len(s):,} {name}" for name, s in self.splits.items()) + " rows"]
+        facts += [f"{len(self.info[k]):,} {k}" for k in ("classes", "labels") if k in self.info]
         if "shape" in self.info:
             facts.append("shape " + "x".join(map(str, self.info["shape"])))
         return "\n".join(filter(None, ["; ".join(facts), " ".join(self.notes)]))
 
 
-def _repeated(splits: Iterable[Split]) -> int:
-    """The rows whose inputs an earlier split has too."""
-    earlier: set[int] = set()
-    count = 0
-    for split in splits:
-        own = []
-        for batch in split.batches(8):
-            inputs = [t.numpy() for k, t in batch.items() if k not in ("label", "target", "length")]
-            lengths = batch["length"].tolist() if "length" in batch else [None] * len(inputs[0])
-            rows = enumerate(lengths)
-            own += [hash(tuple(each[row][:n].tobytes() for each in inputs)) for row, n in rows]
-        count += sum(row in earlier for row in own)
-        earlier.update(own)
-    return count
+def truth(labels: np.ndarray) -> Batch:
+    """A split's `label`, which numbers the classes, its several `labels`, or its `target`."""
+    if labels.dtype.kind == "f":
+        return {"target": torch.from_numpy(labels.astype(np.float32))}
+    return {"labels" if labels.ndim == 2 else "label": torch.tensor(labels)}
+
+
+def _examples(source: Source, rows: Rows) -> tuple[dict[str, Any], ...]:
+    few, names = rows[:: -(-len(rows) // EXAMPLES)], np.array(source.names, object)
+    dates = {
+        column["name"] for column in source.info.get("columns", ()) if column["kind"] == "date"
+    }
+    shown = [
+        cells.astype("datetime64[s]") if name in dates else cells
+        for name, cells in few.columns.items()
+    ]
+    return tuple(
+        {
+            "input": " | ".join(" ".join(str(cell)[:200].split()) for cell in cells)[:200],
+            "label": np.array(names[label] if len(names) else label).tolist(),
+        }
+        for label, *cells in zip(few.labels, *shown, strict=True)
+    )
+
+
+def _from_tensors(splits: Mapping[str, Split]) -> Source:
+    """Zeros at the end of a row are taken for padding."""
+    ids, labels, given = [], [], []
+    for name, split in splits.items():
+        for batch in split.batches(256):
+            label = batch.get("label", torch.zeros(0, 0))
+            is_class = label.ndim == 1 and not label.is_floating_point()
+            parts = [
+                t.cpu().reshape(len(t), -1).contiguous().view(torch.uint8).numpy()
+                for key, t in sorted(batch.items())
+                if key not in TRUTH or set(batch) <= set(TRUTH)
+            ]
+            ids.append(
+                hash_bytes(
+                    b"|".join(p.tobytes().rstrip(b"\0") for p in row)
+                    for row in zip(*parts, strict=True)
+                )
+            )
+            labels.append(label.cpu().numpy() if is_class else np.zeros(len(ids[-1]), int))
+            given.append(np.full(len(ids[-1]), SPLITS.index(name)))
+    names, codes = np.unique(np.concatenate(labels), return_inverse=True)
+    hashes = {"tensors": np.concatenate(ids)}
+    return Source("The data", hashes, hashes, codes, np.concatenate(given), list(map(str, names)))

@@ -24,6 +24,22 @@ SPLITS = {
 FILLERS = {"data", "dataset", "examples", "files", "images", "imgs", "samples", "set", "split"}
 ABOUT = {"readme.md", "dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json"}
 UNSPLIT = ""
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx")
+ARRAY_SUFFIXES = (".npz", ".safetensors")
+IMAGE_SUFFIXES = (
+    ".bmp",
+    ".gif",
+    ".jpeg",
+    ".jpg",
+    ".png",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".jfif",
+    ".pbm",
+    ".pgm",
+    ".ppm",
+)
 HIDDEN = (".", "__MACOSX")
 MAX_FILES = 5_000_000
 SHARD = re.compile(r"(.*?)(\d+)-of-(\d+)")
@@ -67,6 +83,10 @@ def existing(source: str | Path) -> Path:
             f"data.source should be the path of your data, and {source} does not exist."
         )
     return path
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
 
 
 def words_in(name: str) -> list[str]:

@@ -1,11 +1,11 @@
-"""An encoder's states for a split: computed once, kept on disk, and mapped into memory.
+"""An encoder's states for some rows: computed once, kept on disk, and mapped into memory.
 
-A file holds float16 vectors, one row's after another's, and is named for the rows' content. An
-unfinished one goes on from its last whole chunk.
+The files are named for the rows' content. One holds float16 states, one row's after another's, one
+their float32 summaries, and one their sizes. Unfinished ones go on from their last whole chunk.
 """
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,107 +15,100 @@ from filelock import FileLock
 from torch import Tensor
 from tqdm import tqdm
 
-from geolip_data.core.dataset import Batch, Split
 from geolip_data.core.errors import DataError
 from geolip_data.core.limits import memory_bytes
+from geolip_data.core.stored import Ragged
+from geolip_data.encoders.frozen import Encoded
 
-FORMAT = 1
-CHUNK = 512  # rows
+FORMAT = 2
+CHUNK = 256  # rows
 SHIPPED = 0.1  # of memory. Larger states reach a sweep's workers by their path.
-BUCKET = 16  # batches whose rows are sorted by length, so that little of each is padding
+
+Encode = Callable[[np.ndarray], list[Encoded]]
 
 
-class EncodedSplit(Split):
-    """Its batches have `states` (B, L, D), zero past each row's `length`, and the other tensors."""
+class States(Ragged):
+    """Its batches have `states`, and each row's `length` and `summary`."""
 
     def __init__(
-        self, path: Path, tensors: dict[str, Tensor], states: np.ndarray | None = None
+        self,
+        path: Path | None,
+        lengths: np.ndarray,
+        summaries: np.ndarray,
+        values: np.ndarray | None = None,
     ) -> None:
-        super().__init__(tensors)
-        self.path, lengths = path, tensors["length"].numpy()
-        self._ends = lengths.cumsum()
         try:
-            flat = np.memmap(path, np.float16, "r") if states is None else states
+            flat = np.memmap(str(path), np.float16, "r") if values is None else values
         except OSError as error:
             raise DataError(
                 f"Cannot read {path}: {error.strerror}. Every machine of a sweep needs it there."
             ) from error
-        self._states = np.asarray(flat).reshape(self._ends[-1], -1)
+        super().__init__(np.asarray(flat).reshape(lengths.sum(), -1), lengths)
+        self.path, self.summaries, self.sizes = path, summaries, torch.tensor(lengths)
 
-    def __reduce__(self) -> tuple[type[Split], tuple[Any, ...]]:
-        is_small = self._states.nbytes < SHIPPED * memory_bytes()
-        return EncodedSplit, (self.path, self.tensors, self._states if is_small else None)
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        is_small = self.values.nbytes < SHIPPED * memory_bytes() or self.path is None
+        return States, (self.path, self.lengths, self.summaries, self.values if is_small else None)
 
-    def to(self, device: torch.device | str) -> Split:
-        moved = EncodedSplit(self.path, self.tensors, self._states)
-        moved._device = torch.device(device)
-        return moved
+    def select(self, key: str, index: Tensor) -> dict[str, Tensor]:
+        slot, rows = key.removeprefix("states"), index.numpy()
+        own = {f"length{slot}": self.lengths[rows], f"summary{slot}": self.summaries[rows]}
+        return super().select(key, index) | {
+            name: torch.from_numpy(each) for name, each in own.items()
+        }
 
-    def batches(
-        self, batch_size: int, generator: torch.Generator | None = None, skip: int = 0
-    ) -> Iterator[Batch]:
-        if generator is None:
-            return super().batches(batch_size, None, skip)
-        buckets = torch.randperm(len(self), generator=generator).split(BUCKET * batch_size)
-        lengths = self.tensors["length"]
-        order = torch.cat([rows[lengths[rows].argsort(stable=True)] for rows in buckets])
-        chunks = order.split(batch_size)
-        shuffled = torch.randperm(len(chunks), generator=generator)[skip:]
-        return (self._rows(chunks[place]) for place in shuffled)
-
-    def fingerprint(self) -> str:
-        """Of the inputs and the encoder, since the states' last bits depend on the device."""
-        return hashlib.sha256((self.path.name + super().fingerprint()).encode()).hexdigest()[:16]
-
-    def _select(self, index: Tensor) -> Batch:
-        batch, ends = super()._select(index), self._ends[index.numpy()]
-        spans = zip(ends, batch["length"].tolist(), strict=True)
-        return batch | padded([self._states[end - length : end] for end, length in spans])
+    def content(self) -> Iterator[bytes]:
+        """That of the inputs and the encoder, since the states' last bits depend on the device."""
+        return iter([self.path.name.encode()]) if self.path else super().content()
 
 
-def padded(rows: Sequence[Any]) -> Batch:
-    states = np.zeros((len(rows), max(map(len, rows)), rows[0].shape[1]), np.float16)
-    for target, row in zip(states, rows, strict=True):
-        target[: len(row)] = np.asarray(row)
-    return {"states": torch.from_numpy(states), "length": torch.tensor(list(map(len, rows)))}
-
-
-def encode_split(
-    folder: Path, key: str, count: int, encode: Callable[[range], list[Tensor]], truth: Batch
-) -> EncodedSplit:
-    """`encode` gives the states of some of `count` rows. `key` identifies all they rest on."""
+def cached_states(folder: Path | None, key: str, cells: np.ndarray, encode: Encode) -> States:
+    """`key` identifies all that the states of these cells rest on. Without a folder, none is kept."""
+    if folder is None:
+        states, summaries = zip(*encode(cells), strict=True)
+        lengths = np.array([len(each) for each in states])
+        return States(None, lengths, torch.stack(summaries).numpy(), torch.cat(states).numpy())
     name = hashlib.sha256(f"{FORMAT} {key}".encode()).hexdigest()[:24]
-    path = (folder / "encoded" / f"{name}.states").absolute()
-    index = path.with_suffix(".index")  # each row's length and width, written after its states
+    paths = [
+        (folder / "encoded" / f"{name}.{kind}").absolute()
+        for kind in ("states", "summaries", "index")
+    ]
     try:
-        with FileLock(path.with_suffix(".lock")):
-            path.touch()
-            index.touch()
-            shapes = np.fromfile(index, np.int64)
-            shapes = shapes[: len(shapes) // 2 * 2].reshape(-1, 2)
-            shapes = shapes[2 * shapes.prod(1).cumsum() <= path.stat().st_size]
-            if len(shapes) < count:
-                _extend(path, index, shapes[: len(shapes) // CHUNK * CHUNK], count, encode)
-            lengths = np.fromfile(index, np.int64)[::2].copy()
+        with FileLock(paths[0].with_suffix(".lock")):
+            for path in paths:
+                path.touch()
+            index = np.fromfile(paths[2], np.int64)  # each row's length, and its bytes in each file
+            index = index[: len(index) // 3 * 3].reshape(-1, 3)
+            index = index[(index[:, 1:].cumsum(0) <= [p.stat().st_size for p in paths[:2]]).all(1)]
+            if len(index) < len(cells):
+                _extend(paths, index[: len(index) // CHUNK * CHUNK], cells, encode)
+            lengths = np.fromfile(paths[2], np.int64)[::3].copy()
+            return States(
+                paths[0], lengths, np.fromfile(paths[1], np.float32).reshape(len(cells), -1)
+            )
     except OSError as error:
-        raise DataError(f"Cannot write the cache {path.parent} ({error.strerror}).") from error
-    return EncodedSplit(path, {"length": torch.from_numpy(lengths)} | truth)
+        raise DataError(f"Cannot write the cache {paths[0].parent} ({error.strerror}).") from error
 
 
-def _extend(
-    path: Path, index: Path, done: np.ndarray, count: int, encode: Callable[[range], list[Tensor]]
-) -> None:
+def _extend(paths: list[Path], done: np.ndarray, cells: np.ndarray, encode: Encode) -> None:
     with (
-        path.open("ab") as states,
-        index.open("ab") as shapes,
-        tqdm(desc="Encoding", total=count, initial=len(done), unit=" rows", mininterval=1) as bar,
+        paths[0].open("ab") as states,
+        paths[1].open("ab") as summaries,
+        paths[2].open("ab") as index,
+        tqdm(
+            desc="Encoding", total=len(cells), initial=len(done), unit=" rows", mininterval=1
+        ) as bar,
     ):
-        states.truncate(2 * done.prod(1).sum())
-        shapes.truncate(done.nbytes)
-        for start in range(len(done), count, CHUNK):
-            rows = encode(range(start, min(start + CHUNK, count)))
-            states.write(torch.cat(rows).numpy().tobytes())
-            states.flush()
-            shapes.write(np.array([row.shape for row in rows], np.int64).tobytes())
-            shapes.flush()
+        for file, size in zip(
+            (states, summaries, index), (*done[:, 1:].sum(0), done.nbytes), strict=True
+        ):
+            file.truncate(size)
+        for start in range(len(done), len(cells), CHUNK):
+            rows = encode(cells[start : start + CHUNK])
+            sizes = torch.tensor([(len(a), a.nbytes, b.nbytes) for a, b in rows])
+            for file, parts in zip(
+                (states, summaries, index), (*zip(*rows, strict=True), [sizes]), strict=True
+            ):
+                file.write(torch.cat(list(parts)).numpy().tobytes())
+                file.flush()
             bar.update(len(rows))

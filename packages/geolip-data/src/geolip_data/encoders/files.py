@@ -2,9 +2,10 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -12,21 +13,30 @@ from safetensors import SafetensorError
 
 from geolip_data.core.errors import DataError
 
-WEIGHTS = ("model.safetensors", "model-*.safetensors")
-FILES = (*WEIGHTS, "*.json", "*.txt", "*.model")
+TOKENIZER = ("tokenizer.json", "vocab.*", "*.model")
+PROCESSOR = ("preprocessor_config.json", "processor_config.json")
+# All that can change an encoder's output.
+FILES = (
+    *("config.json", "model.safetensors", "model-*.safetensors", "model.safetensors.index.json"),
+    *(*TOKENIZER, "tokenizer_config.json", "merges.txt", "*tokens*.json", *PROCESSOR),
+    *("modules.json", "*sentence_*.json", "[0-9]_*/config.json", "[0-9]_*/model.safetensors"),
+)
 
 
 class EncoderFiles:
-    """A folder, or a name on the Hugging Face Hub, which is asked only for what is not here."""
+    """A folder, or a name on the Hugging Face Hub, which is asked only for what is not here.
 
-    def __init__(self, name: str) -> None:
-        self.name, folder = name, Path(name).expanduser()
+    One that `is_plain` is known by its weights alone, and run without its own library's additions.
+    """
+
+    def __init__(self, name: str, is_plain: bool = False) -> None:
+        self.name, self.is_plain, folder = name, is_plain, Path(name).expanduser()
         self.is_local = folder.is_dir()
         self.folder = folder if self.is_local else downloaded(name) or _download(name)
-        if not _complete(self.folder):
-            raise DataError(
-                f"data.encoder: {name} should hold config.json and safetensors weights."
-            )
+        if lacking := _lacking(self.folder):
+            raise DataError(f"data.encoder: {name} lacks {lacking}.")
+        kinds = {"text": TOKENIZER, "image": PROCESSOR}
+        self.reads = {kind for kind, names in kinds.items() if _files(self.folder, names)}
 
     @staticmethod
     def name_in(info: Mapping[str, Any]) -> str:
@@ -43,38 +53,36 @@ class EncoderFiles:
 
     @cached_property
     def digest(self) -> str:
-        """Identifies the weights, wherever they are kept."""
-        digests = "".join(map(_file_digest, sorted(self.folder.glob("*.safetensors"))))
-        return hashlib.sha256(digests.encode()).hexdigest()[:16]
+        """Identifies it, wherever it is kept."""
+        paths = _files(self.folder, ["*.safetensors"]) if self.is_plain else self.paths()
+        return hashlib.sha256("".join(map(_file_digest, paths)).encode()).hexdigest()[:16]
 
     def paths(self) -> list[Path]:
         """All that is needed to load it."""
-        return [
-            path for pattern in ("*.safetensors", *FILES[2:]) for path in self.folder.glob(pattern)
-        ]
+        return _files(self.folder, [*FILES, "*.safetensors"])
 
     def check_same(self, digest: str) -> None:
         if digest != self.digest:
             raise DataError(f"{self.name} no longer holds the encoder that the model trained on.")
 
     @contextmanager
-    def loading(self) -> Iterator[Any]:
-        """Gives `transformers`, quietened, and names this encoder in any failure."""
+    def loading(self, library: str = "transformers") -> Iterator[Any]:
+        """Gives the library, quietened, and names this encoder in any failure."""
         try:
-            import transformers
+            transformers, module = map(import_module, ("transformers", library))
         except ImportError:
             raise DataError(
-                "An encoder needs transformers. In a checkout, run: pip install '.[pretrained]'"
+                f"This encoder needs {library}. In a checkout, run: pip install '.[pretrained]'"
             ) from None
         logging = transformers.logging
         level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
         logging.set_verbosity_error()
         logging.disable_progress_bar()
         try:
-            yield transformers
+            yield module
         except DataError:
             raise
-        except (OSError, ValueError, KeyError, RuntimeError, SafetensorError) as error:
+        except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
             raise DataError(f"data.encoder: cannot load {self.name}: {error}") from error
         finally:
             logging.set_verbosity(level)
@@ -83,16 +91,17 @@ class EncoderFiles:
 
 
 def downloaded(name: str) -> Path | None:
-    """The folder in which the Hub's client has this encoder already."""
-    from huggingface_hub import try_to_load_from_cache
+    """The folder in which the Hub's client has all of this encoder already."""
+    from huggingface_hub import snapshot_download
 
     repository, revision = _parts(name)
-    config = try_to_load_from_cache(repository, "config.json", revision=revision)
-    if isinstance(config, str) and _complete(folder := Path(config).parent):
-        others = (path.name for path in folder.iterdir())
-        if any(re.match("tokenizer|vocab|preprocessor|spiece", other) for other in others):
-            return folder
-    return None
+    try:
+        folder = snapshot_download(
+            repository, revision=revision, allow_patterns=list(FILES), local_files_only=True
+        )
+    except OSError:
+        return None
+    return None if _lacking(Path(folder)) else Path(folder)
 
 
 def _parts(name: str) -> tuple[str, str | None]:
@@ -114,8 +123,20 @@ def _download(name: str) -> Path:
         ) from error
 
 
-def _complete(folder: Path) -> bool:
-    return (folder / "config.json").is_file() and any(folder.glob("*.safetensors"))
+def _lacking(folder: Path) -> str | None:
+    if not ((folder / "config.json").is_file() and any(folder.glob("*.safetensors"))):
+        return "config.json or safetensors weights"
+    if not _files(folder, (*TOKENIZER, *PROCESSOR)):
+        return "a tokenizer's files, or an image processor's"
+    shards = (
+        re.fullmatch(r"model-\d+-of-(\d+)", path.stem) for path in folder.glob("*.safetensors")
+    )
+    totals = [int(shard[1]) for shard in shards if shard]
+    return "some of its weights' files" if totals and len(totals) < totals[0] else None
+
+
+def _files(folder: Path, patterns: Iterable[str]) -> list[Path]:
+    return sorted({path for pattern in patterns for path in folder.glob(pattern)})
 
 
 def _file_digest(path: Path) -> str:

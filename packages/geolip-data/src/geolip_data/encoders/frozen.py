@@ -2,71 +2,158 @@
 
 import inspect
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from itertools import islice
+from typing import Any, Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from geolip_data.core.errors import DataError, listing
 from geolip_data.encoders.files import EncoderFiles
 
 TOKENS_PER_PASS = 4096
+WINDOW = 512  # tokens, for a model that could take more
+
+# A row's float16 states (L, D), and its summary: the first state and then the embedding that the
+# model's own library gives, or else the mean state. Each of the two has unit length.
+Encoded = tuple[Tensor, Tensor]
 
 
 class FrozenEncoder(EncoderFiles):
     """Its weights are loaded only when there is something to encode."""
 
-    def __init__(self, name: str, device: str = "cpu") -> None:
-        super().__init__(name)
+    def __init__(self, name: str, device: str = "cpu", is_plain: bool = False) -> None:
+        super().__init__(name, is_plain)
         self.device = device
 
-    @property
-    def reads_images(self) -> bool:
-        return (self.folder / "preprocessor_config.json").is_file()
+    @classmethod
+    def of(cls, info: Mapping[str, Any], device: str) -> Self:
+        """A trained model's own."""
+        encoder = cls(cls.name_in(info), device, info.get("encoder_is_plain", False))
+        encoder.check_same(info["encoder_digest"])
+        encoder.prompt = info.get("encoder_prompt", "")
+        return encoder
 
-    def tokenize(self, texts: Sequence[str], max_length: int) -> tuple[list[list[int]], int]:
-        """Each text's ids, and how many texts were cut."""
-        tokenizer = self._tokenizer
-        limit = min(max_length, tokenizer.model_max_length)
-        whole = [text.encode(errors="replace").decode() for text in texts]
-        rows = tokenizer(whole, truncation=True, max_length=limit)["input_ids"]
-        return [row or [tokenizer.unk_token_id or 0] for row in rows], sum(
-            len(r) == limit for r in rows
+    @property
+    def pin(self) -> dict[str, Any]:
+        return super().pin | {"encoder_prompt": self.prompt}
+
+    @cached_property
+    def prompt(self) -> str:
+        """What goes before each text. E5 was trained with a prompt that its files do not name."""
+        about = self._json("config_sentence_transformers.json")
+        prompts, names = (
+            about.get("prompts") or {},
+            f"{self.name} {self._json('config.json').get('_name_or_path')}",
+        )
+        is_e5 = (
+            re.search(r"(?i)(\b|_)e5(\b|_)[^/]*( |$)", names) or prompts.get("query") == "query: "
+        )
+        return (
+            ""
+            if self.is_plain
+            else prompts.get(about.get("default_prompt_name")) or "query: " * bool(is_e5)
         )
 
-    def text_states(self, rows: Sequence[list[int]]) -> list[Tensor]:
-        """(L, D) in float16 for each row of ids. Rows of a length go together, unpadded."""
-        states: dict[int, Tensor] = {}
-        for length in set(map(len, rows)):
-            places = torch.tensor([place for place, row in enumerate(rows) if len(row) == length])
-            for chunk in map(Tensor.tolist, places.split(max(1, TOKENS_PER_PASS // length))):
-                ids = torch.tensor([rows[place] for place in chunk])
-                states.update(zip(chunk, self._last(self.run(self.model, ids)), strict=True))
-        return [states[place] for place in range(len(rows))]
+    @property
+    def crops(self) -> bool:
+        return bool(self._processor.get("do_center_crop"))
 
-    def image_states(self, images: Tensor) -> list[Tensor]:
-        """Likewise for uint8 (N, C, H, W)."""
-        return [
-            row for chunk in images.split(16) for row in self._last(self.run(self.model, chunk))
+    def unknown_share(self, texts: Iterable[str]) -> float:
+        """The share of the characters for which the tokenizer has no token."""
+        tokenizer, texts = self._tokenizer, _encodable(texts)
+        found = tokenizer(
+            texts, add_special_tokens=False, verbose=False, return_offsets_mapping=tokenizer.is_fast
+        )
+        spans = found.get("offset_mapping") or [[(0, 1)] * len(ids) for ids in found["input_ids"]]
+        sizes = [
+            (end - start, token)
+            for row, ids in zip(spans, found["input_ids"], strict=True)
+            for (start, end), token in zip(row, ids, strict=True)
         ]
+        return sum(n for n, token in sizes if token == tokenizer.unk_token_id) / max(
+            1, sum(n for n, _ in sizes)
+        )
+
+    def windows(self, texts: Iterable[str], most: int) -> list[list[list[int]]]:
+        """The ids of each text, in windows of up to `most` that each have the special tokens."""
+        tokenizer = self._tokenizer
+        bare, prompt = tokenizer(["a", self.prompt], add_special_tokens=False)["input_ids"]
+        whole = tokenizer("a")["input_ids"]
+        start = next(n for n in range(len(whole)) if whole[n : n + len(bare)] == bare)
+        head, tail = whole[:start], whole[start + len(bare) :]
+        rows = tokenizer(
+            [self.prompt + text for text in _encodable(texts)],
+            add_special_tokens=False,
+            verbose=False,
+        )["input_ids"]
+        size, skip = max(1, min(most, self._window) - len(head + prompt + tail)), len(prompt)
+        return [
+            [
+                head + row[:skip] + row[n : n + size] + tail or [tokenizer.unk_token_id or 0]
+                for n in range(skip, max(len(row), skip + 1), size)
+            ]
+            for row in rows
+        ]
+
+    def text_states(self, texts: Iterable[str], max_length: int) -> list[Encoded]:
+        """Past `max_length`, neighbouring states are averaged, so that all of the text counts."""
+        rows = (
+            [w[:1] for w in self.windows(texts, max_length)]
+            if self.is_plain
+            else self.windows(texts, WINDOW * 16)
+        )
+        flat, done = [window for row in rows for window in row], {}
+        for length in set(map(len, flat)):  # windows of a length go together, unpadded
+            places = torch.tensor([place for place, ids in enumerate(flat) if len(ids) == length])
+            for chunk in map(Tensor.tolist, places.split(max(1, TOKENS_PER_PASS // length))):
+                done.update(
+                    zip(chunk, self._encode(torch.tensor([flat[p] for p in chunk])), strict=True)
+                )
+        encoded, results = [], (done.pop(place) for place in range(len(flat)))
+        for row in rows:
+            parts, embeddings = zip(*islice(results, len(row)), strict=True)
+            states = torch.cat(parts)
+            if len(states) > max_length:
+                rest = F.adaptive_avg_pool1d(states[1:].float().T, max_length - 1).T
+                states = torch.cat([states[:1], rest.half()])
+            encoded.append(
+                _summarised(states, sum(len(p) * e for p, e in zip(parts, embeddings, strict=True)))
+            )
+        return encoded
+
+    def image_states(self, images: Tensor) -> list[Encoded]:
+        """For uint8 (N, C, H, W)."""
+        return [_summarised(*row) for chunk in images.split(16) for row in self._encode(chunk)]
 
     @torch.no_grad()
     def run(self, model: Any, inputs: Tensor, **options: Any) -> Any:
         """The output of `model`, which is of this encoder's kind, for ids or for uint8 images."""
         inputs = inputs.to(self.device)
         if inputs.dtype != torch.uint8:
+            model = getattr(model, "text_model", model)
             return model(input_ids=inputs, attention_mask=torch.ones_like(inputs), **options)
-        if not self.reads_images:
+        if "image" not in self.reads:
             raise DataError(f"data.encoder: {self.name} is not a model of images.")
-        about = json.loads((self.folder / "preprocessor_config.json").read_bytes())
+        model = getattr(model, "vision_model", model)
         mean, std = (
-            inputs.new_tensor(about.get(key, 0.5), dtype=torch.float32).view(-1, 1, 1)
+            inputs.new_tensor(self._processor.get(key, 0.5), dtype=torch.float32).view(-1, 1, 1)
             for key in ("image_mean", "image_std")
         )
-        if "interpolate_pos_encoding" in inspect.signature(model.forward).parameters:
+        takes = inspect.signature(model.forward).parameters
+        if "interpolate_pos_encoding" in takes:
             options["interpolate_pos_encoding"] = True
+        if "noise" in takes:  # by which a masked autoencoder shuffles its patches
+            patches = (inputs.shape[2] // model.config.patch_size) * (
+                inputs.shape[3] // model.config.patch_size
+            )
+            options["noise"] = (
+                torch.arange(patches, device=self.device).expand(len(inputs), -1).float()
+            )
         try:
             return model(pixel_values=(inputs.expand(-1, 3, -1, -1) / 255 - mean) / std, **options)
         except (ValueError, RuntimeError) as error:
@@ -94,20 +181,89 @@ class FrozenEncoder(EncoderFiles):
             model = transformers.AutoModel.from_config(config, trust_remote_code=False)
         return self._encoding_part(model)
 
+    @torch.no_grad()
+    def _encode(self, inputs: Tensor) -> Sequence[tuple[Tensor, Tensor]]:
+        """Each row's states and embedding."""
+        if inputs.dtype != torch.uint8 and self._sentences is not None:
+            features = {
+                "input_ids": (ids := inputs.to(self.device)),
+                "attention_mask": torch.ones_like(ids),
+            }
+            prompted = (
+                {"prompt_length": len(self.windows([""], WINDOW)[0][0]) - 1} if self.prompt else {}
+            )
+            output = self._sentences(features | prompted)
+            states, embeddings = output["token_embeddings"], output["sentence_embedding"]
+        else:
+            output, embeddings = self.run(self.model, inputs), None
+            states = output.last_hidden_state
+            states = states.flatten(2).mT if states.ndim == 4 else states  # a convolutional map
+            kind = "visual" if inputs.dtype == torch.uint8 else "text"
+            if not self.is_plain and (project := getattr(self.model, f"{kind}_projection", None)):
+                embeddings = project(output.pooler_output)
+        states = states.clamp(-6e4, 6e4).half().cpu()
+        embeddings = states.float().mean(1) if embeddings is None else embeddings.float().cpu()
+        return list(zip(states, embeddings, strict=True))
+
     def _encoding_part(self, model: Any) -> Any:
         if getattr(model.config, "is_encoder_decoder", False):
             model = model.get_encoder()
-        return getattr(model, "vision_model", model).to(self.device, torch.float32).eval()
+        if hasattr(model.config, "mask_ratio"):
+            model.config.mask_ratio = 0
+        return model.to(self.device, torch.float32).eval()
+
+    @cached_property
+    def _sentences(self) -> Any:
+        """The model with its own pooling, if it is one of sentence-transformers'."""
+        if self.is_plain or not (self.folder / "modules.json").is_file():
+            return None
+        with self.loading("sentence_transformers") as library:
+            for pickled in self.folder.glob("*/*.bin"):
+                if (
+                    not any(pickled.parent.glob("*.safetensors"))
+                    and pickled.parent.name[0].isdigit()
+                ):
+                    raise DataError(
+                        f"data.encoder: {pickled} is a pickle. Only safetensors are read."
+                    )
+            options = {"use_safetensors": True, "dtype": torch.float32}
+            return library.SentenceTransformer(
+                str(self.folder), device=self.device, local_files_only=True, model_kwargs=options
+            ).eval()
 
     @cached_property
     def _tokenizer(self) -> Any:
-        if self.reads_images:
+        if "text" not in self.reads:
             raise DataError(f"data.encoder: {self.name} is not a model of text.")
+        if self._sentences is not None:
+            return self._sentences.tokenizer
         with self.loading() as transformers:
             return transformers.AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False)
 
-    @staticmethod
-    def _last(output: Any) -> Tensor:
-        states = output.last_hidden_state
-        states = states.flatten(2).mT if states.ndim == 4 else states  # a convolutional map
-        return states.clamp(-6e4, 6e4).half().cpu()
+    @cached_property
+    def _window(self) -> int:
+        """RoBERTa's first two positions are not for text."""
+        about, own = self._json("config.json"), self._tokenizer.model_max_length
+        about = about.get("text_config") or about
+        positions = about.get("max_position_embeddings") or about.get("n_positions") or WINDOW
+        return min(own, positions - 2 * ("roberta" in about.get("model_type", "") or own > 10**6))
+
+    @cached_property
+    def _processor(self) -> dict[str, Any]:
+        return self._json("preprocessor_config.json") or self._json("processor_config.json").get(
+            "image_processor", {}
+        )
+
+    def _json(self, name: str) -> dict[str, Any]:
+        try:
+            return json.loads(path.read_bytes()) if (path := self.folder / name).is_file() else {}
+        except ValueError as error:
+            raise DataError(f"data.encoder: {path} is damaged: {error}") from None
+
+
+def _summarised(states: Tensor, embedding: Any) -> Encoded:
+    return states, torch.cat([F.normalize(each.float(), dim=0) for each in (states[0], embedding)])
+
+
+def _encodable(texts: Iterable[str]) -> list[str]:
+    return [text.encode(errors="replace").decode() for text in texts]

@@ -2,20 +2,21 @@
 
 import io
 import os
+import re
 import struct
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from geolip_data.core.arrays import to_numpy
 from geolip_data.core.errors import DataError
+from geolip_data.core.layout import IMAGE_SUFFIXES, is_image, list_files
 from geolip_data.core.limits import memory_bytes
-from geolip_data.sequences.arrays import to_numpy
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -23,9 +24,27 @@ if TYPE_CHECKING:
 # Pillow knows more, but hands some of them to outside programs.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 IMAGE_COLUMNS = ("image", "img")  # of a table that holds encoded images
-GREY_MODES = {"1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "F"}
 WHITE = 2**16 - 1
 DAMAGE = (OSError, ValueError, TypeError, SyntaxError, EOFError, IndexError, struct.error)
+
+
+class Frame(NamedTuple):
+    """How every image of a model becomes pixels."""
+
+    shape: Sequence[int]
+    """(C, H, W), where C is 1 for grey, 3 for colour, and 4 for colour and opacity."""
+    white: int | None = None
+    """The 16-bit value that becomes 255."""
+    fit: str = "pad"
+    """What is done with another ratio of the sides: `pad`, `crop` or `stretch`."""
+    ground: int | None = None
+    """The grey behind clear pixels. The default is black or white, whichever shows the rest."""
+    colour_bits: int = 16
+    """How many are read of a colour file that has 16."""
+
+    @classmethod
+    def of(cls, info: Mapping[str, Any]) -> "Frame":
+        return cls(**{key: info[key] for key in cls._fields if key in info})
 
 
 def read_images(
@@ -44,9 +63,15 @@ def read_images(
         raise DataError("Expected a list of images. Put a single image in a list.")
     pixels = np.empty((len(inputs), *shape), dtype=np.uint8)
     for number, item in enumerate(inputs):
-        name = os.fspath(item) if isinstance(item, str | os.PathLike) else f"input {first + number}"
-        pixels[number], _ = decode(name, item, shape, white)
+        pixels[number] = decode(f"input {first + number}", item, Frame(shape, white))
     return torch.from_numpy(pixels)
+
+
+def images_in(folder: Path) -> list[Path]:
+    """The image files in a folder and its subfolders, sorted."""
+    if images := [folder / name for name in list_files(folder) if is_image(name)]:
+        return images
+    raise DataError(f"{folder} holds no image files ({', '.join(IMAGE_SUFFIXES)}).")
 
 
 def is_one_image(item: Any, shape: Sequence[int]) -> bool:
@@ -63,42 +88,67 @@ def is_one_image(item: Any, shape: Sequence[int]) -> bool:
     return first or last
 
 
-def decode(
-    name: str, item: Any, shape: Sequence[int], white: int | None = None
-) -> tuple[np.ndarray, bool]:
-    """An image as uint8 (C, H, W), and whether it had to be resized."""
+def decode(name: str, item: Any, frame: Frame) -> np.ndarray:
+    """An image as uint8 (C, H, W)."""
     from PIL import Image, ImageOps
 
-    channels, height, width = shape
-    with _opened(name, item, shape, white) as image:
-        if getattr(image, "is_animated", False) and image.format != "MPO":  # phones' JPEGs
-            raise ValueError("it has several frames")
-        ImageOps.exif_transpose(image, in_place=True)
-        image = _convert(image, "L" if channels == 1 else "RGB", white)
-        if resized := image.size != (width, height):
-            image = image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=1.0)
-        values = np.frombuffer(image.tobytes(), dtype=np.uint8)
-    return values.reshape(height, width, channels).transpose(2, 0, 1), resized
+    channels, height, width = frame.shape
+    pixels = native(name, item, frame)
+    if pixels.shape == (height, width, channels) and channels < 4 and pixels.dtype == np.uint8:
+        return pixels.transpose(2, 0, 1)
+    pixels = to_uint8(pixels, frame.white or WHITE)
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    opacity = image.getchannel("A") if image.mode == "RGBA" else Image.new("L", image.size, 255)
+    if image.mode == "RGBA":
+        is_bright = np.average(pixels[..., :3].mean(2) - 128, weights=pixels[..., 3] + 1e-9) > 0
+        grey = (
+            255 * (not (is_bright and pixels[..., 3].any()))
+            if frame.ground is None
+            else frame.ground
+        )
+        image = Image.alpha_composite(Image.new("RGBA", image.size, (grey, grey, grey, 255)), image)
+    layers = [image.convert("L" if channels == 1 else "RGB"), opacity][: 1 + (channels == 4)]
+    for number, layer in enumerate(layers):
+        if frame.fit == "stretch" or layer.width * height == layer.height * width:
+            layers[number] = layer.resize(
+                (width, height), Image.Resampling.BICUBIC, reducing_gap=1.0
+            )
+        elif frame.fit == "crop":
+            layers[number] = ImageOps.fit(layer, (width, height))
+        else:
+            scale = min(width / layer.width, height / layer.height)
+            size = max(1, round(scale * layer.width)), max(1, round(scale * layer.height))
+            small = layer.resize(size, Image.Resampling.BICUBIC, reducing_gap=1.0)
+            layers[number] = Image.new(layer.mode, (width, height))
+            layers[number].paste(small, ((width - size[0]) // 2, (height - size[1]) // 2))
+    return np.dstack(layers).transpose(2, 0, 1)
 
 
-def native_shape(name: str, item: Any) -> tuple[int, int, int]:
-    """An image's upright (C, H, W), where C is 1 for grey and 3 for all else."""
-    from PIL import ExifTags
+def native(name: str, item: Any, frame: Frame | None = None) -> np.ndarray:
+    """An image upright and at its own size: (H, W, C) of uint8 or uint16, with C of 1, 3 or 4."""
+    from PIL import Image
 
-    with _opened(name, item, (), WHITE) as image:
-        width, height = image.size
-        # Pillow gives a TIFF's size upright already.
-        if image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation, 1) > 4:
-            width, height = height, width
-        return 1 if image.mode in GREY_MODES else 3, height, width
-
-
-def brightest(name: str, item: Any) -> int | None:
-    """The largest value of a 16-bit image, and None for any other."""
-    if isinstance(item, np.ndarray):
-        return int(item.max()) if is_sixteen_bit(item) else None
-    with _opened(name, item, (), WHITE) as image:
-        return int(np.asarray(image).max()) if is_sixteen_bit(image) else None
+    name = os.fspath(item) if isinstance(item, str | os.PathLike) else name
+    frame = frame or Frame((), WHITE)
+    try:
+        if isinstance(item, Image.Image):
+            item.load()
+            return _upright(item.copy())
+        if not isinstance(item, bytes | bytearray | str | os.PathLike):
+            array = to_numpy(item) if isinstance(item, Tensor) else np.asarray(item)
+            array = np.atleast_3d(_channels_last(array, tuple(frame.shape)))
+            return array if is_sixteen_bit(array) and frame.white else to_uint8(array)
+        # Given a path, Pillow maps the file into memory and scrambles a rotated TIFF.
+        content = item if isinstance(item, bytes | bytearray) else Path(item).read_bytes()
+        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+            return _from_file(
+                lambda: Image.open(io.BytesIO(content), formats=FORMATS), frame.colour_bits
+            )
+    except Image.UnidentifiedImageError as error:
+        raise DataError(f"{name} is not an image ({', '.join(FORMATS)}), or is damaged.") from error
+    except (*DAMAGE, Image.DecompressionBombError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise DataError(f"{name} cannot be read as an image: {reason}.") from error
 
 
 def is_sixteen_bit(image: Any) -> bool:
@@ -107,51 +157,42 @@ def is_sixteen_bit(image: Any) -> bool:
     return image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM"))
 
 
-@contextmanager
-def _opened(name: str, item: Any, shape: Sequence[int], white: int | None) -> Iterator["Image"]:
-    """An image that is ours to change. Any failure to read it, in the block too, names it."""
-    from PIL import Image
-
-    try:
-        if isinstance(item, bytes | bytearray | str | os.PathLike):
-            # Given a path, Pillow maps the file into memory and scrambles a rotated TIFF.
-            with (
-                io.BytesIO(item)
-                if isinstance(item, bytes | bytearray)
-                else Path(item).open("rb") as file,
-                warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-                Image.open(file, formats=FORMATS) as image,
-            ):
-                # Decoding holds up to three copies, of four bytes a pixel.
-                if (pixels := image.width * image.height) > 1e7 and 16 * pixels > memory_bytes():
-                    raise ValueError(
-                        f"its {pixels:,} pixels are over this machine's limit of "
-                        f"{memory_bytes() // 16:,}"
-                    )
-                yield image
-        elif isinstance(item, Image.Image):
-            item.load()
-            yield item.copy()
-        else:
-            array = to_numpy(item) if isinstance(item, Tensor) else np.asarray(item)
-            yield Image.fromarray(to_uint8(_channels_last(array, tuple(shape)), white))
-    except Image.UnidentifiedImageError as error:
-        raise DataError(f"{name} is not an image ({', '.join(FORMATS)}), or is damaged.") from error
-    except (*DAMAGE, Image.DecompressionBombError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise DataError(f"{name} cannot be read as an image: {reason}.") from error
+def _from_file(opened: Callable[[], Any], colour_bits: int) -> np.ndarray:
+    image = opened()
+    # Decoding holds up to three copies, of four bytes a pixel.
+    if (pixels := image.width * image.height) > 1e7 and 16 * pixels > memory_bytes():
+        raise ValueError(
+            f"its {pixels:,} pixels are over this machine's limit of {memory_bytes() // 16:,}"
+        )
+    if getattr(image, "is_animated", False) and image.format != "MPO":  # phones' JPEGs
+        raise ValueError("it has several frames")
+    layouts = [tile.args if isinstance(tile.args, tuple) else (tile.args,) for tile in image.tile]
+    if colour_bits < 16 or not layouts or not re.fullmatch("RGBA?;16[BLN]", str(layouts[0][0])):
+        return _upright(image)
+    # Pillow keeps the upper byte of each value. Told the opposite byte order, it keeps the lower.
+    lower, mode = opened(), layouts[0][0]
+    swapped = mode[:-1] + ("L" if mode.endswith("B") else "B")
+    lower.tile = [
+        t._replace(args=(swapped, *rest)) for t, (_, *rest) in zip(lower.tile, layouts, strict=True)
+    ]
+    return _upright(image).astype(np.uint16)[..., :3] << 8 | _upright(lower)[..., :3]
 
 
-def _convert(image: "Image", mode: str, white: int | None) -> "Image":
-    from PIL import Image
+def _upright(image: "Image") -> np.ndarray:
+    from PIL import ImageOps
 
+    is_deep = is_sixteen_bit(image)
+    ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith(("I", "F")):  # Pillow's own conversion clips these at 255
-        values = np.asarray(image)
-        values = values.astype(np.uint16) if is_sixteen_bit(image) else values
-        image = Image.fromarray(to_uint8(values, white or WHITE))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == mode else image.convert(mode)
+        values = np.asarray(image)[..., None]
+        return values.astype(np.uint16) if is_deep else to_uint8(values)
+    plain = "L" if image.mode in ("1", "L", "LA") else "RGB"
+    if (
+        image.has_transparency_data
+        and np.asarray(clear := image.convert("RGBA"))[..., 3].min() < 255
+    ):
+        return np.asarray(clear)
+    return np.atleast_3d(image.convert(plain))
 
 
 def _channels_last(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """What `data=` takes, as the content of the files that the loaders read."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -7,23 +8,20 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from geolip_data.core.arrays import to_numpy
 from geolip_data.core.errors import DataError, listing
-from geolip_data.core.layout import SPLITS
-from geolip_data.images.decode import decode, is_sixteen_bit, native_shape, to_uint8
-from geolip_data.images.folders import is_image
-from geolip_data.labelled.columns import LABEL_NAMES, TEXT_NAMES
+from geolip_data.core.layout import SPLITS, is_image
+from geolip_data.images.decode import IMAGE_COLUMNS, native, to_uint8
 from geolip_data.memory.columns import (
     Columns,
     cells_of,
     columns_of,
     find_column,
     first_cell,
-    image_column,
     is_frame,
     is_image_like,
 )
-from geolip_data.protein.assays import MUTANT_COLUMNS
-from geolip_data.sequences.arrays import to_numpy
+from geolip_data.reading import MUTANT_COLUMNS
 
 # The columns of a Parquet file, or the arrays of an .npz. An array in a column is an image.
 Content = Columns | dict[str, np.ndarray]
@@ -74,32 +72,42 @@ def _split_files(stem: str, data: Any) -> dict[str, Content]:
 
 
 def _frame(columns: Columns, labels: list[Any] | None) -> Content:
-    """A frame with text stays a table. One of images or sequences is its inputs and its labels."""
-    image, features = image_column(columns), find_column(columns, ["features"])
-    has_text = find_column(columns, TEXT_NAMES) is not None
-    if features and isinstance(first_cell(columns[features]), NESTED) and not (has_text or image):
-        rows = columns.pop(features)
+    """Sequences with nothing beside them but their labels become arrays. All else is a table."""
+    features = find_column(columns, ["features"])
+    if features and isinstance(first_cell(columns[features]), NESTED):
         if lengths := find_column(columns, ["lengths", "length"]):
-            rows = [_unpadded(*pair) for pair in zip(rows, columns.pop(lengths), strict=True)]
-        return _pair(rows, labels or _label_column(columns))
-    if image and not has_text and not _is_mere_text(first_cell(columns[image])):
-        rows = [Path(cell) if isinstance(cell, str) else cell for cell in columns.pop(image)]
-        return _pair(rows, labels or _label_column(columns))
+            columns[features] = [
+                _unpadded(*pair)
+                for pair in zip(columns[features], columns.pop(lengths), strict=True)
+            ]
+        if len(columns) + (labels is not None) <= 2:
+            rows = columns.pop(features)
+            if not (labels or columns):
+                raise DataError("Name one column 'label'. Beside the inputs there is none.")
+            return _pair(rows, labels or _labels(*columns.values()))
     if labels is not None:
-        name = "score" if find_column(columns, MUTANT_COLUMNS) and not has_text else "label"
+        name = (
+            "score" if find_column(columns, MUTANT_COLUMNS) and "text" not in columns else "label"
+        )
         if find_column(columns, [name]):
             raise DataError(f"X has a column {name!r} already. Drop it, or give the frame alone.")
         _check_lengths(len(next(iter(columns.values()), [])), len(labels))
         columns[name] = labels
-    if image and is_image_like(first_cell(columns[image])):
-        images = _images(columns.pop(image))
-        return {"image": images} | _table(columns)
-    return _table(columns)
+    images = {
+        name: _images(cells)
+        for name, cells in columns.items()
+        if _holds_images(name, first_cell(cells))
+    }
+    others = {name: cells for name, cells in columns.items() if name not in images}
+    return images | (_table(others) if others or not images else {})
 
 
-def _is_mere_text(cell: Any) -> bool:
-    """A caption or a URL, which is never fetched, and not the path of an image."""
-    return isinstance(cell, str) and ("://" in cell or not is_image(cell))
+def _holds_images(name: str, cell: Any) -> bool:
+    """Not captions or URLs, which are never fetched."""
+    is_path = isinstance(cell, str) and "://" not in cell and is_image(cell)
+    return is_image_like(cell) or (
+        name.lower() in IMAGE_COLUMNS and (is_path or isinstance(cell, NESTED))
+    )
 
 
 def _unpadded(row: Any, length: Any) -> Any:
@@ -108,20 +116,26 @@ def _unpadded(row: Any, length: Any) -> Any:
     return row[:length]
 
 
-def _label_column(others: Columns) -> list[Any]:
-    name = find_column(others, ["fine_label", *LABEL_NAMES])
-    if name is None and len(others) != 1:
-        raise DataError(f"Name one column 'label'. Beside the inputs: {listing(others) or 'none'}.")
-    return _labels(others[name or next(iter(others))])
-
-
 def _labels(values: Any) -> list[Any]:
-    if is_frame(values) and len(values.columns) == 1:
-        *_, values = columns_of(values).values()
+    """Several labels a row, as lists or as columns of zeros and ones, become the text of a list."""
+    names = None
+    if is_frame(values):
+        columns = columns_of(values)
+        names, values = (
+            list(columns),
+            np.array([*columns.values()], object).T
+            if len(columns) > 1
+            else values[values.columns[0]],
+        )
     cells = cells_of(values)
-    cells = cells_of([c[0] if isinstance(c, NESTED) and len(c) == 1 else c for c in cells])
-    if any(isinstance(cell, NESTED) for cell in cells):
-        raise DataError("A row takes one label. For one-hot labels, give y.argmax(1).")
+    rows = [list(cell) for cell in cells if isinstance(cell, (*NESTED, set))]
+    if (widths := set(map(len, rows))) - {1}:
+        if len(widths) == 1 and all(each in (0, 1) for row in rows for each in row):
+            rows = [[(names or range(len(row)))[n] for n in np.flatnonzero(row)] for row in rows]
+        if len(rows) < len(cells) or any(isinstance(each, float) for row in rows for each in row):
+            raise DataError("A row takes one label, a list of names, or a 0 or 1 for each label.")
+        return [str(sorted(map(str, row))) for row in rows]
+    cells = cells_of([next(iter(c)) if isinstance(c, (*NESTED, set)) else c for c in cells])
     if not cells:
         raise DataError("There are no rows.")
     if str(getattr(values, "dtype", "")) == "category":  # floats would be read as a regression
@@ -213,10 +227,8 @@ def _images(cells: list[Any]) -> list[Any]:
                 raise DataError(f"{name} cannot be read: {error}.") from error
         elif isinstance(cell, bytes | bytearray):
             images.append(bytes(cell))
-        elif (hasattr(cell, "mode") or getattr(cell, "ndim", 0) == 2) and is_sixteen_bit(cell):
-            images.append(np.asarray(cell).astype(np.uint16)[None])  # the loader finds their scale
         else:
-            images.append(None if cell is None else decode(name, cell, native_shape(name, cell))[0])
+            images.append(None if cell is None else native(name, cell).transpose(2, 0, 1))
     return images
 
 
@@ -235,7 +247,8 @@ def _scalars(what: str, cells: list[Any]) -> list[Any]:
     if kinds == {bool} or (kinds == {int} and all(abs(cell or 0) < 2**63 for cell in cells)):
         return cells
     convert = float if kinds in ({float}, {int, float}) else str
-    return [
-        None if c is None else convert(c.tolist() if isinstance(c, np.ndarray) else c)
+    plain = (
+        json.loads(json.dumps(c, default=np.ndarray.tolist)) if isinstance(c, np.ndarray) else c
         for c in cells
-    ]
+    )
+    return [None if cell is None else convert(cell) for cell in plain]

@@ -9,10 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from geolip_data.core.arrays import to_numpy
 from geolip_data.core.errors import DataError, listing
-from geolip_data.core.reading import Reading
 from geolip_data.images.decode import to_uint8
-from geolip_data.labelled import columns as roles
 from geolip_data.memory.columns import (
     Columns,
     cells_of,
@@ -21,8 +20,6 @@ from geolip_data.memory.columns import (
     image_column,
     is_frame,
 )
-from geolip_data.sequences.arrays import to_numpy
-from geolip_data.tables.table import Table
 
 
 def rows_of(
@@ -72,8 +69,9 @@ def _choose(table: Columns, wanted: str, text_column: str | None) -> str | None:
     if wanted == "image":
         return image_column(table)
     if wanted == "text":
-        texts = [[c if isinstance(c, str) else "" for c in cells] for cells in table.values()]
+        from geolip_data.sources.roles import lone_column  # which needs polars
+        from geolip_data.tables import Table
+
         with suppress(DataError):
-            frame = Table(Path(), [name.strip() for name in table], texts, np.arange(0))
-            return list(table)[roles.text_column(frame, None, Reading(), ())]
+            return list(table)[lone_column(Table.of(Path(), table), "text")]
     return None

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from geolip_data.core.errors import DataError
+from geolip_data.images.decode import WHITE, to_uint8
 from geolip_data.memory.convert import Content, as_files
 
 FORMAT = 1
@@ -97,6 +98,8 @@ def _write(path: Path, content: dict[str, Any]) -> None:
 def _png(pixels: np.ndarray) -> bytes:
     from PIL import Image
 
+    if len(pixels) > 1 and pixels.dtype != np.uint8:  # Pillow writes no colour of 16 bits
+        pixels = to_uint8(pixels, WHITE)
     image = Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
     image.save(file := io.BytesIO(), "PNG", compress_level=1)
     return file.getvalue()

@@ -9,8 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from geolip_data.core.errors import DataError, listing
-from geolip_data.core.reading import Reading
-from geolip_data.labelled.parts import read_new_table
 from geolip_data.protein.variants import (
     FASTA_SUFFIXES,
     NotASubstitution,
@@ -21,10 +19,12 @@ from geolip_data.protein.variants import (
     read_fasta,
     split_mutant,
 )
-from geolip_data.tables.table import Table, read_table
+from geolip_data.reading import MUTANT_COLUMNS, Reading, reading_with
+from geolip_data.sources.cells import decimal_of
+from geolip_data.sources.parts import as_new
+from geolip_data.tables import Table, read_table
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx")
-MUTANT_COLUMNS = ("mutant", "mutation", "variant", "mutants", "mutations", "hgvs_pro")
 SCORE_COLUMNS = ("dms_score", "score", "fitness")
 OTHER_CHANGE = "not a substitution like A24G"
 
@@ -40,21 +40,16 @@ class Assay:
     notes: tuple[str, ...] = ()
 
 
-def read_assay(
-    path: Path,
-    *,
-    fasta: str | None = None,
-    offset: int = 0,
-    label_column: str | None = None,
-    separator: str | None = None,
-    header: int | None = None,
-) -> Assay:
+def read_assay(path: Path, *, fasta: str | None = None, offset: int = 0, **settings: Any) -> Assay:
     """Rows that cannot be scored are left out and noted. One that contradicts the wild type is an
     error, since the rest may then fit only by chance."""
-    table = read_table(path, separator=separator, header=header, hints=MUTANT_COLUMNS)
+    reading = reading_with(**settings)
+    table = reading.table(path, *MUTANT_COLUMNS, *SCORE_COLUMNS)
     column = _mutant_column(table)
     mutants = table.text(column)
-    scores = table.numbers(_score_column(table, column, label_column))
+    scores = table.numbers(
+        _score_column(table, column, reading.label_column), decimal_of(reading)
+    ).tolist()
     sequence = _wild_type(table, mutants, fasta, offset)
 
     variants, kept = [], []
@@ -65,7 +60,7 @@ def read_assay(
             skipped[OTHER_CHANGE].append(line)
         elif not variant:
             skipped["the same as the wild type"].append(line)
-        elif score is None or not math.isfinite(score):
+        elif not math.isfinite(score):
             skipped["no score"].append(line)
         else:
             variants.append(variant)
@@ -74,8 +69,18 @@ def read_assay(
     notes = _notes(path, skipped, len(mutants))
     if not variants:
         raise DataError(" ".join([f"{path} holds no substitution with a score.", *notes]))
-    if repeats := len(variants) - len(set(variants)):
-        notes.append(f"{path.name}: {repeats:,} rows repeat a variant, and are kept.")
+    reading.check_skipped(
+        path, len(skipped["no score"]), len(skipped["no score"]) + len(kept), notes
+    )
+    if reading.averages and (repeats := len(variants) - len(set(variants))):
+        notes.append(f"{path.name}: {repeats:,} rows repeat a variant, whose scores are averaged.")
+        replicates = defaultdict(list)
+        for variant, score in zip(variants, kept, strict=True):
+            replicates[variant].append(score)
+        variants, kept = (
+            list(replicates),
+            [math.fsum(each) / len(each) for each in replicates.values()],
+        )
     return Assay(path.stem, sequence, variants, kept, (*table.notes, *notes))
 
 
@@ -83,7 +88,7 @@ def read_mutants(
     path: Path, *, fasta: str | None = None, offset: int = 0, **settings: Any
 ) -> tuple[str, list[Variant], list[str]]:
     """The wild type, each row's variant, and notes on rows left out. Scores are not needed."""
-    table = read_new_table(path, Reading(**settings), *MUTANT_COLUMNS)
+    table = as_new(path, Reading(**settings), *MUTANT_COLUMNS).table(path, *MUTANT_COLUMNS)
     mutants = table.text(_mutant_column(table))
     sequence = _wild_type(table, mutants, fasta, offset)
     parsed = list(_variants(table, mutants, sequence, offset))
@@ -135,7 +140,7 @@ def _mutant_column(table: Table) -> int:
     return fitting[0]
 
 
-def _score_column(table: Table, mutants: int, given: str | None) -> int:
+def _score_column(table: Table, mutants: int, given: Any) -> int:
     if (named := table.find("data.label_column", given, SCORE_COLUMNS)) is not None:
         return named
     if len(table.names) == 2:

@@ -37,9 +37,15 @@ class Encoder(EncoderFiles):
     """A frozen ESM-2, whose weights are loaded only when something is missing from the cache."""
 
     def __init__(
-        self, name: str, *, masked: bool = True, cache: Path | None = None, device: str = "cpu"
+        self,
+        name: str,
+        *,
+        masked: bool = True,
+        cache: Path | None = None,
+        device: str = "cpu",
+        is_plain: bool = False,
     ) -> None:
-        super().__init__(name)
+        super().__init__(name, is_plain)
         self.masked, self.cache, self.device = masked, cache, device
         if not (self.folder / "vocab.txt").is_file():
             raise DataError(f"data.encoder: {name} should hold an ESM-2 model's vocab.txt.")

@@ -20,7 +20,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from geolip_data.core.dataset import Batch
+from geolip_data.core.split import Batch
 from geolip_data.protein.encoder import Encoder, Encoding
 from geolip_data.protein.variants import AMINO_ACIDS, Variant
 

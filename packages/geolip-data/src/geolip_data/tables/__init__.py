@@ -1,5 +1,6 @@
-"""Tables from CSV, TSV, Excel, JSON Lines and Parquet."""
+"""Tables from CSV, TSV, Excel, JSON Lines and Parquet. Importing any of this imports polars."""
 
-from geolip_data.tables.table import SUFFIXES, Table, as_cell, read_table
+from geolip_data.tables.formats import read_table
+from geolip_data.tables.table import Table
 
-__all__ = ["SUFFIXES", "Table", "as_cell", "read_table"]
+__all__ = ["Table", "read_table"]

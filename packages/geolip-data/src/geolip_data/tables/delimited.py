@@ -14,11 +14,10 @@ import polars as pl
 from geolip_data.core.errors import DataError
 from geolip_data.core.files import Content, as_text, read_bytes
 from geolip_data.core.limits import MAX_CELL, MAX_COLUMNS, cell_too_large
-from geolip_data.tables.table import separator_named
 
 SEPARATORS = "\t;,|"
 CHUNK = 1 << 18  # bytes that stay in the processor's cache
-Cells = tuple[pl.DataFrame, np.ndarray]  # and the line on which each row starts
+Cells = tuple[pl.DataFrame, np.ndarray, str]  # the line on which each row starts; the separator
 
 csv.field_size_limit(2**31 - 1)  # the caller has a limit of its own
 
@@ -51,13 +50,20 @@ def _cells(path: Path, content: Content, sample: list[str], separator: str, lite
             frame = pl.read_csv(
                 source, has_header=False, separator=separator, schema=schema, glob=False
             )
-            return frame, _lines(path, frame, separator, content.find(b'"') >= 0)
+            return frame, _lines(path, frame, separator, content.find(b'"') >= 0), separator
     rows = _parse(path, as_text(path, content), separator, literal)
     if (width := max(map(len, rows), default=1)) > MAX_COLUMNS:
         raise DataError(f"{path} has {width:,} columns, over the limit of {MAX_COLUMNS:,}.")
     columns = {str(i): [row[i] if i < len(row) else "" for row in rows] for i in range(width)}
     frame = pl.DataFrame(columns, dict.fromkeys(columns, pl.String))
-    return frame, _lines(path, frame, separator, True)
+    return frame, _lines(path, frame, separator, True), separator
+
+
+def separator_named(name: str) -> str:
+    separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(name.lower(), name)
+    if len(separator) != 1 or separator in '"\n':
+        raise DataError(f"data.separator is one character, `tab` or `space`, not {name!r}.")
+    return separator
 
 
 def _separator(path: Path, sample: list[str], given: str | None, hints: Collection[str]) -> str:

@@ -4,7 +4,8 @@ import json
 import re
 import zipfile
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import fastexcel
@@ -17,23 +18,29 @@ from geolip_data.core.errors import DataError, listing
 from geolip_data.core.files import read_text
 from geolip_data.core.limits import MAX_CELL, MAX_COLUMNS, MAX_ROWS, cell_too_large, check_expanded
 from geolip_data.tables.delimited import read_cells
-from geolip_data.tables.header import below_header
+from geolip_data.tables.header import below_header, without_total
 from geolip_data.tables.table import Table, as_cell
 
 
-def read_any(
-    path: Path, separator: str | None, header: int | None, hints: Collection[str]
+def read_table(
+    path: Path,
+    *,
+    separator: str | None = None,
+    header: int | None = None,
+    sheet: str | None = None,
+    hints: Collection[str] = (),
 ) -> Table:
+    """`hints` are lower-case column names, by which a header is known among title rows."""
     if (suffix := path.suffix.lower()) == ".parquet":
-        table = read_parquet_table(path)
+        table = _read_parquet(path)
     elif suffix in (".jsonl", ".ndjson", ".json"):
         table = _read_json_lines(path)
     elif suffix == ".xlsx":
-        table = _read_workbook(path, header, hints)
+        table = _read_workbook(path, header, sheet, hints)
     else:
-        frame, lines = read_cells(path, separator, hints)
+        frame, lines, separator = read_cells(path, separator, hints)
         _check_cells(Table(path, frame.columns, frame.get_columns(), lines))
-        return below_header(path, frame, lines, header, hints)
+        return replace(below_header(path, frame, lines, header, hints), separator=separator)
     return _check_cells(table)
 
 
@@ -74,7 +81,7 @@ def _read_json_lines(path: Path) -> Table:
     return Table(path, names, columns, np.array(list(records)))
 
 
-def read_parquet_table(path: Path) -> Table:
+def _read_parquet(path: Path) -> Table:
     """Columns of images and other files are left on disk, and read as empty."""
     with reading_as("Parquet", path):
         about = pq.read_metadata(path)
@@ -94,11 +101,33 @@ def read_parquet_table(path: Path) -> Table:
     except (ValueError, AttributeError, TypeError) as error:
         raise DataError(f"{path}: cannot read its Hugging Face metadata.") from error
     names, rows = [name.strip() for name in frame.columns], np.arange(len(frame))
-    return Table(path, names, frame.get_columns(), rows, unit="row", declared=declared)
+    packed = [frame.columns.index(name) for name in left]
+    return Table(path, names, frame.get_columns(), rows, "row", declared=declared, packed=packed)
 
 
-def _read_workbook(path: Path, header: int | None, hints: Collection[str]) -> Table:
-    """The sheet with the most cells."""
+def packed_cells(path: Path, column: str, rows: np.ndarray) -> Iterator[object]:
+    """Of ascending rows, page by page. Polars would hold a row group, which may be all of it."""
+    with (
+        reading_as("Parquet", path),
+        pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file,
+    ):
+        end = 0
+        for group in range(file.num_row_groups):
+            start, end = end, end + file.metadata.row_group(group).num_rows
+            chunks = file.iter_batches(32, [group], [column], use_threads=False)
+            first, last = rows.searchsorted([start, end])
+            while first < last:
+                cells = next(chunks).column(0)
+                stop = rows.searchsorted(start + len(cells))
+                for cell in (cells[row - start].as_py() for row in rows[first:stop].tolist()):
+                    yield cell.get("bytes") if isinstance(cell, dict) else cell
+                first, start = stop, start + len(cells)
+
+
+def _read_workbook(
+    path: Path, header: int | None, sheet: str | None, hints: Collection[str]
+) -> Table:
+    """The sheet that is named, or the one with the most cells, or `all` that have its columns."""
     with reading_as("an Excel workbook", path), zipfile.ZipFile(path) as archive:
         check_expanded(path, 4 * sum(member.file_size for member in archive.infolist()))
         for xml in (archive.read(name) for name in archive.namelist() if "worksheets/" in name):
@@ -107,17 +136,41 @@ def _read_workbook(path: Path, header: int | None, hints: Collection[str]) -> Ta
             columns = {int(name, 36) - 9 for name in set(re.findall(rb'<c r="([A-Z]{1,3})', xml))}
             check_expanded(path, 32 * rows * max(columns, default=0))
         sheets, numbers = (_sheets(path, kind) for kind in ("string", "float"))
-    name, frame = max(sheets.items(), key=lambda sheet: sheet[1].height * sheet[1].width)
-    for index, (text, number) in enumerate(zip(frame, numbers[name], strict=True)):
-        # As text, the reader rounds to nine decimals.
-        small = number.cast(pl.Float64).abs().is_between(0, 1e-3, "none").fill_null(False)
-        exact = number.cast(pl.String).zip_with(small, text.cast(pl.String))
-        frame.replace_column(index, exact.alias(str(index)))
-    if frame.is_empty():
-        raise DataError(f"{path} has no rows.")
-    table = below_header(path, frame, np.arange(1, len(frame) + 1), header, hints)
-    if others := [other for other in sheets if other != name and not sheets[other].is_empty()]:
-        table.notes += (f"{path.name}: read the sheet {name!r}, and not {listing(others)}.",)
+
+    def read(name: str) -> Table:
+        frame = sheets[name]
+        for index, (text, number) in enumerate(zip(frame, numbers[name], strict=True)):
+            # As text, the reader rounds to nine decimals.
+            small = number.cast(pl.Float64).abs().is_between(0, 1e-3, "none").fill_null(False)
+            exact = number.cast(pl.String).zip_with(small, text.cast(pl.String))
+            frame.replace_column(index, exact.alias(str(index)))
+        return below_header(path, frame, np.arange(1, len(frame) + 1), header, hints)
+
+    names = [name for name in sheets if not sheets[name].is_empty()]
+    if sheet not in (None, "all", "largest", *names) or not names:
+        raise DataError(f"data.sheet: the sheets of {path} that have rows are {listing(names)}.")
+    name = sheet if sheet in names else max(names, key=lambda n: sheets[n].height * sheets[n].width)
+    tables = {str(name): (table := read(str(name)))}
+    columns = [each.lower() for each in table.names]
+    for other in (other for other in names if other != name and sheet in (None, "all")):
+        with suppress(DataError):
+            found = read(other)
+            if sorted(map(str.lower, found.names)) == sorted(columns):
+                tables[other] = found
+    if len(tables) > 1 and sheet is None:
+        raise DataError(
+            f"The sheets {listing(tables)} of {path} have the same columns. Set data.sheet to one "
+            "of them, or to `all`."
+        )
+    if len(tables) > 1:
+        parts = [without_total(each) for each in tables.values()]
+        cells = [[t.columns[[n.lower() for n in t.names].index(c)] for t in parts] for c in columns]
+        lines = np.concatenate([part.lines for part in parts])
+        table = replace(table, columns=list(map(pl.concat, cells)), lines=lines)
+    if others := [other for other in names if other not in tables]:
+        table.notes += (
+            f"{path.name}: read the sheet {listing(tables)}, and not {listing(others)}.",
+        )
     return table
 
 

@@ -1,5 +1,6 @@
 """From the cells of a CSV or a sheet to a table: its header, and the rows that hold no data."""
 
+import re
 from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
@@ -8,11 +9,13 @@ import numpy as np
 import polars as pl
 
 from geolip_data.core.errors import DataError
-from geolip_data.core.labels import NO_NUMBER, is_number
-from geolip_data.tables.table import Table
+from geolip_data.tables.numbers import NO_NUMBER, is_number
+from geolip_data.tables.table import Table, as_cell
 
 PADDING = " \t\n\x0b\x0c\xa0\u3000\ufeff"
-TOTALS = ("total", "totals", "grand total")
+TOTAL = re.compile(
+    r"(grand |sub)?tota(l|ls|le|al|ux)|sum(me|ma)?|gesamt\w*|all|合计|合計|итого", re.I
+)
 
 
 def below_header(
@@ -48,9 +51,6 @@ def below_header(
     filled &= ~again
     if not filled.any():
         raise DataError(f"{path} has a header and no rows.")
-    if edge[last := int(np.flatnonzero(filled)[-1])].strip().lower() in TOTALS:
-        filled[last] = False
-        notes.append(f"{path.name}: line {lines[last]} is a total, and was skipped.")
     skip = int(filled.argmax())
     frame, lines = frame[skip:] if filled[skip:].all() else frame.filter(filled), lines[filled]
     for extra in frame[:, width:].select(cells != "").get_columns()[::-1]:
@@ -60,7 +60,26 @@ def below_header(
                 f"{width} were expected. Put text that holds the separator in quotes, or set "
                 "data.separator or data.header."
             )
-    return Table(path, names, frame.get_columns()[:width], lines, tuple(notes), typed=False)
+    return Table(path, names, frame.get_columns()[:width], lines, notes=tuple(notes), typed=False)
+
+
+def without_total(table: Table) -> Table:
+    """A last row is dropped if its numbers are the sums of their columns."""
+    last = [as_cell(cells[-1]) for cells in table.columns]
+    words = [cell.rstrip(":") for cell in last if cell and not is_number(cell)]
+    if table.typed or len(table) < 4 or len(words) > 1:
+        return table
+    is_named, sums = bool(words and TOTAL.fullmatch(words[0])), []
+    for index in (index for index, cell in enumerate(last) if is_number(cell)):
+        *parts, total = np.nan_to_num(table.parsed(index).values, posinf=0, neginf=0).tolist()
+        decimals = re.search(r"[.,](\d{1,2}|\d{4,})\D*$", last[index])  # to which it was rounded
+        slack = 1e-9 * abs(total) + (0.51 / 10 ** len(decimals[1]) if decimals else 0)
+        sums.append(np.count_nonzero(parts) > 1 and abs(sum(parts) - total) <= slack)
+        if not (is_named or sums[-1]):
+            return table
+    if not any(sums) or not (is_named or len(sums) > 1 or "" in last):
+        return table
+    return table.without_last("is a total")
 
 
 def _find_start(top: pl.DataFrame, width: int, hints: Collection[str]) -> tuple[int, bool]:

@@ -1,17 +1,20 @@
-"""A file's columns, as text or as numbers."""
+"""A file's columns, and their cells as text, numbers or dates."""
 
-import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from geolip_data.core.errors import DataError, listing
-from geolip_data.core.labels import NO_NUMBER
+from geolip_data.core.names import FALSE, TRUE
+from geolip_data.tables.dates import parse_dates
+from geolip_data.tables.numbers import NO_NUMBER, Numbers, parse_numbers
 
-SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx")
+BOOLEANS = dict.fromkeys(TRUE, "1") | dict.fromkeys(FALSE, "0")
 
 
 @dataclass
@@ -21,32 +24,55 @@ class Table:
     path: Path
     names: list[str]
     """Numbers from 1, if the file has no header."""
-    columns: Sequence[Any]
-    """Lists or polars Series."""
+    columns: Sequence[pl.Series]
     lines: np.ndarray
-    notes: tuple[str, ...] = ()
     unit: str = "line"
+    notes: tuple[str, ...] = ()
     typed: bool = True
     """Whether its format has a null, so that `NA` is text like any other."""
+    separator: str = ""
     declared: Mapping[str, list[str]] = field(default_factory=dict)
     """The class names that the file gives for a column of integers."""
+    packed: Collection[int] = ()
+    """Columns of bytes, which are left on disk."""
+    held: Mapping[int, tuple[str, np.ndarray]] = field(default_factory=dict)
+    """The kind and the items of each column of images or vectors that is at hand."""
+
+    def __post_init__(self) -> None:
+        self._cells: dict[int, pl.Series] = {}
+        self._numbers: dict[tuple[int, str | None], Numbers] = {}
+
+    @classmethod
+    def of(cls, path: Path, columns: Mapping[str, Sequence[Any]], **more: Any) -> "Table":
+        """From cells of any type."""
+        series = [
+            pl.Series(list(map(as_cell, cells)), dtype=pl.String) for cells in columns.values()
+        ]
+        return cls(path, list(columns), series, np.arange(len(series[0])), "row", **more)
 
     def __len__(self) -> int:
         return len(self.lines)
 
-    def where(self, row: int) -> str:
+    def where(self, row: Any) -> str:
         return f"{self.path}, {self.unit} {self.lines[row]}"
+
+    def without_last(self, reason: str) -> "Table":
+        note = f"{self.path.name}: line {self.lines[-1]} {reason}, and was skipped."
+        columns = [cells[:-1] for cells in self.columns]
+        return replace(self, columns=columns, lines=self.lines[:-1], notes=(*self.notes, note))
 
     def find(self, key: str, given: str | None, usual: Sequence[str] = ()) -> int | None:
         """The column that the setting `key` names or numbers, or else one with a usual name."""
         names = [name.lower() for name in self.names]
-        for wanted in usual if given is None else [given.strip().lower()]:
-            if names.count(wanted) > 1:
+        for wanted in usual if given is None else [given.strip()]:
+            if self.names.count(wanted) == 1 and (given or wanted != wanted.lower()):
+                return self.names.index(wanted)
+            if names.count(wanted.lower()) > 1:
                 raise DataError(
-                    f"{self.path} has two columns named {wanted}. Set {key} to a number."
+                    f"{self.path} has two columns named {wanted}. Rename one, or set {key} to a number."
                 )
-            if wanted in names:
-                return names.index(wanted)
+            if wanted.lower() in names:
+                return names.index(wanted.lower())
         if given is None:
             return None
         if given.isdecimal() and 1 <= int(given) <= len(names):
@@ -55,56 +81,91 @@ class Table:
             f"{key} is {given!r}, but the columns of {self.path} are {listing(self.names)}."
         )
 
+    def cells(self, index: int) -> pl.Series:
+        """As text without space around it, which is empty for a gap."""
+        if index not in self._cells:
+            cells = self.columns[index]
+            if cells.dtype.is_nested() or cells.dtype in (pl.Boolean, pl.Duration, pl.Object):
+                cells = pl.Series(list(map(as_cell, cells.to_list())), dtype=pl.String)
+            cells = cells.fill_nan(None) if cells.dtype.is_float() else cells
+            self._cells[index] = cells.cast(pl.String).str.strip_chars().fill_null("")
+        return self._cells[index]
+
     def text(self, index: int) -> list[str]:
-        cells = self.columns[index]
-        return list(map(as_cell, cells if isinstance(cells, list) else cells.to_list()))
+        return self.cells(index).to_list()
 
-    def numbers(self, index: int) -> list[float | None]:
-        """With a decimal point or a decimal comma, but not both. None where a value is missing."""
-        cells = [cell.replace("−", "-") for cell in self.text(index)]
-        commas = [row for row, cell in enumerate(cells) if "," in cell]
-        grouped = all(re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cells[row]) for row in commas)
-        if commas and (grouped or any("." in cell for cell in cells)):
+    def parsed(self, index: int, decimal: str | None = None) -> Numbers:
+        """As far as they are numbers. `decimal` is the mark of cells that do not show it."""
+        if (cells := self.columns[index]).dtype.is_numeric() or cells.dtype == pl.Boolean:
+            return Numbers(cells.cast(pl.Float64).to_numpy(), np.zeros(len(cells), bool))
+        if (index, decimal) not in self._numbers:
+            likely = decimal or self._decimal
+            self._numbers[index, decimal] = parse_numbers(self.cells(index), likely, self.separator)
+        return self._numbers[index, decimal]
+
+    def numbers(self, index: int, decimal: str | None = None) -> np.ndarray:
+        """NaN where a value is missing."""
+        found, cells, name = self.parsed(index, decimal), self.cells, self.names[index]
+        if found.unclear is not None:
             raise DataError(
-                f"{self.where(commas[0])}: the comma in {cells[commas[0]]} could mark decimals or "
-                "thousands. Save the column with one decimal mark, and no grouping."
+                f"{self.where(found.unclear)}: the comma or point in {cells(index)[found.unclear]} "
+                "could mark decimals or thousands. Save the column with one decimal mark, or set "
+                "data.decimal to `point` or `comma`."
             )
-        return [self._number(row, cell, index) for row, cell in enumerate(cells)]
+        if found.wrong.any():
+            row = int(found.wrong.argmax())
+            raise DataError(
+                f"{self.where(row)}: {name} is {cells(index)[row]!r:.60}, not a number."
+            )
+        if len(found.units) > 1:
+            raise DataError(f"{self.path}: {name} mixes {listing(found.units)}. Use one unit.")
+        return found.values
 
-    def _number(self, row: int, cell: str, index: int) -> float | None:
-        if cell.lower() in NO_NUMBER:
-            return None
-        try:
-            if abs(number := float(cell.replace(",", "."))) < 3e38:  # as float32 needs
-                return number
-        except ValueError:
-            pass
-        raise DataError(f"{self.where(row)}: {self.names[index]} is {cell!r:.60}, not a number.")
+    def booleans(self, index: int) -> "Table":
+        """A table of this column alone, with 1 and 0 for words such as `True` and `no`."""
+        cells = self.cells(index)
+        plain = cells.str.to_lowercase().replace_strict(BOOLEANS, default=cells)
+        return replace(self, names=[self.names[index]], columns=[plain])
 
+    def dates(self, index: int, day_first: bool | None) -> tuple[np.ndarray, bool | None]:
+        """Seconds, with NaN for a gap, and whether the day came first, if that made a difference."""
+        cells, either = self.cells(index), parse_dates(self.cells(index))
+        if np.array_equal(either[True], either[False], equal_nan=True):
+            shown = day_first
+        elif (lead := np.isnan(either[False]).sum() - np.isnan(either[True]).sum()) != 0:
+            shown = bool(lead > 0)
+        elif (shown := day_first) is None and cells.str.contains(r"^\d+\.").any():
+            shown = True  # nobody writes the month first with points
+        elif shown is None:
+            row = int((either[True] - either[False] != 0).argmax())
+            raise DataError(
+                f"{self.where(row)}: in {cells[row]}, the day or the month could come first. Set "
+                "data.day_first to true or false."
+            )
+        values = either[bool(shown)]
+        if (
+            wrong := np.isnan(values) & ~cells.str.to_lowercase().is_in(NO_NUMBER).to_numpy()
+        ).any():
+            row = int(wrong.argmax())
+            raise DataError(
+                f"{self.where(row)}: {self.names[index]} is {cells[row]!r:.60}, not a date."
+            )
+        return values, shown
 
-def read_table(
-    path: Path,
-    *,
-    separator: str | None = None,
-    header: int | None = None,
-    hints: Collection[str] = (),
-) -> Table:
-    """`hints` are lower-case column names, by which a header is known among title rows."""
-    from geolip_data.tables.formats import read_any  # a served model may have no polars
-
-    return read_any(path, separator, header, hints)
-
-
-def separator_named(name: str) -> str:
-    separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(name.lower(), name)
-    if len(separator) != 1 or separator in '"\n':
-        raise DataError(f"data.separator is one character, `tab` or `space`, not {name!r}.")
-    return separator
+    @cached_property
+    def _decimal(self) -> str | None:
+        """The mark that its columns show, if they agree. A format with types has only the point."""
+        if not self.separator:
+            return "." if self.path.suffix else None
+        heads = (self.cells(index).head(1000) for index in range(min(len(self.names), 200)))
+        found = (parse_numbers(cells) for cells in heads if cells.str.contains(r"\d[.,]\d").any())
+        marks = {each.mark for each in found if each.mark and not each.wrong.any()}
+        return marks.pop() if len(marks) == 1 else None
 
 
 def as_cell(value: Any) -> str:
     """Half of an emoji, which JSON can hold and UTF-8 cannot, becomes a question mark."""
-    text = str(value).strip()
+    text = str(value.tolist() if isinstance(value, np.ndarray) else value).strip()
     if not isinstance(value, str) and text in ("None", "nan", "<NA>", "NaT"):
         return ""
     return text if text.isascii() else text.encode(errors="replace").decode()

@@ -1,0 +1,143 @@
+"""The settings of a run. The reference in the docs is generated from these docstrings."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from geolip_experiments.schema.search import Scalar, SweepConfig
+from geolip_experiments.schema.section import Role, Section, TaskSection
+from geolip_experiments.schema.task_names import BUILT_IN_TASKS, DEFAULT_TASK
+from geolip_model.config import ModelConfig, StemConfig
+
+FORMAT = 2
+
+
+class DataConfig(TaskSection):
+    """Where the data is and how it is split. Each task adds how its own kind is read."""
+
+    source: Annotated[str, Role.PATH] = Field("digits", min_length=1)
+    """A built-in name, or a path relative to the working directory."""
+    val_fraction: float = Field(0.1, ge=0, lt=1)
+    """Share cut from `train` when the source has no validation split. With 0, a run keeps its last
+    epoch."""
+    test_fraction: float = Field(0.1, ge=0, lt=1)
+    """Share cut from `train` when the source has no test split."""
+    split_seed: int = Field(0, ge=0, lt=2**32)
+    """Seeds the splits. It is not `seed`, so that all runs are scored on the same rows."""
+    folds: int | None = Field(None, ge=2, le=20)
+    """Score by cross-validation over this many folds of `train`, and cut no validation split."""
+    limit: int | None = Field(None, ge=1)
+    """Keep at most this many rows of each split, or variants of each assay."""
+    reader: Literal[1, 2, 3] = 3
+    """The version of the rules by which a stored run read its data. A new run has the latest."""
+
+
+class LossConfig(Section):
+    """The losses on the geometry, which are added to the task's own."""
+
+    spread: float = Field(0, ge=0)
+    """Weight of the loss that pushes anchors apart."""
+    bridge: float = Field(0, ge=0)
+    """Weight of the loss that has the patchwork predict the assignment."""
+    contrastive: float = Field(0, ge=0)
+    """Weight of InfoNCE between two views of a batch. It doubles the cost of a step."""
+    cv: float = Field(0, ge=0)
+    """Weight of the loss that holds the CV of pentachoron volumes at `loss.cv_target`."""
+    cv_target: float = Field(0.22, gt=0)
+    """The CV to aim for; 0.22 is that of uniform points in about 14 dimensions."""
+
+
+class TrainConfig(Section):
+    """The optimiser, its schedule and the device."""
+
+    epochs: int = Field(10, ge=1)
+    """Passes over the training split."""
+    steps: int | None = Field(None, ge=1)
+    """Steps of the optimiser. If set, it decides the run's length, and `train.epochs` does not."""
+    eval_every: int | None = Field(None, ge=1)
+    """Score after every so many steps, and not after each pass. Each stretch counts as an epoch."""
+    batch_size: int = Field(64, ge=1)
+    """Rows in one forward pass, over all workers."""
+    accumulate: int = Field(1, ge=1)
+    """Forward passes in one optimiser step."""
+    optimizer: Literal["adamw", "muon"] = "adamw"
+    """`muon` takes the hidden matrices and convolutions, and leaves the rest to AdamW."""
+    lr: float = Field(1e-3, gt=0)
+    """The peak learning rate."""
+    warmup: float = Field(0.1, ge=0, lt=1)
+    """Share of training over which the rate rises. It then falls to zero along a cosine."""
+    weight_decay: float = Field(0.01, ge=0)
+    """Decoupled decay, applied to matrices only."""
+    clip: float | None = Field(1.0, gt=0)
+    """Largest gradient norm; `null` turns clipping off."""
+    label_smoothing: float = Field(0, ge=0, lt=1)
+    """Share of a training label that is spread over all classes."""
+    class_weight: Literal["balanced"] | None = None
+    """`balanced` weights each training row inversely to the size of its class."""
+    average: float = Field(0, ge=0, lt=1)
+    """Score and keep a running average of the weights, with this decay at each step."""
+    metric: str | None = Field(None, pattern=r"^val/\w+$")
+    """The score that picks the best epoch and ranks runs. The default is the task's own."""
+    patience: int | None = Field(None, ge=1)
+    """Stop after this many epochs without a better score."""
+    balancer: bool = False
+    """Re-seed dead anchors, and raise regularisation when overfitting sets in."""
+    device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
+    """`auto` (CUDA if there is one), `cpu`, `cuda`, `cuda:N` or `mps`."""
+    workers: int = Field(1, ge=1)
+    """Processes that share each batch, each on a GPU of its own if there are GPUs."""
+    precision: Literal["auto", "float32", "bf16"] = "auto"
+    """`auto` trains in bf16 on CUDA and in float32 elsewhere. Scoring is always in float32."""
+    execution: Literal["auto", "eager", "graph", "compile"] = "auto"
+    """Replay steps as a CUDA `graph`, or also `compile` them. `auto` goes by the run's length."""
+    init_from: str | None = None
+    """Fine-tune from this model's weights: a run id or `models:/NAME@ALIAS`."""
+
+
+class PredictConfig(TaskSection):
+    """How a trained model answers. These may change after training."""
+
+    top_k: int | None = Field(None, ge=1)
+    """Give a classifier's likeliest labels too, this many, each with its probability."""
+
+
+class Config(Section):
+    """All settings of a run. `build` gives a subclass that also has the task's own."""
+
+    format: int = Field(FORMAT, ge=1)
+    """The version of the config format."""
+    name: str | None = Field(None, min_length=1, max_length=200)
+    """The run's or sweep's name. The default is the name of the preset or file."""
+    experiment: str = Field("geolip", min_length=1, max_length=200)
+    """The MLflow experiment that holds the runs. `$MLFLOW_EXPERIMENT_NAME` replaces the default."""
+    tags: dict[str, Scalar] = Field({})
+    """MLflow tags, such as `tags.owner=vision-team`."""
+    task: str = Field(DEFAULT_TASK, pattern=rf"^({'|'.join(BUILT_IN_TASKS)}|[\w.]+:\w+)$")
+    """A built-in task's name, or your own as `MODULE:CLASS`."""
+    seed: int = Field(0, ge=0, lt=2**32)
+    """Seeds the weights, batch order, augmentation, dropout and a sweep's sampler."""
+    data: DataConfig = DataConfig()
+    options: TaskSection = TaskSection()
+    stem: StemConfig = StemConfig()
+    model: ModelConfig = ModelConfig()
+    loss: LossConfig = LossConfig()
+    train: TrainConfig = TrainConfig()
+    predict: PredictConfig = PredictConfig()
+    sweep: SweepConfig = SweepConfig()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.model.vocab_size is not None:
+            raise ValueError("model.vocab_size does not apply: each task embeds its own tokens")
+        if (train := self.train).workers > train.batch_size:
+            raise ValueError("train.workers cannot exceed train.batch_size, which they share")
+        if train.workers > 1 and (train.balancer or train.device not in ("auto", "cpu", "cuda")):
+            raise ValueError("train.workers needs train.device auto, cpu or cuda, and no balancer")
+        if train.workers > 1 and self.data.folds:
+            raise ValueError("data.folds is for small data, and takes no train.workers")
+        conv = self.model.architecture == "conv"
+        if self.loss.cv and conv and self.train.batch_size < 10:
+            raise ValueError("loss.cv needs 10 points, so conv needs a train.batch_size of 10")
+        if self.loss.cv and self.model.manifold_dim < 4:
+            raise ValueError("loss.cv needs pentachora, so model.manifold_dim must be at least 4")
+        return self

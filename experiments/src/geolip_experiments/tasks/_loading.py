@@ -1,0 +1,93 @@
+"""From a config to its task and its data."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from geolip_data import DataError, Dataset
+from geolip_data.core.history import History
+from geolip_data.memory import save_data, stored_data
+from geolip_data.reading import reading_by
+from geolip_experiments.errors import UserError
+from geolip_experiments.home import Home
+from geolip_experiments.machine import require_supported_platform
+from geolip_experiments.migrations.reading import rules_of
+from geolip_experiments.schema import Config
+from geolip_experiments.tasks._interface import Task
+from geolip_experiments.tasks._lookup import task_class
+from geolip_experiments.tasks._schema import checked
+
+STORED = "stored:"  # and a fingerprint: the `data.source` of frames and arrays
+
+
+def make_task(config: Config, info: dict[str, Any]) -> Task:
+    return task_class(config.task)(checked(config), info)
+
+
+def load_data(
+    config: Config,
+    cache: Path,
+    like: dict[str, Any] | None = None,
+    history: History | None = None,
+    *,
+    preview: bool = False,
+) -> Dataset:
+    require_supported_platform()
+    config, source, history = checked(config), config.data.source, history or History()
+    with as_user_error():
+        uncut = {"val_fraction": 0} if config.data.folds else {}
+        data = config.data.model_copy(update={"source": locate(source, cache), **uncut})
+    task, config = task_class(config.task), config.model_copy(update={"data": data})
+    folds = None if like or preview else data.folds
+    reading = partial(rules_of(config.data.reader, history), history=history, folds=folds)
+    try:
+        with reading_by(reading):
+            loaded = task.preview(config, cache) if preview else task.load(config, cache, like)
+        rule = reading(split_seed=data.split_seed)
+        loaded = loaded if preview else loaded.identified(rule, history)
+        return replace(loaded, folds=tuple(_folds(task, loaded, rule.folds_of(loaded), cache)))
+    except DataError as error:  # which names a file that the user of data= has never seen
+        copy = f" (That is the store's copy of data=, read for the task {config.task}.)"
+        raise UserError(f"{error}{copy if source.startswith(STORED) else ''}") from None
+
+
+def _folds(task: type[Task], data: Dataset, folds: Any, cache: Path) -> Iterator[Dataset]:
+    for places in folds:
+        assert data.train
+        train, val = (data.train.take(torch.as_tensor(each)) for each in places)
+        yield replace(task.refit(replace(data, train=train, val=None, test=None), cache), val=val)
+
+
+def store_data(data: Any) -> str:
+    """The `data.source` for a name or a path, or for frames and arrays, which the store keeps."""
+    if isinstance(data, str | Path):
+        try:
+            Path(data).exists()
+        except OSError as error:
+            raise UserError(
+                f"data= takes a string for a path, and {str(data)!r:.60} cannot be one: "
+                f"{error.strerror}. Put a text in a list."
+            ) from None
+        return str(data)
+    with as_user_error():
+        return STORED + save_data(data, Home().datasets / "stored")
+
+
+def locate(source: str, cache: Path) -> str:
+    """The name or path that a task reads for `source`."""
+    if not source.startswith(STORED):
+        return source
+    return str(stored_data(cache / "stored", source.removeprefix(STORED)))
+
+
+@contextmanager
+def as_user_error() -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        raise UserError(str(error)) from None

@@ -1,0 +1,57 @@
+"""The `data.*` keys of labelled data."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from geolip_experiments.schema import Role
+from geolip_experiments.tasks._shared import TableData
+from geolip_experiments.tasks._tokens import TokenData
+
+Kind = Literal["number", "boolean", "category", "date", "text", "image", "vector"]
+
+
+class LabelledData(TableData, TokenData):
+    """How labelled rows are read, prepared and augmented."""
+
+    target: Literal["class", "labels", "number"] | None = None
+    """Whether a row has one class, several labels or a number. The default decides from them."""
+    missing_labels: Annotated[list[str | int] | None, Role.READS] = None
+    """Labels that stand for none. The default is `NA`, `null` and the like, in a CSV or a sheet."""
+    label_case: Literal["keep", "merge"] | None = None
+    """Whether labels that differ only in letter case are one. The default decides from them."""
+    classes: Literal["top", "leaves"] | None = None
+    """Of nested folders of images, whether the outermost or the innermost are the classes."""
+    split_column: Annotated[str | None, Role.READS] = None
+    """The column that names each row's split, or `none`. The default is any named `split`."""
+    group_column: Annotated[str | None, Role.READS] = None
+    """Rows that agree in this column, such as a patient's, stay in one split."""
+    time_column: str | None = None
+    """The latest rows by this column are held out, or `none` splits at random. The default is any
+    column of dates that the rows follow."""
+    columns: dict[str, Kind] = Field({})
+    """What a column is read as, such as `data.columns.zip=category`. Such a column is always used."""
+    ignore_columns: Annotated[list[str | int], Role.READS] = Field([])
+    """Columns that the model must not learn from, by name or by number from 1."""
+    text_column: Annotated[str | None, Role.READS] = None
+    """Learn from this column of text alone. The default is to use every column."""
+    day_first: Annotated[bool | None, Role.READS] = None
+    """Whether 01/02/2024 is in February. It is needed only if no date in the column shows it."""
+    encoder: Annotated[str | None, Role.PATH, Role.PREPARES] = None
+    """A frozen encoder of the texts or images: a folder, or OWNER/NAME[@REVISION] on
+    huggingface.co."""
+    vocab_size: Annotated[int, Role.PREPARES] = Field(20_000, ge=8)
+    """The most tokens that the vocabulary of the texts may have."""
+    image_size: Annotated[int | None, Role.PREPARES] = Field(None, ge=1, le=4096)
+    """Fit images into a square of this side. The default is their usual size."""
+    stream: bool | None = None
+    """Read images from disk batch by batch. By default, a split streams when it needs more than a
+    fifth of memory."""
+    drop_tokens: Annotated[float, Role.AUGMENTS] = Field(0, ge=0, lt=1)
+    """Hide this share of a training text's tokens."""
+    shift: Annotated[int, Role.AUGMENTS] = Field(0, ge=0)
+    """Shift training images at random by up to this many pixels."""
+    flip: Annotated[bool, Role.AUGMENTS] = False
+    """Mirror half of the training images."""
+    cutout: Annotated[int, Role.AUGMENTS] = Field(0, ge=0)
+    """Hide a square of this side, in pixels, at a random place in each training image."""

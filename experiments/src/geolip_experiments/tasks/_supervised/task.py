@@ -1,0 +1,269 @@
+"""The task that gives each row a class, several labels or a number."""
+
+import io
+import os
+import timeit
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from geolip_data import Batch, DataError, Dataset, Split
+from geolip_data.core import TABLE_SUFFIXES
+from geolip_data.core.arrays import sequences_in
+from geolip_data.core.rows import objects
+from geolip_data.encoders import FrozenEncoder
+from geolip_data.images import images_in
+from geolip_data.inputs import Fields, Input, inputs_of, slots
+from geolip_data.loading import load
+from geolip_data.reading import Reading, reading_with
+from geolip_experiments.console import say
+from geolip_experiments.device import device_or_best
+from geolip_experiments.schema import Config, Role, Settings
+from geolip_experiments.tasks._interface import Chart, Finding, Task
+from geolip_experiments.tasks._shared import outputs_and, reading_of
+from geolip_experiments.tasks._supervised.baselines import fit_baselines, with_start
+from geolip_experiments.tasks._supervised.features import FEATURES
+from geolip_experiments.tasks._supervised.network import Network
+from geolip_experiments.tasks._supervised.patches import patches_chart
+from geolip_experiments.tasks._supervised.settings import LabelledData
+from geolip_experiments.tasks._supervised.targets import OneClass, target_of
+from geolip_experiments.tasks._tokens import file_named
+
+DOUBT = 0.25  # the weight of 1 less the top probability in novelty, beside an encoder's distance
+PIECES = 1.15  # an encoder's tokens for each of ours, roughly
+CHUNK = 256  # rows that are decoded and encoded at a time in prediction
+LONE = {"text": ("text", "any"), "image": ("image", "binary"), "vector": ("features", "matrix")}
+
+
+class Supervised(Task):
+    """Its subclasses differ in their presets, and in what they take arrays and folders for."""
+
+    kind: ClassVar[str]
+    metrics = OneClass.metrics
+    columns: ClassVar[dict[str, str]] = {}  # each model's are those of its data
+    architectures = ("geometric", "plain", "conv")
+    Data = LabelledData
+
+    def __init__(self, config: Config, info: dict[str, Any]) -> None:
+        self.target, self.is_encoded = target_of(info), "encoder" in info
+        self.metrics, kinds = self.target.metrics, [column["kind"] for column in info["columns"]]
+        self.lone = kinds[0] if len(kinds) == 1 and kinds[0] in LONE else None
+        columns = {c["name"]: "binary" if c["kind"] == "image" else "any" for c in info["columns"]}
+        needs = {"regex": "text" in kinds, "polars": not self.lone, "transformers": self.is_encoded}
+        needs["sentence-transformers"] = "text states" in info["inputs"] and not info.get(
+            "encoder_is_plain"
+        )
+        vars(self).update(
+            columns=dict([LONE[self.lone]]) if self.lone else columns,
+            requirements=tuple(name for name, is_needed in needs.items() if is_needed),
+            capturable=not self.is_encoded and info.get("longest", 0) <= info.get("max_length", 0),
+        )
+        super().__init__(config, info)
+
+    @classmethod
+    def load(cls, config: Config, cache: Path, like: dict[str, Any] | None) -> Dataset:  # type: ignore[override]
+        fields = type(config.data).model_fields
+        used = [
+            k for k in fields if Role.AUGMENTS in fields[k].metadata and getattr(config.data, k)
+        ]
+        if config.data.encoder and used:
+            raise DataError(
+                f"data.{used[0]} cannot act on the stored states of data.encoder. Unset it."
+            )
+        data = load(config.data.source, cls.reading(config, cache, like))
+        return data if like else with_start(data, cache)
+
+    @classmethod
+    def reading(cls, config: Config, cache: Path | None, like: dict[str, Any] | None) -> Reading:
+        device = str(device_or_best(config.train.device)) if config.data.encoder else "cpu"
+        return reading_with(kind=cls.kind, cache=cache, device=device, **reading_of(config, like))
+
+    @classmethod
+    def preview(cls, config: Config, cache: Path) -> Dataset:
+        return load(config.data.source, cls.reading(config, cache, None), preview=True)
+
+    @classmethod
+    def refit(cls, fold: Dataset, cache: Path) -> Dataset:
+        return with_start(fold, cache)
+
+    def network(self) -> nn.Module:
+        return Network(self.config, self.info)
+
+    def loss(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
+        for stem in network.get_submodule("stems").children() if network.training else ():
+            batch = batch | stem.augmented(batch)  # type: ignore[operator]
+        weights = self.class_weights if network.training else None
+        return self.target.loss(
+            network(batch).float(), batch[self.target.key], self.smoothing(network), weights
+        )
+
+    def score(self, network: nn.Module, batches: Iterable[Batch]) -> dict[str, float]:
+        return self.target.score(*outputs_and(self.target.key, network, batches))
+
+    def predict(self, network: nn.Module, inputs: Sequence[Any]) -> list[dict[str, Any]]:
+        cells, device, outputs, distances = (
+            self._cells(inputs),
+            next(network.parameters()).device,
+            [],
+            [],
+        )
+        for start in range(0, len(inputs), CHUNK):
+            some = {name: each[start : start + CHUNK] for name, each in cells.items()}
+            parts = (replace(each, first=start).encode(some) for each in self._inputs)
+            split = Split({key: part for each in parts for key, part in each.items()})
+            for batch in split.to(device).batches(self.config.train.batch_size):
+                outputs.append(network(batch).cpu())
+                distances += [network.distance(batch).cpu()] if self.is_encoded else []  # type: ignore[operator]
+        logits = torch.cat(outputs)
+        if overflowed := (~logits.isfinite()).any(1).nonzero().flatten().tolist():
+            raise DataError(f"input {overflowed[0]} is too far from the training data's scale.")
+        novelty = 1 - logits.softmax(1).amax(1)
+        novelty = torch.cat(distances) + DOUBT * novelty if distances else novelty
+        for fields in (each for each in self._inputs if isinstance(each, Fields)):
+            novelty += torch.from_numpy(fields.unfamiliar(cells))
+        return self.target.answers(logits, self, novelty)
+
+    def read_inputs(self, argument: Any) -> list[tuple[str | None, Any]]:
+        """A table's rows, a `.txt` file's lines, a folder's images, or else the argument itself."""
+        path = Path(argument) if isinstance(argument, str | os.PathLike) else None
+        path = file_named(argument, TABLE_SUFFIXES) if self.lone == "text" else path
+        is_table = path is not None and path.suffix.lower() in TABLE_SUFFIXES
+        if path and self.lone == "image" and argument and os.path.isdir(path):  # noqa: PTH112
+            return [(str(each), each) for each in images_in(path)]
+        if path and self.lone == "vector" and not is_table:
+            return [*sequences_in(path, len(self.info["mean"]))]
+        if path is None or (self.lone and not is_table):
+            return super().read_inputs(argument)
+        from geolip_data.sources.predicting import rows_in, texts_in  # which need polars
+
+        reading = self.reading(self.config, None, self.info)
+        named: list[tuple[str | None, Any]]
+        if self.lone == "text":
+            texts, notes = texts_in(path, reading)
+            named = [(text, text) for text in texts]
+        else:
+            table, rows = rows_in(path, reading)
+            lines, notes = (f"{path.name}:{line}" for line in table.lines), table.notes
+            named = [
+                (line, row[0] if self.lone else row) for line, row in zip(lines, rows, strict=True)
+            ]
+        for note in notes:
+            say(note)
+        return named
+
+    def example(self) -> Any:
+        row = [self._example(column["name"], column["kind"]) for column in self.info["columns"]]
+        return tuple(row) if len(row) > 1 else row[0]
+
+    def baselines(self, data: Dataset, cache: Path) -> dict[str, dict[str, float]]:
+        return fit_baselines(data, cache)
+
+    @classmethod
+    def recognise_files(cls, source: str, files: Sequence[Path]) -> float:
+        from geolip_data.sources.files import kinds_of_files  # which needs polars
+
+        return kinds_of_files(files)[cls.kind]
+
+    def profile_points(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        kind = next(iter(self.info.get("linear") or self.info["inputs"]))
+        if kind == "tokens" and "texts_with" not in self.info:
+            return super().profile_points(batch)
+        points = FEATURES[kind](self.info, kind)(batch)
+        points = points[:, points.any(0)] if kind == "tokens" else points
+        lengths = [t for key, t in batch.items() if key.startswith("length")]
+        counts = [(t > 0).sum(1) for key, t in batch.items() if key.startswith("tokens")]
+        if lengths or counts:
+            return points, torch.stack(lengths or counts).sum(0)
+        usual = len(self.info.get("features", ())) or np.prod(self.info["shape"][1:])
+        return points, torch.tensor([usual])
+
+    def encoding_seconds(self, encoded: Config, data: Dataset) -> float:
+        encoder = FrozenEncoder(encoded.data.encoder, str(device_or_best(encoded.train.device)))
+        inputs = self.info["inputs"]
+        if "image" in encoder.reads and "pixels" in inputs:
+            side, count = encoded.data.image_size or self.info["shape"][1], 8
+            images = torch.zeros(count * len(inputs["pixels"]), 3, side, side, dtype=torch.uint8)
+            encode = partial(encoder.image_states, images)
+        else:
+            length = PIECES * self.info.get("mean_length", 1) + 2 * len(inputs.get("tokens", ()))
+            count = max(2, int(1500 / length))
+            encode = partial(
+                encoder.text_states, ["the " * int(length)] * count, encoded.data.max_length
+            )
+        return min(timeit.repeat(encode, number=1, repeat=3)) / count
+
+    def autotune_size(self, width: int) -> Settings:
+        if "pixels" not in self.info["inputs"]:
+            return {}
+        patches = 8 if width >= 128 else 4  # along a side
+        patch = max(4, -(-max(self.info["shape"][1:]) // patches))
+        return {
+            "stem.width": min(64, width // 2),
+            "stem.rank": min(16, width // 8),
+            "stem.patch": patch,
+        }
+
+    @classmethod
+    def doctor_findings(
+        cls, config: Config, history: Any, findings: list[Finding]
+    ) -> list[Finding]:
+        key, value = {"images": ("shift", 1), "text": ("drop_tokens", 0.2)}.get(cls.kind, (None, 0))
+        if key is None or getattr(config.data, key) or config.data.encoder:
+            return findings
+        return [finding.advising("overfitting", f"data.{key}={value}") for finding in findings]
+
+    @torch.no_grad()
+    def report_charts(self, network: nn.Module, sample: Split) -> Iterable[Chart]:
+        is_geometric = self.config.model.architecture == "geometric"
+        if "classes" in self.info and self.lone == "image" and is_geometric and not self.is_encoded:
+            yield patches_chart(network, sample, self.info["classes"], self.config.stem.patch)
+        if self.target.names:
+            return
+        outputs, truth = outputs_and("target", network, sample.batches(64))
+        values = [each["value"] for each in self.target.answers(outputs, self, outputs)]
+        table = {"true": truth.tolist(), "predicted": values}
+        ends = [min(table["true"]), max(table["true"])]
+        points = {"x": table["true"], "y": values, "mode": "markers", "opacity": 0.5}
+        diagonal = {"x": ends, "y": ends, "mode": "lines", "line": {"color": "grey", "dash": "dot"}}
+        axes = {"xaxis": {"title": {"text": "true"}}, "yaxis": {"title": {"text": "predicted"}}}
+        yield Chart(
+            "Predicted against true",
+            "Each point is a validation row. A perfect model puts them all on the dotted line.",
+            {"data": [points, diagonal], "layout": axes | {"showlegend": False}},
+            {"predictions": table},
+        )
+
+    @cached_property
+    def _inputs(self) -> list[Input]:
+        return inputs_of(
+            self.info, replace(self.reading(self.config, None, self.info), stream=False)
+        )
+
+    def _cells(self, inputs: Sequence[Any]) -> dict[str, np.ndarray]:
+        if not self.lone:
+            from geolip_data.sources.predicting import cells_of_request  # which needs polars
+
+            return cells_of_request(inputs, self.reading(self.config, None, self.info))
+        for index, raw in enumerate(inputs):
+            if raw is None or (self.lone == "text" and not (isinstance(raw, str) and raw.strip())):
+                raise DataError(f"The input {index} should be some {self.lone}, and is {raw!r}.")
+        return {self.info["columns"][0]["name"]: objects(inputs)}
+
+    def _example(self, name: str, kind: str) -> Any:
+        from PIL import Image
+
+        if kind == "image":
+            Image.new("L", self.info["shape"][:0:-1]).save(file := io.BytesIO(), "PNG")
+            return file.getvalue()
+        if kind == "vector":
+            return [list(self.info[f"mean{slots(self.info)[name]}"]) for _ in range(2)]
+        if kind in ("text", "date"):
+            return "An example of a text." if kind == "text" else "2024-01-31"
+        feature = next(each for each in self.info["features"] if each["name"] == name)
+        return feature["mean"] if "mean" in feature else [*feature["categories"], ""][0]

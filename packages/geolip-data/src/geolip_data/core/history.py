@@ -1,0 +1,106 @@
+"""Where rows have been before: in a model's splits, and in a store's."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save_file
+
+from geolip_data.core.errors import DataError
+from geolip_data.core.names import fold
+from geolip_data.core.rows import SPLITS, UNKNOWN, Rows, Source
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Assignments:
+    """Which split each row of a run was in."""
+
+    columns: Sequence[str]
+    """The inputs from which its ids were made."""
+    repeats: bool
+    ids: Mapping[str, np.ndarray]
+    """By the split's name, and by `NAME groups` for the groups that it has."""
+
+    @classmethod
+    def of(cls, source: Source, splits: Mapping[str, Rows]) -> "Assignments":
+        ids = {name: rows.ids for name, rows in splits.items()}
+        ids |= {f"{n} groups": r.groups for n, r in splits.items() if r.groups is not None}
+        return cls(list(source.columns), source.repeats, {k: np.unique(v) for k, v in ids.items()})
+
+    def places(self, source: Source, by_group: bool = False) -> np.ndarray:
+        """The earliest split in which the run had each row of `source`, or else its group."""
+        known = {fold(name): name for name in source.hashes}
+        choices = [[known.get(fold(name), "") for name in self.columns]]
+        if len(self.columns) == 1 and not choices[0][0]:  # a lone column may have been renamed
+            choices = [[name] for name in source.hashes]
+        marks = [("", source.identify(names, self.repeats)) for names in choices if all(names)]
+        marks += [(" groups", source.groups)] if by_group and source.groups is not None else []
+        places = np.full(len(source.rows), UNKNOWN, np.int8)
+        for place, name in reversed(list(enumerate(SPLITS))):
+            for kind, values in marks:
+                places[np.isin(values, self.ids.get(name + kind, values[:0]))] = place
+        return places
+
+
+@dataclass(frozen=True)
+class History:
+    """All that is known of a source's rows before it is read."""
+
+    folder: Path | None = None
+    """Where a store keeps the outcome of each cut, for every row that it has seen."""
+    records: bool = False
+    """Whether new rows are added there."""
+    lineage: Sequence[Assignments] = ()
+    """Of a trained model, and then of the models from which it started."""
+    begun: Assignments | None = None
+    """Of the run that is being resumed."""
+    wanted: Sequence[str] = ()
+    """With the names of splits, nothing is cut. That model's rows of the first must be found."""
+    is_own: bool = False
+    """Whether these must be the very rows that it had, and not just rows that it never saw."""
+
+    def places(self, source: Source, by_group: bool = True) -> np.ndarray:
+        """The earliest split in which any of the lineage had each row."""
+        unknown = np.full(len(source.rows), UNKNOWN, np.int8)
+        return np.min([unknown, *(each.places(source, by_group) for each in self.lineage)], 0)
+
+    def recall(self, cut: str, keys: np.ndarray) -> np.ndarray:
+        """1 for a row that this cut has held out before, 0 if it kept it, and else UNKNOWN."""
+        known, found = self._read(cut), np.full(len(keys), UNKNOWN, np.int8)
+        found[np.isin(keys, known["held"])] = 1
+        found[np.isin(keys, known["kept"])] = 0
+        return found
+
+    def record(self, cut: str, keys: np.ndarray, held: np.ndarray) -> None:
+        """A row's first outcome stands."""
+        if not (self.folder and self.records):
+            return
+        path = self._path(cut)
+        try:
+            with FileLock(path.with_suffix(".lock")):
+                known = self._read(cut)
+                if (new := ~np.isin(keys, np.concatenate([*known.values()]))).any():
+                    known["held"] = np.union1d(known["held"], keys[new & held])
+                    known["kept"] = np.union1d(known["kept"], keys[new & ~held])
+                    save_file(known, draft := path.with_suffix(".partial"), {"cut": cut})
+                    draft.replace(path)
+        except (OSError, SafetensorError) as error:
+            raise DataError(f"Cannot write {path}: {error}.") from error
+
+    def _read(self, cut: str) -> dict[str, np.ndarray]:
+        if not (self.folder and self._path(cut).exists()):
+            return dict.fromkeys(("held", "kept"), np.zeros(0, np.uint64))
+        try:
+            return load_file(self._path(cut))
+        except (OSError, SafetensorError) as error:
+            raise DataError(f"{self._path(cut)} is damaged. Delete it to cut afresh.") from error
+
+    def _path(self, cut: str) -> Path:
+        assert self.folder
+        return self.folder / f"{FORMAT}-{sha256(cut.encode()).hexdigest()[:16]}.safetensors"

@@ -1,0 +1,7 @@
+"""An `Input` for each kind of column, which makes tensors of its cells."""
+
+from geolip_data.inputs.base import Input, slots
+from geolip_data.inputs.choice import fit_inputs, inputs_of
+from geolip_data.inputs.fields import BINS, Fields
+
+__all__ = ["BINS", "Fields", "Input", "fit_inputs", "inputs_of", "slots"]

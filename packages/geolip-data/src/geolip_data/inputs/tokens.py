@@ -1,0 +1,106 @@
+"""Texts, as the tokens of a vocabulary that is fitted to them."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Mapping
+from functools import cache
+from itertools import chain, pairwise
+from typing import Any
+
+import numpy as np
+import torch
+
+from geolip_data.core.stored import Ragged
+from geolip_data.inputs.base import Cells, Input, Parts
+
+PAD, UNKNOWN = 0, 1
+LONGEST = 24  # characters in a token
+LETTER = r"\p{L}\p{Nl}\p{No}"
+# The scripts that put no space between words. A run of one gives its characters, and their pairs.
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
+WORD = rf"(?V1)[{UNSPACED}]+|[{LETTER}--[{UNSPACED}]][{LETTER}\p{{M}}\u200c\u200d--[{UNSPACED}]]*|\d+|\S"
+
+
+class Tokens(Input):
+    """`tokens` (N, L), padded with 0. No text is cut. `info` gets the `vocabulary`, which all
+    columns share, and how many training texts have each token."""
+
+    def fit(self, train: Cells) -> list[str]:
+        texts = list(chain.from_iterable(train[column] for column in self.columns))
+        counts = Counter[str]()
+        for first, *others in zip(*(train[column] for column in self.columns), strict=True):
+            found = words(first, self.info)  # a word that a row's texts share has not yet recurred
+            counts.update(
+                found + [*{w for text in others for w in words(text, self.info)} - set(found)]
+                if others
+                else found
+            )
+        tokens = Counter(
+            {word: n for word, n in counts.items() if n > 1 and 1 < len(word) <= LONGEST}
+        )
+        for word, count in counts.items():  # any other word is spelled from characters
+            for character in word:
+                tokens[character] += count
+        ranked = sorted(tokens, key=lambda token: (-tokens[token], token))
+        self.info["vocabulary"] = ["<pad>", "<unknown>", *ranked[: self.reading.vocab_size - 2]]
+        self.info["max_length"] = self.reading.max_length
+        rows = list(map(speller(self.info), texts))
+        present = np.fromiter(chain.from_iterable(map(set, rows)), np.int64)
+        self.info["texts_with"] = [
+            len(rows),
+            *np.bincount(present, minlength=len(self.info["vocabulary"]))[1:].tolist(),
+        ]
+        self.info["longest"] = max(map(len, rows))
+        self.info["mean_length"] = round(sum(map(len, rows)) / len(train[self.columns[0]]), 1)
+        return []
+
+    def encode(self, cells: Cells) -> Parts:
+        parts: Parts = {}
+        for column, key in self.keys("tokens").items():
+            rows = list(map(speller(self.info), cells[column]))
+            lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+            parts[key] = ragged = Ragged(np.fromiter(chain.from_iterable(rows), np.int32), lengths)
+            if lengths.max() <= self.info["max_length"]:  # batches of one shape suit a GPU
+                parts[key] = ragged.select(key, torch.arange(len(rows)))[key]
+        return parts
+
+
+def words(text: str, info: Mapping[str, Any]) -> list[str]:
+    """Words, numbers and marks, in lower case. `info` may give a `pattern` for a word, and a
+    character that stands for all `digits`."""
+    plain = unicodedata.normalize("NFKC", text).casefold()
+    plain = re.sub(r"\d", info["digits"], plain) if "digits" in info else plain
+    found = _compiled(info.get("pattern", WORD)).findall(plain)
+    if plain.isascii() or "pattern" in info:
+        return found
+    runs = (
+        _compiled(r"\X").findall(w) if _compiled(f"[{UNSPACED}]").match(w) else [w] for w in found
+    )
+    return [w for run in runs for a, b in pairwise([*run, ""]) for w in ([a, a + b] if b else [a])]
+
+
+def speller(info: Mapping[str, Any]) -> Callable[[str], list[int]]:
+    """From a text to its ids. With `cuts` in `info`, there are at most `max_length` of them."""
+    ids = {token: number for number, token in enumerate(info["vocabulary"])}
+    end = info["max_length"] if info.get("cuts") else None
+
+    @cache
+    def pieces(word: str) -> list[int]:
+        found, start = [], 0
+        while start < len(word):  # the longest known piece each time
+            stop = min(len(word), start + LONGEST)
+            while stop > start + 1 and word[start:stop] not in ids:
+                stop -= 1
+            found.append(ids.get(word[start:stop], UNKNOWN))
+            start = stop
+        return found
+
+    return lambda text: [n for word in words(text, info) for n in pieces(word)][:end] or [UNKNOWN]
+
+
+@cache
+def _compiled(pattern: str) -> Any:
+    import regex
+
+    return regex.compile(pattern)

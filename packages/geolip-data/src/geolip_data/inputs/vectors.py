@@ -1,0 +1,47 @@
+"""Sequences of feature vectors."""
+
+import numpy as np
+import torch
+from torch.nn.utils.rnn import pad_sequence
+
+from geolip_data.core.arrays import check_sequence
+from geolip_data.inputs.base import Cells, Input, Parts, slots
+
+
+class Vectors(Input):
+    """`features` (N, L, D) as they are, zero past each row's `length`. `info` gets the `mean` and
+    `std` of the training rows' positions."""
+
+    def fit(self, train: Cells) -> list[str]:
+        notes = []
+        for column in self.columns:
+            rows, slot = train[column], slots(self.info)[column]
+            chunks = np.array_split(rows, -(-sum(row.size for row in rows) // 2**20))
+            count = sum(map(len, rows))
+            mean = sum(_joined(chunk).sum(0) for chunk in chunks if len(chunk)) / count
+            variance = (
+                sum(((_joined(chunk) - mean) ** 2).sum(0) for chunk in chunks if len(chunk)) / count
+            )
+            std = np.sqrt(variance).astype(np.float32)
+            self.info |= {
+                f"mean{slot}": mean.tolist(),
+                f"std{slot}": np.where(std > 0, std, 1).tolist(),
+            }
+            notes.append(f"Up to {max(map(len, rows)):,} positions of {len(std):,} features.")
+        return notes
+
+    def encode(self, cells: Cells) -> Parts:
+        parts: Parts = {}
+        for column in self.columns:
+            width = len(self.info["mean" + (slot := slots(self.info)[column])])
+            rows = [
+                torch.tensor(check_sequence(f"input {n}", row, width))
+                for n, row in enumerate(cells[column], self.first)
+            ]
+            parts[f"features{slot}"] = pad_sequence(rows, batch_first=True)
+            parts[f"length{slot}"] = torch.tensor([len(row) for row in rows])
+        return parts
+
+
+def _joined(rows: np.ndarray) -> np.ndarray:
+    return np.concatenate(list(rows), dtype=np.float32).astype(np.float64)

@@ -1,0 +1,138 @@
+"""The one way from a source to its splits: read the rows, choose them, and encode those."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from geolip_data.core.dataset import Dataset, truth
+from geolip_data.core.errors import DataError, listing
+from geolip_data.core.rows import Rows, Source
+from geolip_data.core.split import Split
+from geolip_data.core.splitting import Selection
+from geolip_data.inputs import Fields, fit_inputs, inputs_of
+from geolip_data.reading import Reading, reading_with
+from geolip_data.sources.builtin import NAMES, read_builtin
+
+# The column and the input of a model that reads nothing else.
+LONE = {
+    "images": ("image", "image", "pixels"),
+    "text": ("text", "text", "tokens"),
+    "sequences": ("features", "vector", "vectors"),
+}
+
+
+def load_images(source: str | Path, *, cache: Path, **settings: Any) -> Dataset:
+    """Read a built-in name, folders, a table or arrays as uint8 `image`, and `label` or `target`.
+
+    `settings` are the fields of `Reading`. Splits that the source lacks are cut from its training
+    rows, and a fraction of 0 leaves that split None. With `like`, the `info` of an earlier dataset,
+    images and labels are brought to its shape and classes, and no training split is needed.
+    Downloads, and images that are streamed, are kept in `cache`.
+    """
+    return load(source, reading_with(kind="images", cache=Path(cache), **settings))
+
+
+def load_text(source: str | Path, **settings: Any) -> Dataset:
+    """Likewise for labelled texts, as `tokens` that are padded with 0."""
+    return load(source, reading_with(kind="text", **settings))
+
+
+def load_sequences(source: str | Path, **settings: Any) -> Dataset:
+    """Likewise for sequences of vectors, as `features` and `length`."""
+    return load(source, reading_with(kind="sequences", **settings))
+
+
+def load(source: str | Path, reading: Reading, *, preview: bool = False) -> Dataset:
+    """The splits of a `preview` hold only their labels."""
+    like = reading.like
+    if like is not None and "inputs" not in like:
+        reading = replace(reading, like=lone_input(reading.kind) | like)
+    found = read_source(os.fspath(source), reading)
+    if like is None and not (found.given == 0).any():
+        raise DataError(
+            f"data.source: {source} has no rows to train on. They go in a file or folder named train."
+        )
+    if like is None and len(found.names) == 1:
+        raise DataError(
+            f"data.source: {source} has one class, {listing(found.names)}, and needs two."
+        )
+    chosen = reading.select(found)
+    info = reading.like or found.info | _about_labels(found, chosen)
+    for rows in chosen.splits.values() if like is not None else ():
+        _check_known(found, rows, reading.known_labels)
+    inputs = []
+    if not preview:
+        train = chosen.splits.get("train", found.rows).columns
+        inputs = (
+            fit_inputs(info, train, reading, found.notes)
+            if like is None
+            else inputs_of(info, reading)
+        )
+    splits = {}
+    for name, rows in chosen.splits.items():
+        for each in inputs if reading.history.wanted and not reading.history.is_own else ():
+            if isinstance(each, Fields):
+                each.unfamiliar(rows.columns)
+        parts = {key: part for each in inputs for key, part in each.encode(rows.columns).items()}
+        splits[name] = Split(
+            parts
+            | truth(
+                rows.labels[..., : len(reading.known_labels) or None]
+                if rows.labels.ndim == 2
+                else rows.labels
+            )
+        )
+    data = Dataset.of(found, chosen, splits, like or info)
+    return data if preview else reading.finished(data, chosen)
+
+
+def read_source(source: str, reading: Reading) -> Source:
+    if source in NAMES and reading.kind == "images":
+        return read_builtin(source, reading)
+    if source == NAMES[0] and not Path(source).exists():  # which is the default
+        raise DataError(f"The {reading.kind} task needs your data: set data.source to its path.")
+    from geolip_data.sources.files import read_files  # which needs polars
+
+    return read_files(source, reading)
+
+
+def lone_input(task: str, name: str | None = None) -> dict[str, Any]:
+    """The part of `info` that says what is read, for a task's one usual column."""
+    usual, kind, reader = LONE[task]
+    columns = [{"name": name or usual, "kind": kind}]
+    return {
+        "columns": columns,
+        "inputs": {reader: [name or usual]},
+        "source_table": {"columns": []},
+    }
+
+
+def _about_labels(found: Source, chosen: Selection) -> dict[str, Any]:
+    train = chosen.splits["train"].labels
+    if found.names:
+        seen = np.flatnonzero(train.any(0)) if train.ndim == 2 else train
+        if len(absent := np.setdiff1d(np.arange(len(found.names)), seen)):
+            found.notes.append(
+                f"No training rows for {listing(sorted(found.names[n] for n in absent))}."
+            )
+        return {}
+    for name, rows in chosen.splits.items():
+        if name != "test" and len(np.unique(rows.labels)) < 2:
+            raise DataError(
+                f"Regression needs two different labels in the {name} split, but every one of its "
+                f"{len(rows):,} is {rows.labels[0]:g}. Add rows, or change data.val_fraction."
+            )
+    values = truth(train)["target"].double()
+    return {"target_mean": values.mean().item(), "target_std": values.std(correction=0).item()}
+
+
+def _check_known(found: Source, rows: Rows, known: list[str]) -> None:
+    used = np.flatnonzero(rows.labels.any(0)) if rows.labels.ndim == 2 else np.unique(rows.labels)
+    if known and (new := [found.names[number] for number in used[used >= len(known)]]):
+        raise DataError(
+            f"{found.origin} has labels that the model lacks: {listing(new)}. The classes are "
+            f"{listing(known)}."
+        )

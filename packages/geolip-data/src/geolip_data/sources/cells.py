@@ -1,0 +1,98 @@
+"""A table's column as the raw inputs of its kind, for training and prediction alike."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from geolip_data.core.arrays import check_sequence
+from geolip_data.core.errors import DataError
+from geolip_data.core.identity import hash_bytes, hash_numbers, hash_texts
+from geolip_data.core.rows import objects
+from geolip_data.reading import Reading
+from geolip_data.tables import Table
+from geolip_data.tables.kinds import folder_of
+from geolip_data.tables.numbers import NO_NUMBER
+
+Column = dict[str, Any]  # its `name` and `kind`, and how its first table wrote numbers or dates
+
+
+def read_cells(table: Table, index: int, column: Column, reading: Reading) -> np.ndarray:
+    """Floats for numbers, booleans and dates, with NaN for a gap, and objects for all else.
+
+    The first table's way of writing is noted in `column`, and holds wherever a later one is unclear.
+    """
+    kind = column["kind"]
+    if index in table.held:
+        if table.held[index][0] != kind:
+            raise DataError(f"{table.path}: {table.names[index]} does not hold a {kind}.")
+        return table.held[index][1]
+    if kind == "boolean":
+        return table.booleans(index).numbers(0)
+    if kind == "number":
+        return _numbers(table, index, column, reading)
+    if kind == "date":
+        order = column.get("day_first") if reading.day_first is None else reading.day_first
+        values, order = table.dates(index, order)
+        column.setdefault("day_first", order)
+        return values
+    cells = table.cells(index)
+    if kind == "image":
+        folder = folder_of(table, index) or table.path.parent
+        return objects([folder / cell.replace("\\", "/") if cell else None for cell in cells])
+    if kind == "vector":
+        return objects([_vectors(table.where(row), cell) for row, cell in enumerate(cells)])
+    if kind == "category":
+        cells = cells.str.replace(r"^(-?\d+)\.0$", "$1")
+    elif not table.typed:  # as R writes a gap
+        cells = cells.replace(["NA", "#N/A", "NaN", "nan", "NULL"], "")
+    return cells.to_numpy()
+
+
+def hash_cells(table: Table, cells: np.ndarray, column: Column) -> np.ndarray:
+    """Vectors are checked here too. Images must have been surveyed."""
+    if cells.dtype.kind == "f":
+        return hash_numbers(cells, np.float64 if column["kind"] == "date" else np.float32)
+    if column["kind"] == "image":
+        return np.array([picture.id if picture else 0 for picture in cells], np.uint64)
+    if column["kind"] == "vector":
+        width = column.setdefault("width", np.shape(cells[0])[-1])
+        where = (f"{table.path}[{line}]" for line in table.lines)
+        return hash_bytes(
+            check_sequence(*pair, width).tobytes() for pair in zip(where, cells, strict=True)
+        )
+    if column["kind"] == "text":
+        return hash_texts(cells)
+    known = dict(zip(distinct := set(cells), hash_texts(distinct).tolist(), strict=True))
+    return np.fromiter(map(known.__getitem__, cells), np.uint64, len(cells))
+
+
+def decimal_of(reading: Reading) -> str | None:
+    return {"point": ".", "comma": ",", None: None}[reading.decimal]
+
+
+def _numbers(table: Table, index: int, column: Column, reading: Reading) -> np.ndarray:
+    mark = decimal_of(reading)
+    if table.parsed(index, mark).unclear is not None or table.path == Path("The inputs"):
+        mark = mark or column.get("decimal")
+    values, found = table.numbers(index, mark), table.parsed(index, mark)
+    unit, top = "".join(found.units), float(abs(values[np.isfinite(values)]).max(initial=0))
+    for key, value in (("decimal", found.mark), ("unit", unit), ("top", top)):
+        column.setdefault(key, value)
+    # A sheet holds 7.5% as 0.075, so a bare number fits if it is as small as that.
+    bare = top > 3 * column["top"] if column["unit"] == "%" else unit == "%" and column["top"] > 1.5
+    if unit != column["unit"] and ((unit and column["unit"]) or bare):
+        raise DataError(
+            f"{table.path}: {column['name']} is in {unit or 'plain numbers'}, but training had it "
+            f"in {column['unit'] or 'plain numbers'}. Write it in the same way."
+        )
+    return values
+
+
+def _vectors(where: str, cell: str) -> np.ndarray:
+    try:
+        return np.atleast_2d(np.array(json.loads(cell), np.float32))
+    except (ValueError, TypeError, RecursionError):
+        what = "a gap" if cell.lower() in NO_NUMBER else f"{cell!r:.60}"
+        raise DataError(f"{where}: {what} is no list of numbers, or of such lists.") from None

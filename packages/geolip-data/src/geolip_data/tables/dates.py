@@ -1,0 +1,66 @@
+"""Dates and times as people write them, as seconds since 1970 on the writer's own clock."""
+
+import re
+from contextlib import suppress
+from datetime import datetime
+
+import numpy as np
+import polars as pl
+
+CLOCK = (
+    r"(?:t|,? (?:at )?)(?P<h>[0-9]{1,2}):(?P<m>[0-9]{2})(?::(?P<s>[0-9]{2}(?:\.[0-9]+)?))?"
+    r" ?(?P<half>[ap])?(?:\.?m\.?)? ?(?:z|[a-z]{3,4})? ?(?:[-+][0-9]{2}:?(?:[0-9]{2})?)?$"
+)
+EPOCH = r"^1[0-9]{9}([0-9]{3})?$"  # in seconds or milliseconds
+# The starts of the months' names in English, German, French, Spanish, Italian, Portuguese, Dutch.
+MONTHS = (
+    *("jan|ene|gen", "f[eé][bv]", "m[aä]r|mrz|maa|mrt", "a[pbv]r", "ma[yig]|mei", "jun|juin|giu"),
+    *("jul|juil|lug", "aug|ago|ao[uû]", "se[pt]", "o[ckut]t", "nov", "d[eéi][cz]"),
+)
+PLAIN = ("%Y-%m-%d", "%Y-%m", "%d-%b-%Y", "%b-%d-%Y", "%Y-%b-%d", "%b-%Y", "%d-%b-%y", "%b-%d-%y")
+ORDERED = {True: ("%d-%m-%Y", "%d-%m-%y"), False: ("%m-%d-%Y", "%m-%d-%y")}
+ABBREVIATED = [datetime(2000, month, 1).strftime("%b") for month in range(1, 13)]
+
+
+def parse_dates(cells: pl.Series) -> dict[bool, np.ndarray]:
+    """Their values if the day comes before the month, and if not. NaN is no date."""
+    text = cells.str.to_lowercase()
+    clock = text.str.extract_groups(CLOCK).struct.unnest()
+    hour, minute, second = (clock[part].cast(pl.Float64).fill_null(0) for part in "hms")
+    hour = (hour % 12 + 12 * (clock["half"] == "p").cast(pl.Int8)).fill_null(hour)
+    seconds = (3600 * hour + 60 * minute + second).to_numpy()
+    counted = text.cast(pl.Float64, strict=False).set(~text.str.contains(EPOCH), None).to_numpy()
+    counted = np.where(counted > 1e11, counted / 1000, counted)
+    days = text.str.replace(CLOCK, "").str.replace(EPOCH, "")
+    distinct = days.unique()
+    parts = [_parts(day) for day in distinct]
+    found = {}
+    for day_first, formats in ORDERED.items():
+        starts = pl.Series([_start(each, (*PLAIN, *formats)) for each in parts], dtype=pl.Float64)
+        values = days.replace_strict(distinct, starts, return_dtype=pl.Float64).to_numpy() + seconds
+        found[day_first] = np.where(np.isnan(counted), values, counted)
+    return found
+
+
+def _parts(day: str) -> str:
+    """Its year, month and day in their own order, with a dash between them."""
+    if len(day) > 40 or re.fullmatch(r"\d\.\d+\.\d\d?|\d+\.\d\.\d\d?|\d+\.\d+", day):  # a version
+        return ""
+    day = re.sub(r"^((?:19|20)\d\d)(\d\d)(\d\d)$", r"\1-\2-\3", day)
+    day = re.sub(
+        r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th|er)\b|\b(of|de)\b", "", day
+    )
+    words = re.findall(r"\d+|[^\W\d_年月日년월일]+", day)
+    months = [
+        [m for m, start in zip(ABBREVIATED, MONTHS, strict=True) if re.match(start, w)]
+        for w in words
+    ]
+    return "-".join(found[0] if found else word for found, word in zip(months, words, strict=True))
+
+
+def _start(parts: str, formats: tuple[str, ...]) -> float | None:
+    for form in formats if parts else ():
+        with suppress(ValueError):
+            if 1600 < (day := datetime.strptime(parts, form)).year < 2400:
+                return (day - datetime(1970, 1, 1)).total_seconds()
+    return None

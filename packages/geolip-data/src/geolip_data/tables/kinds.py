@@ -1,0 +1,135 @@
+"""What each column of a table holds, and why one is left out."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from geolip_data.core.layout import IMAGE_SUFFIXES
+from geolip_data.tables.dates import EPOCH, parse_dates
+from geolip_data.tables.numbers import NO_NUMBER, is_number, parse_numbers
+from geolip_data.tables.table import BOOLEANS, Table
+
+TEXT_NAMES = ("text", "sentence", "message", "sms", "review", "content", "body", "tweet", "comment")
+ID_NAME = re.compile(r"(?i:|index|unnamed: 0|(.*[ _.-])?(id|uuid|guid)|id[ _.-].*)|.*[a-z]I[dD]")
+EMPTY, IDENTIFIER, ABSENT = NEVER_INPUTS = (
+    "is empty",
+    "looks like an identifier",
+    "names pictures that are not there",
+)
+SAMPLE = 200  # different cells that are tried before a whole column is parsed
+STRAY = 0.1  # of a column's cells may be mistakes, which reading it then names
+
+
+def kind_of(table: Table, index: int) -> str | None:
+    """None if it holds nothing."""
+    if index in table.held:
+        return table.held[index][0]
+    name, cells = table.names[index], table.cells(index)
+    distinct = cells.unique()
+    distinct = distinct.filter(
+        ~distinct.str.slice(0, 8).str.to_lowercase().is_in(NO_NUMBER)
+        | (distinct.str.len_bytes() > 7)
+    )
+    if not len(distinct):
+        return None
+    some = distinct.filter(distinct.hash().rank("ordinal") <= SAMPLE)
+    lower = some.str.to_lowercase()
+    if lower.is_in([*BOOLEANS, "0", "1", "0.0", "1.0"]).all():
+        return "boolean"
+    if some.str.contains(r"^\[[\[\s]*[-+.0-9][-+.,0-9e\s\[\]]*\]$").all():
+        return "vector"
+    if all(cell.endswith(IMAGE_SUFFIXES) and "://" not in cell for cell in lower):
+        return "image"
+    counts_seconds = some.str.contains(EPOCH).any() and not re.search("(?i)time|date|_at$", name)
+    dated = max(np.isfinite(each).mean() for each in parse_dates(some).values())
+    if (
+        dated > 1 - STRAY
+        and not counts_seconds
+        and (dated == 1 or not some.str.contains(r"^\d+$").any())
+    ):
+        return "date"
+    if name.lower() not in TEXT_NAMES or all(map(is_number, some)):
+        tried = parse_numbers(some)
+        if tried.wrong.mean() < 0.5 and _is_numeric(table, index, len(distinct)):
+            return "category" if ID_NAME.fullmatch(name) else "number"
+    return "text" if name.lower() in TEXT_NAMES or _is_prose(cells, distinct, some) else "category"
+
+
+def why_unused(table: Table, index: int, kind: str | None, others: list[int]) -> str | None:
+    """`others` are the other columns that could be inputs."""
+    if kind is None:
+        return EMPTY
+    if index in table.held or kind in ("vector", "date", "boolean"):
+        return None
+    cells, name = table.cells(index), table.names[index]
+    if kind == "image":
+        return None if folder_of(table, index) else ABSENT
+    count, is_named = cells.n_unique(), bool(ID_NAME.fullmatch(name))
+    if count <= 10 or name.lower() in TEXT_NAMES:
+        return None
+    rows = len(cells) - (cells == "").sum()
+    if rows / 50 < count < 0.98 * rows and _numbers_copies(table, index, others[:50]):
+        rows = count
+    if count < 0.9 * rows:
+        return None
+    if kind == "number":
+        is_serial = count >= 0.98 * rows and _is_serial(table, index)
+    else:  # such as `Sample 12`
+        is_short = cells.head(1000).str.count_matches(" ").mean() <= 2  # type: ignore[operator]
+        is_serial = kind == "category" or (is_short and wordings(cells) < 3)
+    return IDENTIFIER if is_serial or is_named else None
+
+
+def wordings(cells: pl.Series) -> int:
+    """How many of the cells differ in more than their numbers."""
+    return cells.str.replace_all(r"\d+", "").n_unique()
+
+
+def folder_of(table: Table, index: int) -> Path | None:
+    """Where a column's pictures are: beside the table, in a folder there, or where the user is."""
+    cells, here = table.cells(index), table.path.parent
+    names = cells.filter(cells != "").head(20).str.replace_all("\\", "/", literal=True)
+    beside = sorted(here.iterdir(), key=lambda path: table.path.stem not in path.name)[:1000]
+    folders = (here, *filter(Path.is_dir, beside), Path())
+    return next((f for f in folders if any((f / name).is_file() for name in names)), None)
+
+
+def _is_numeric(table: Table, index: int, distinct: int) -> bool:
+    found = table.parsed(index)
+    wrong, given = found.wrong.sum(), np.count_nonzero(~np.isnan(found.values))
+    if len(found.units) > 1 and (distinct <= 20 or all(map(str.isalpha, found.units))):
+        return False  # such as seats and sizes
+    return (
+        not wrong
+        or found.unclear is not None
+        or (wrong < STRAY * (given + wrong) and distinct > 20)
+    )
+
+
+def _is_prose(cells: pl.Series, distinct: pl.Series, some: pl.Series) -> bool:
+    """Words that seldom recur, or long ones. Some scripts put no space between their words."""
+    wordy = some.str.contains(r"\s|[\p{Han}\p{Hiragana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]").mean()
+    long = some.str.len_bytes().to_numpy().mean() > 30 and len(distinct) > 10
+    return float(wordy) > 0.25 and (long or len(distinct) > (cells != "").sum() / 2)  # type: ignore[arg-type]
+
+
+def _numbers_copies(table: Table, index: int, others: list[int]) -> bool:
+    """Whether its values recur only in rows that are copies, among rows that otherwise vary."""
+    count = table.cells(index).n_unique()
+    if not any(table.cells(other).n_unique() > count / 2 for other in others):
+        return False
+    rows = pl.DataFrame({str(each): table.cells(each) for each in [index, *others]})
+    return count >= 0.98 * rows.n_unique()
+
+
+def _is_serial(table: Table, index: int) -> bool:
+    """Whole numbers that follow the rows' order, or lie too densely never to recur by chance."""
+    found = table.parsed(index)
+    values = found.values[np.isfinite(found.values)]
+    if found.units or (values % 1).any():
+        return False
+    distinct, first = np.unique(values, return_index=True)
+    rising = (np.diff(first) > 0).mean()
+    return max(rising, 1 - rising) > 0.95 or len(distinct) ** 2 > 16 * np.ptp(distinct)
