@@ -13,7 +13,10 @@ import torch
 import torch.nn.functional as F
 from sklearn.metrics import roc_auc_score
 
-from geolip_data.encoders import FrozenEncoder, padded
+from geolip_data import Split
+from geolip_data.core import objects
+from geolip_data.inputs import inputs_of
+from geolip_data.reading import Reading
 from geolip_experiments.config import load_config
 from geolip_experiments.preparation import Setup
 from geolip_experiments.training.loop import Trainer
@@ -35,9 +38,6 @@ def rivals(network: torch.nn.Module, batch: dict[str, torch.Tensor]) -> tuple[to
 
 def main(folder: Path, scratch: Path) -> None:
     train, test = (pl.read_csv(folder / f"{name}.csv") for name in ("train", "test"))
-    encoder = FrozenEncoder(load_config("text-pretrained").data.encoder)
-    states = encoder.text_states(encoder.tokenize(test["text"].to_list(), 64)[0])
-    batches = [padded(states[i : i + 128]) for i in range(0, len(states), 128)]
     for seed in range(3):
         unseen = random.Random(seed).sample(sorted(set(train["category"])), HELD_OUT)
         train.filter(~pl.col("category").is_in(unseen)).write_csv(source := scratch / "seen.csv")
@@ -46,6 +46,11 @@ def main(folder: Path, scratch: Path) -> None:
         list((trainer := Trainer(setup.config, setup.data)).epochs())
         model = trainer.best_model()
         answers = model.predict(test["text"].to_list())
+        cells = {"text": objects(test["text"].to_list())}
+        inputs = inputs_of(model.info, Reading(cache=scratch))
+        batches = Split({k: v for each in inputs for k, v in each.encode(cells).items()}).batches(
+            128
+        )
         known, new = (
             [
                 torch.cat(part)

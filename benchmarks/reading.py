@@ -1,4 +1,4 @@
-"""How reading time, and the memory of streaming, grow with ten times the data.
+"""How the time and the memory of reading grow with ten times the data.
 
 python -m benchmarks.reading
 """
@@ -6,22 +6,24 @@ python -m benchmarks.reading
 import io
 import multiprocessing
 import re
+import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import polars as pl
 import torch
-from geolip_data.text import load_text, read_texts
 from PIL import Image
 
 from benchmarks.timing import race
-from geolip_data import load_images, load_sequences
+from geolip_data import load_images, load_sequences, load_text
+from geolip_data.core import History
+from geolip_data.loading import load
 from geolip_data.reading import Reading
-from geolip_data.tables import read_table
 
 IMAGES, ROWS = 1000, 2000
 STREAMED_SIDE = 128
@@ -65,6 +67,24 @@ def write_text(stem: Path, count: int) -> Path:
     return path
 
 
+def write_table(stem: Path, count: int) -> Path:
+    """With an identifier, amounts, percentages, dates, booleans, categories and numbers."""
+    rng = np.random.default_rng(0)
+    columns = {
+        "id": np.arange(count),
+        "price": [f"${each:,.2f}" for each in rng.lognormal(7, 1, count)],
+        "rate": [f"{each:.1%}" for each in rng.random(count)],
+        "day": (np.datetime64("2020-01-01") + rng.integers(2000, size=count)).astype(str),
+        "member": rng.choice(["yes", "no"], count),
+        "city": [f"city {each}" for each in rng.integers(200, size=count)],
+        "size": rng.normal(size=count).round(4),
+        "weight": rng.normal(size=count).round(4),
+        "label": rng.choice(list("abcde"), count),
+    }
+    pl.DataFrame(columns).write_csv(path := stem.with_suffix(".csv"))
+    return path
+
+
 def memory(field: str) -> float:
     """A figure of this process from Linux's /proc, in MiB."""
     return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
@@ -79,23 +99,29 @@ def stream(source: Path, cache: Path) -> float:
     return memory("VmHWM")
 
 
-def peak(source: Path, cache: Path) -> float:
+def split(source: Path, warm_up: Path, kind: str) -> tuple[float, float]:
+    """The seconds and the MiB that it takes to read, identify and split rows for a new store."""
+    load(warm_up, Reading(kind=kind), preview=True)  # which imports the libraries
+    before, start = memory("VmRSS"), time.perf_counter()
+    with TemporaryDirectory() as store:
+        load(source, Reading(kind=kind, history=History(Path(store), True)), preview=True)
+    return time.perf_counter() - start, memory("VmHWM") - before
+
+
+def alone(job: Callable[..., Any], *arguments: object) -> Any:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(stream, source, cache).result()
+        return pool.submit(job, *arguments).result()
 
 
 def million_rows(scratch: Path) -> None:
-    """With every text in quotes, and with none."""
-    frame = pl.read_csv(write_text(scratch / "million", 1_000_000))
-    for quotes in ("plain", "quoted"):
-        path = scratch / f"{quotes}.csv"
-        frame.write_csv(path, quote_style="always" if quotes == "quoted" else "necessary")
-        theirs, ours = race(
-            [partial(pl.read_csv, path), partial(read_table, path, hints=frame.columns)], rounds=5
+    for kind, write in (("text", write_text), ("table", write_table)):
+        tiny, *sources = (write(scratch / f"{kind}{n}", n) for n in (1000, 100_000, 1_000_000))
+        few, many = (
+            np.median([alone(split, source, tiny, kind) for _ in range(3)], 0) for source in sources
         )
-        print(f"{quotes} CSV: polars {theirs:.3f} s, ours {ours:.3f} s, ratio {ours / theirs:.1f}")
-    (whole,) = race([partial(read_texts, path, None, Reading())], rounds=1)
-    print(f"with labels cleaned, repeats found and splits cut: {whole:.1f} s", flush=True)
+        for what, unit, a, b in zip(("time", "memory"), ("s", "MiB"), few, many, strict=True):
+            sizes = f"{kind} {what}, 100,000 and 1,000,000 rows"
+            print(f"{sizes}: {a:.2f} and {b:.2f} {unit}, ratio {b / a:.1f}", flush=True)
 
 
 def main(scratch: Path) -> None:
@@ -107,13 +133,13 @@ def main(scratch: Path) -> None:
         "sequences": (write_sequences, load_sequences, ROWS),
         "text": (write_text, load_text, ROWS),
     }
-    for name, (write, load, count) in kinds.items():
+    for name, (write, read, count) in kinds.items():
         sources = [write(scratch / f"{name}{rows}", rows) for rows in (count, 10 * count)]
-        few, many = race([partial(load, str(source)) for source in sources], rounds=3)
+        few, many = race([partial(read, str(source)) for source in sources], rounds=3)
         sizes = f"{name}, {count:,} and {10 * count:,} rows"
         print(f"{sizes}: {few:.2f} and {many:.2f} s, ratio {many / few:.1f}", flush=True)
-        if load is images:
-            few, many = (peak(source, scratch) for source in sources)
+        if read is images:
+            few, many = (alone(stream, source, scratch) for source in sources)
             print(f"{sizes}, streamed: {few:.0f} and {many:.0f} MiB, ratio {many / few:.2f}")
 
 

@@ -12,7 +12,7 @@ def data(source: Any, overrides: Overrides = ()) -> DataSummary:
 
     `overrides` may set the `data.*` keys, and `task`, whose default is the one that fits.
     """
-    from geolip_data.core.history import History
+    from geolip_data.core import History
     from geolip_experiments.home import Home
     from geolip_experiments.tasks import load_data, store_data, task_class
     from geolip_tuning.autotune.recognition import recognise

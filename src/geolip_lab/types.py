@@ -140,7 +140,7 @@ class Label(TypedDict):
 
 
 class Prediction(TypedDict):
-    """The answer for one input: a label, several labels or a value. A task may add keys of its own."""
+    """The answer for one input: a label, several labels or a value. A task may add other keys."""
 
     input: str | int
     label: NotRequired[str]

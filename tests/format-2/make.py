@@ -172,7 +172,7 @@ def observe(lab):
 
 
 def is_kept(member):
-    """Copies of the code are left out, but for the registered versions', and so is a large trial."""
+    """A large trial is left out, as are all copies of the code but the registered versions'."""
     is_logged = "/models/m-" in member.name and not any(m in member.name for m in registered)
     is_large = "checkpoint" in member.name and member.size > 10**6
     return None if "__pycache__" in member.name or is_logged or is_large else member

@@ -10,7 +10,7 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from geolip_data.core.history import Assignments
+from geolip_data.core import Assignments
 from geolip_experiments.errors import UserError
 from geolip_experiments.files import check_format
 

@@ -1,6 +1,5 @@
 """What a tracked run and a sweep both do before they train."""
 
-import json
 from collections import deque
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,9 +7,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from mlflow.entities import Run
+from pydantic_core import to_json
 
 from geolip_data import BUILT_IN, Dataset
-from geolip_data.core.history import Assignments, History
+from geolip_data.core import Assignments, History
 from geolip_experiments import archive
 from geolip_experiments.config import MAX_VARIANTS, Config, Role, build, flatten, keys_of, read_by
 from geolip_experiments.console import say
@@ -76,15 +76,10 @@ class Setup:
 
     @cached_property
     def files(self) -> dict[str, bytes]:
-        """What each run keeps of its data: what `geolip data` gives, and the rows of each split."""
-        summary = json.dumps(
-            {"task": self.config.task, **self.data.summary()}, indent=2, default=str
-        )
+        """What each run keeps of its data: what `geolip data` gives, and each split's rows."""
+        summary = to_json({"task": self.config.task, **self.data.summary()}, indent=2, fallback=str)
         rows = [self.data.identity.assignments] if self.data.identity else []
-        return {
-            DATA_ARTIFACT: summary.encode(),
-            ROWS_ARTIFACT: archive.pack_with_rows({}, {}, rows),
-        }
+        return {DATA_ARTIFACT: summary, ROWS_ARTIFACT: archive.pack_with_rows({}, {}, rows)}
 
     @cached_property
     def baselines(self) -> list[Baseline]:
@@ -111,9 +106,8 @@ def _begun(run: Run) -> tuple[Config, Assignments | None]:
     with open_store() as store:
         run_id, rows = run.info.run_id, None
         if any(file.path == ROWS_ARTIFACT for file in store.client.list_artifacts(run_id)):
-            (rows,) = archive.lineage_in(
-                *archive.unpack(store.download(run_id, ROWS_ARTIFACT), run_id)
-            )
+            content = store.download(run_id, ROWS_ARTIFACT)
+            (rows,) = archive.lineage_in(*archive.unpack(content, run_id))
         return store.config_of(run), rows
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from geolip_data import Split
-from geolip_data.core.history import Assignments
+from geolip_data.core import Assignments
 from geolip_data.images import is_one_image
 from geolip_data.memory import is_frame, is_table_or_array, rows_of
 from geolip_experiments import archive

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from geolip_data import read_images
 from geolip_data.encoders import FrozenEncoder
 from geolip_data.images import images_in
+from geolip_data.predicting import texts_in
 from geolip_data.protein import FASTA_SUFFIXES, read_fasta
 from geolip_data.reading import Reading
-from geolip_data.sources.predicting import texts_in
 from geolip_experiments.device import device_or_best
 from geolip_experiments.errors import UserError
 from geolip_experiments.tasks import as_user_error

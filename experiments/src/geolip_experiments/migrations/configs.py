@@ -13,12 +13,8 @@ SHARED_KEYS: dict[str, dict[str, Any]] = {
         **dict.fromkeys(("group_column", "missing_labels", "image_size", "stream", "text_column")),
         **{"shift": 0, "flip": False, "cutout": 0, "classes": "top", "ignore_columns": []},
         **{"max_length": 128, "vocab_size": 20_000, "drop_tokens": 0},
-        **{
-            "encoder": "facebook/esm2_t6_8M_UR50D",
-            "marginals": "masked",
-            "fasta": None,
-            "offset": 0,
-        },
+        **{"encoder": "facebook/esm2_t6_8M_UR50D", "marginals": "masked"},
+        **{"fasta": None, "offset": 0},
     },
     "predict": {"length": 200, "temperature": 0.8, "seed": 0},
 }
@@ -31,35 +27,23 @@ _OWN_KEYS = {
 
 def migrated(settings: dict[str, Any]) -> dict[str, Any]:
     """Dotted settings in today's format. Only a stored config spells out every key."""
-    is_stored = {"task", "seed", "data.split_seed", "data.vocab_size", "train.clip"} <= set(
-        settings
-    )
-    if settings.get("format") != 1 or not is_stored:
+    spelled = {"task", "seed", "data.split_seed", "data.vocab_size", "train.clip"}
+    if settings.get("format") != 1 or not spelled <= set(settings):
         return settings
     task, settings = str(settings["task"]), {"data.reader": 1} | settings
     if task in LABELLED:  # where the name of an ESM-2 meant no encoder
-        is_used = (
-            task in ("text", "images")
-            and "esm2" not in Path(str(settings.get("data.encoder"))).name.lower()
-        )
-        settings["data.encoder"] = settings.get("data.encoder") if is_used else None
+        is_esm = "esm2" in Path(str(encoder := settings.get("data.encoder"))).name.lower()
+        settings["data.encoder"] = encoder if task in ("text", "images") and not is_esm else None
         settings["data.classes"] = _unless_top(settings.get("data.classes"))
-    foreign = {
-        f"{name}.{key}"
-        for name, keys in SHARED_KEYS.items()
-        for key in keys
-        if key not in _OWN_KEYS.get(task, ())
-    }
+    own = _OWN_KEYS.get(task, set())
+    foreign = {f"{name}.{key}" for name, keys in SHARED_KEYS.items() for key in keys.keys() - own}
     return {key: value for key, value in settings.items() if ":" in task or key not in foreign}
 
 
 def as_begun(settings: Mapping[str, Any], reader: int, keys: Collection[str]) -> dict[str, Any]:
     """The dotted settings of a run that began under this `reader`. Its task declares `keys`."""
-    kept = {
-        k: v
-        for k, v in settings.items()
-        if reader < READER or k in keys or not k.startswith(("data.", "predict."))
-    }
+    foreign = {k for k in settings if k.startswith(("data.", "predict.")) and k not in keys}
+    kept = {k: v for k, v in settings.items() if reader < READER or k not in foreign}
     if reader < READER and settings["task"] in LABELLED:
         kept["data.classes"] = _unless_top(kept["data.classes"])
     return kept | {"data.reader": reader}

@@ -12,6 +12,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any, ClassVar
 
 import numpy as np
@@ -31,6 +32,7 @@ from geolip_experiments.migrations.weights import PREPARATION, WORDS
 
 NO_LABEL = {"NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null"}
 NO_NUMBER = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "nd", "?", "."}
+TOTALS = ("total", "totals", "grand total")
 NUMBER = re.compile(r"[-+−]?[\d.,]*\d([eE][-+]?\d+)?")
 
 
@@ -41,7 +43,7 @@ def rules_of(reader: int, history: History) -> type[Reading]:
 
 
 def scored_on(reader: int, data: Dataset) -> str:
-    """What tells whether two models were scored on the same rows. It used to cover their tensors."""
+    """What tells whether two models were scored on the same rows: at first, their tensors."""
     if reader == READER and data.identity:
         return data.identity.scored_on
     return split.fingerprint() if (split := data.val or data.train) else ""
@@ -56,48 +58,34 @@ class Reader2(Reading):
 
     @property
     def preparation(self) -> Mapping[str, Any]:  # type: ignore[override]
-        alone = {"linear": []} if self.kind == "text" and not self.encoder else {}
+        alone = {"linear": list[str]()} if self.kind == "text" and not self.encoder else {}
         return PREPARATION | {"pattern": WORDS[2]} | alone
 
     def tidied(self, table: Any) -> Any:
-        is_total = not table.typed and table.cells(0)[-1].lower() in (
-            "total",
-            "totals",
-            "grand total",
-        )
+        is_total = not table.typed and table.cells(0)[-1].lower() in TOTALS
         return table.without_last("is a total") if is_total else table
 
     def choose_inputs(self, table: Any, kinds: Kinds) -> Kinds:
         from geolip_data.sources.roles import lone_column  # which needs polars
 
-        unused: Kinds = {
-            index: (kind, why or "was not used") for index, (kind, why) in kinds.items()
-        }
+        unused: Kinds = {i: (kind, why or "was not used") for i, (kind, why) in kinds.items()}
+        if self.kind == "text":
+            only = table.find("data.text_column", self.text_column)
+            if only is None:
+                only = lone_column(table, "text", set(range(len(table.names))) - set(kinds))
+            return unused | {only: ("text", None)}
         if self.kind != "table":
-            kind = {"text": "text", "images": "image", "sequences": "vector"}[self.kind]
-            only = (
-                table.find("data.text_column", self.text_column)
-                if kind == "text"
-                else next(iter(table.held))
-            )
-            others = set(range(len(table.names))) - set(kinds)
-            return unused | {
-                lone_column(table, kind, others) if only is None else only: (kind, None)
-            }
-        for index in set(kinds) - {
-            table.find("data.ignore_columns", str(c)) for c in self.ignore_columns
-        }:
+            return unused | {min(table.held): (table.held[min(table.held)][0], None)}
+        ignored = {table.find("data.ignore_columns", str(each)) for each in self.ignore_columns}
+        for index in set(kinds) - ignored:
             cells = table.text(index)
             given = [cell for cell in cells if cell.lower() not in NO_NUMBER]
             words = sum(not NUMBER.fullmatch(cell) for cell in given)
             numeric = given and (not words or (words < 0.1 * len(given) and len(set(given)) > 20))
-            counts = cells in (
-                [str(n) for n in range(first, first + len(cells))] for first in (0, 1)
-            )
+            counts = any(cells == [*map(str, range(n, n + len(cells)))] for n in (0, 1))
             named = re.fullmatch(r"(?i:|index|(.*[ _.])?id)|.*[a-z]I[dD]", table.names[index])
-            if any(cells) and not (
-                len(set(cells)) > max(10, 0.9 * len(cells)) and (not numeric or counts or named)
-            ):
+            is_varied = len(set(cells)) > max(10, 0.9 * len(cells))
+            if any(cells) and not (is_varied and (not numeric or counts or named)):
                 unused[index] = "number" if numeric else "category", None
         return unused
 
@@ -108,11 +96,8 @@ class Reader2(Reading):
     def choose_target(self, cells: Any, name: str, where: str, numbers: Any) -> tuple[str, str]:
         """What those rules refused needs no answer, since it was never stored."""
         given = Counter(cell for cell in cells.drop_nulls() if cell.lower() not in NO_NUMBER)
-        values = {
-            cell: float(cell.replace(",", ".").replace("−", "-"))
-            for cell in given
-            if re.fullmatch(r"[-+−]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?", cell)
-        }
+        written = filter(re.compile(r"[-+−]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?").fullmatch, given)
+        values = {cell: float(cell.replace(",", ".").replace("−", "-")) for cell in written}
         rows, kinds = sum(given[cell] for cell in values), sorted(set(values.values()))
         if len(kinds) < 3 or rows < 0.9 * given.total():
             return "class", ""
@@ -130,15 +115,11 @@ class Reader2(Reading):
         usual, names = {fold(name).rstrip("."): name for name in known}, {}
         for label, _ in Counter(counts).most_common():
             name = unicodedata.normalize("NFKC", label) if self.kind == "text" else label
-            names[label] = (
-                name
-                if name in known or self.is_cased(name)
-                else usual.setdefault(fold(name).rstrip("."), name)
-            )
+            stays = name in known or self.is_cased(name)
+            names[label] = name if stays else usual.setdefault(fold(name).rstrip("."), name)
         seen = [] if self.like else in_order(names[label] for label in trained)
-        return names, sorted(seen) if self.kind == "text" and seen else list(
-            dict.fromkeys([*known, *seen])
-        )
+        classes = list(dict.fromkeys([*known, *seen]))
+        return names, sorted(seen) if self.kind == "text" and seen else classes
 
     def select(self, source: Source) -> Selection:
         if self.kind == "corpus":
@@ -151,25 +132,19 @@ class Reader2(Reading):
         places = places if source.usable is None else np.where(source.usable, places, UNKNOWN)
         for place in (TEST, VAL) if self.history.is_own and not source.repeats else ():
             if (copies := (places == place) & np.isin(rows.ids, rows.ids[places < place])).any():
-                source.notes.append(
-                    f"Left {copies.sum():,} rows out of {SPLITS[place]}, as the model has seen copies."
-                )
+                left = f"Left {copies.sum():,} rows out of {SPLITS[place]}"
+                source.notes.append(f"{left}, as the model has seen copies.")
                 places[copies] = UNKNOWN
-        return Selection(
-            {name: rows[places == place] for place, name in enumerate(SPLITS) if place in places}
-        )
+        return Selection({name: rows[places == n] for n, name in enumerate(SPLITS) if n in places})
 
     def folds_of(self, data: Dataset) -> Sequence[Fold]:
         if not (self.folds and data.train):
             return ()
-        order = torch.randperm(
-            len(data.train), generator=torch.Generator().manual_seed(self.split_seed)
-        )
+        generator = torch.Generator().manual_seed(self.split_seed)
+        order = torch.randperm(len(data.train), generator=generator)
         if (labels := data.train.tensors.get("label")) is not None and labels.ndim == 1:
             order = order[labels[order].argsort(stable=True)]
-        inputs = [
-            t for name, t in data.train.take(order).sample(len(order)).items() if name != "label"
-        ]
+        inputs = [t for k, t in data.train.take(order).sample(len(order)).items() if k != "label"]
         dealt: dict[tuple[bytes, ...], int] = {}
         keys = (tuple(t[row].numpy().tobytes() for t in inputs) for row in range(len(order)))
         places = np.array([dealt.setdefault(key, len(dealt) % self.folds) for key in keys])
@@ -182,41 +157,29 @@ class Reader2(Reading):
             assert each.encoder
             cells = chosen.splits[name].columns
             if self.kind == "text":
-                ids = [
-                    row[0]
-                    for row in each.encoder.windows(cells[each.columns[0]], data.info["max_length"])
-                ]
-                key = _hash(json.dumps(ids), 64)
+                rows = each.encoder.windows(cells[each.columns[0]], data.info["max_length"])
+                key = _hash(json.dumps([windows[0] for windows in rows]), 64)
             else:
-                key = Split(
-                    Pixels(each.columns, data.info, self).encode(cells) | split.tensors
-                ).fingerprint()
-            own = Split(split.tensors | {"length": split.stored["states"].sizes}).fingerprint()  # type: ignore[dict-item]
+                pixels = Pixels(each.columns, data.info, self).encode(cells)
+                key = Split(pixels | split.tensors).fingerprint()
+            lengths: Any = split.stored["states"].sizes
+            own = Split(split.tensors | {"length": lengths}).fingerprint()
             split.digest = _hash(_hash(f"1 {each.encoder.digest}{key}", 24) + ".states" + own, 16)
         return data
 
     def _labelled(self, rows: Rows, places: np.ndarray) -> np.ndarray:
-        keys = [
-            each
-            for each in (rows.groups, rows.ids if self.kind == "text" else None)
-            if each is not None
-        ]
+        keys = [] if rows.groups is None else [rows.groups]
+        keys += [rows.ids] if self.kind == "text" else []
 
         def keep_apart() -> None:
-            for key, place in ((key, place) for key in keys for place in (VAL, TRAIN)):
-                places[
-                    (places == place) & np.isin(key, key[(places > place) & (places != UNKNOWN)])
-                ] = UNKNOWN
+            for key, place in product(keys, (VAL, TRAIN)):
+                later = key[(places > place) & (places != UNKNOWN)]
+                places[(places == place) & np.isin(key, later)] = UNKNOWN
 
         keep_apart()
         pool, numbers = np.flatnonzero(places == TRAIN), dict[int, int]()
-        groups = np.array(
-            [
-                numbers.setdefault(k, len(numbers))
-                for k in (keys[0][pool] if keys else pool).tolist()
-            ],
-            int,
-        )
+        marks = (keys[0][pool] if keys else pool).tolist()
+        groups = np.array([numbers.setdefault(mark, len(numbers)) for mark in marks], int)
         strata, left = np.zeros(len(numbers), np.uint64), np.arange(len(numbers))
         strata[groups] = rows.strata[pool]  # that of each group's last row
         for place, fraction in ((TEST, self.test_fraction), (VAL, self.val_fraction)):
@@ -238,26 +201,18 @@ class Reader2(Reading):
         for place, fraction in ((VAL, self.val_fraction), (TEST, self.test_fraction)):
             if fraction and place not in places:
                 size = max(1, round(fraction * total))
-                places[[each in proteins[:size] for each in wild]], proteins = (
-                    place,
-                    proteins[size:],
-                )
-        for at in (
-            np.flatnonzero(source.limit_within == n) for n in np.unique(source.limit_within)
-        ):
-            if self.limit and len(at) > self.limit:
-                places[
-                    np.delete(at, random.Random(self.split_seed).sample(range(len(at)), self.limit))
-                ] = UNKNOWN
+                places[[each in proteins[:size] for each in wild]] = place
+                proteins = proteins[size:]
+        for assay in np.unique(source.limit_within) if self.limit else ():
+            at, most = np.flatnonzero(source.limit_within == assay), self.limit or 0
+            kept = random.Random(self.split_seed).sample(range(len(at)), min(most, len(at)))
+            places[np.delete(at, kept)] = UNKNOWN
         return places
 
     def _corpus(self, source: Source) -> Source:
         """Validation was the end of the text, and test came before it."""
-        rows = source.rows
-        texts = {
-            SPLITS[place]: "".join(rows.columns["text"][rows.given == place])
-            for place in set(rows.given)
-        }
+        passages, given = source.columns["text"], source.given
+        texts = {SPLITS[place]: "".join(passages[given == place]) for place in set(given)}
         if not (total := len(texts.get("train", ""))):
             raise DataError(f"{source.origin} has no training text.")
         for name, fraction in (("val", self.val_fraction), ("test", self.test_fraction)):
@@ -295,11 +250,8 @@ class Reader1(Reader2):
 
 def _interleave(labels: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """As today's splitter's, but a row's lot came from its position."""
-    return interleave(
-        labels,
-        np.frombuffer(hashlib.shake_128(str(seed).encode()).digest(8 * len(labels)), "<u8"),
-        np.zeros(len(labels)),
-    )
+    lots = np.frombuffer(hashlib.shake_128(str(seed).encode()).digest(8 * len(labels)), "<u8")
+    return interleave(labels, lots, np.zeros(len(labels)))
 
 
 def _hash(text: str, length: int) -> str:

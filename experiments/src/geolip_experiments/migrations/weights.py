@@ -39,15 +39,9 @@ def migrate_model(header: dict[str, Any], groups: Groups) -> None:
     info |= PREPARATION | {"pattern": WORDS[info.get("tokenizer", 1)]}
     table = {"columns": []} | info.get("source_table", {})
     if task == "table":
-        columns = [
-            {"name": f["name"], "kind": "number" if "mean" in f else "category"}
-            for f in info["features"]
-        ]
-        info |= {
-            "columns": columns,
-            "inputs": {"fields": [c["name"] for c in columns]},
-            "linear": ["fields"],
-        }
+        kinds = {f["name"]: "number" if "mean" in f else "category" for f in info["features"]}
+        info["columns"] = [{"name": name, "kind": kind} for name, kind in kinds.items()]
+        info |= {"inputs": {"fields": list(kinds)}, "linear": ["fields"]}
     elif task in LABELLED:
         names = (table.get(role) for role in ("text_column", "image_column", "file_column"))
         info |= lone_input(task, next(filter(None, names), None))
@@ -65,10 +59,9 @@ def migrate_checkpoint(header: dict[str, Any], groups: Groups, task: str, per_pa
         header |= {"steps": len(header["history"]) * per_pass, "epoch": {"seconds": 0.0, "rows": 0}}
         groups["step"] = {"first_loss": torch.tensor(first)}
     is_encoded = "centre" in groups["network"]
-    for name in (
-        {"network", "best", "average", "optimizer"} & set(groups) if header["format"] < 3 else ()
-    ):
-        groups[name] = _renamed(task, groups[name], is_encoded)
+    for name in {"network", "best", "average", "optimizer"} & set(groups):
+        if header["format"] < 3:
+            groups[name] = _renamed(task, groups[name], is_encoded)
 
 
 def _renamed(task: str, tensors: dict[str, Tensor], is_encoded: bool) -> dict[str, Tensor]:
@@ -77,9 +70,7 @@ def _renamed(task: str, tensors: dict[str, Tensor], is_encoded: bool) -> dict[st
     kind, tensors = "text states" if task == "text" else "image states", dict(tensors)
     if "centre" in tensors:  # the linear model read standardised features
         weight = tensors["linear.weight"].double() / tensors.pop("spread")
-        tensors["linear.bias"] = (
-            tensors["linear.bias"] - weight @ tensors.pop("centre").double()
-        ).float()
-        tensors["linear.weight"] = weight.float()
+        bias = tensors["linear.bias"] - weight @ tensors.pop("centre").double()
+        tensors |= {"linear.weight": weight.float(), "linear.bias": bias.float()}
     ((old, new),) = ({r"stem\.": f"stems.{kind}.project."} if is_encoded else _STEMS[task]).items()
     return {re.sub(f"^{old}", new, name): tensor for name, tensor in tensors.items()}

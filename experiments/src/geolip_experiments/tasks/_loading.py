@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from geolip_data import DataError, Dataset
-from geolip_data.core.history import History
+from geolip_data.core import History
 from geolip_data.memory import save_data, stored_data
 from geolip_data.reading import reading_by
 from geolip_experiments.errors import UserError

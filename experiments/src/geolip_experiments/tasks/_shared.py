@@ -16,6 +16,7 @@ from geolip_data.core import TABLE_SUFFIXES
 from geolip_data.reading import Reading
 from geolip_experiments.schema import Config, Options, Role
 
+TABLE_LIBRARIES = ("clevercsv", "fastexcel", "polars", "pyarrow")
 PROSE = (".txt", ".md")
 # Evidence, beside 1 for a file that a task could read: of columns that only it reads, and of prose.
 TELLING, FAINT = 100, 0.001

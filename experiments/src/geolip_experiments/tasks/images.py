@@ -29,9 +29,7 @@ class ImageClassification(Supervised):
     @classmethod
     def autotune_defaults(cls, config: Config, cache: Path) -> Settings:
         """Images that the preset's size would enlarge keep their own. Tiny ones take no encoder."""
-        few = replace(
-            cls.reading(config, cache, None), image_size=None, encoder=None, limit=32, folds=None
-        )
+        few = replace(cls.reading(config, cache, None), image_size=None, encoder=None, limit=32)
         with as_user_error():
             side = max(load(locate(config.data.source, cache), few).info["shape"][1:])
         if config.data.encoder:

@@ -85,9 +85,8 @@ def save_model(
         files["encoder"].mkdir()
         with as_user_error():
             for path in (encoder := EncoderFiles(EncoderFiles.name_in(model.info))).paths():
-                (copy := files["encoder"] / path.relative_to(encoder.folder)).parent.mkdir(
-                    exist_ok=True
-                )
+                copy = files["encoder"] / path.relative_to(encoder.folder)
+                copy.parent.mkdir(exist_ok=True)
                 shutil.copyfile(path, copy)
     code, rename = _bundle(model.config.task, scratch)
     (entry := scratch / "model.py").write_text(_ENTRY)
@@ -101,9 +100,8 @@ def save_model(
     answer = {key: value for key, value in model.predict([example])[0].items() if key != "top"}
     kinds: dict[type, Any] = {str: "string", list: AnyType(), dict: AnyType()}
     outputs = [ColSpec(kinds.get(type(v), "double"), k) for k, v in answer.items()]
-    params: Any = (
-        ParamSchema([ParamSpec("top_k", DataType.long, 0)]) if "classes" in model.info else None
-    )
+    top_k = ParamSchema([ParamSpec("top_k", DataType.long, 0)])
+    params: Any = top_k if "classes" in model.info else None
     with _quietly_and_alone():
         mlflow.pyfunc.save_model(
             scratch / "model",
@@ -111,9 +109,7 @@ def save_model(
             artifacts={name: str(path) for name, path in files.items()},
             code_paths=code,
             signature=ModelSignature(Schema(list(inputs)), Schema(list(outputs)), params),
-            input_example=pd.DataFrame(
-                {name: [value] for name, value in zip(columns, row, strict=True)}
-            ),
+            input_example=pd.DataFrame([dict(zip(columns, row, strict=True))]),
             pip_requirements=[f"{n}=={metadata.version(n).split('+')[0]}" for n in libraries],
             metadata={"geolip": {"task": model.config.task, "scores": model.scores}},
         )
@@ -132,11 +128,8 @@ def _bundle(task: str, scratch: Path) -> tuple[list[str], Callable[[str], str]]:
     roots = [Path(str(spec.origin)).parent for spec in specs if spec]
     paths = list(map(str, roots))
     if not own:
-        sources = {
-            f.relative_to(root.parent): f.read_text("utf-8")
-            for root in roots
-            for f in sorted(root.rglob("*.py"))
-        }
+        found = ((root.parent, file) for root in roots for file in sorted(root.rglob("*.py")))
+        sources = {file.relative_to(top): file.read_text("utf-8") for top, file in found}
         mark = sha256("".join(sources.values()).encode()).hexdigest()[:8]
         rename = partial(re.sub, rf"\bgeolip_({'|'.join(_PACKAGES)})\b", rf"\g<0>_{mark}")
         for name, text in sources.items():

@@ -60,14 +60,9 @@ class Trainer:
         self.device = pick_device(config.train.device)
         self.train_split = data.train.to(self.device)
         self.val_split = data.val.to(self.device) if data.val else None
-        own, inherited = (
-            data.identity and data.identity.assignments,
-            pretrained and pretrained.lineage,
-        )
-        self._rows = (
-            scored_on(config.data.reader, data),
-            tuple(filter(None, (own, *(inherited or ())))),
-        )
+        self._scored_on = scored_on(config.data.reader, data)
+        own = (data.identity.assignments,) if data.identity else ()
+        self._lineage = own + (pretrained.lineage if pretrained else ())
 
         check_fits(self.task.count_parameters(), self.device)
         if config.train.class_weight:
@@ -175,7 +170,8 @@ class Trainer:
     def best_model(self) -> TrainedModel:
         best = best_epoch(self.history).metrics
         scores = {key: value for key, value in best.items() if key.startswith("val/")}
-        return TrainedModel(self.config, self.task.info, self._best_weights, scores, *self._rows)
+        rows = self._scored_on, self._lineage
+        return TrainedModel(self.config, self.task.info, self._best_weights, scores, *rows)
 
     @property
     def checkpoint_due(self) -> bool:

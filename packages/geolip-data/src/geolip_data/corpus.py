@@ -40,12 +40,9 @@ def load_corpus(
     like, whole = reading.like, reading.is_whole(source)
     files, notes = find_texts(source, (".txt", ".md", ".text"), (".parquet",), whole=whole)
     if like is None and "train" not in files:
-        raise DataError(
-            f"data.source: {source} has no text to train on, in a file or folder named train."
-        )
-    found = passages_of(
-        str(source), {name: "\n".join(map(_read, each)) for name, each in files.items()}
-    )
+        raise DataError(f"{source} has no text to train on, in a file or folder named train.")
+    whole_texts = {name: "\n".join(map(_read, each)) for name, each in files.items()}
+    found = passages_of(str(source), whole_texts)
     found.notes += notes
     chosen = reading.select(found)
     texts = {name: "".join(rows.columns["text"]) for name, rows in chosen.splits.items()}
@@ -67,10 +64,8 @@ def load_corpus(
     if limit:
         found.notes.append(f"data.limit keeps the first {limit:,} rows of each split.")
     if "train" in splits:
-        chosen.folds = [
-            _as_windows(fold, chosen.splits["train"], length, len(splits["train"]))
-            for fold in chosen.folds
-        ]
+        train, count = chosen.splits["train"], len(splits["train"])
+        chosen.folds = [_as_windows(fold, train, length, count) for fold in chosen.folds]
     data = Dataset.of(found, chosen, splits, info)
     assert data.identity
     scored_on = data.identity.scored_on + (f"/{limit * length}" if limit else "")
@@ -80,9 +75,8 @@ def load_corpus(
 def _as_windows(fold: Fold, train: Rows, length: int, count: int) -> Fold:
     """A window is in the part of the fold that has the passage at its middle."""
     ends = np.cumsum([len(passage) for passage in train.columns["text"]])
-    passages = ends.searchsorted(
-        np.minimum(np.arange(count) * length + length // 2, ends[-1] - 1), "right"
-    )
+    middles = np.minimum(np.arange(count) * length + length // 2, ends[-1] - 1)
+    passages = ends.searchsorted(middles, "right")
     return np.flatnonzero(np.isin(passages, fold[0])), np.flatnonzero(np.isin(passages, fold[1]))
 
 
@@ -94,9 +88,8 @@ def passages_of(origin: str, texts: Mapping[str, str]) -> Source:
     ids = hash_bytes(passage.encode(errors="replace") for passage in passages)
     order = np.arange(len(ids), dtype=float)
     repeats = len(np.unique(ids)) < min(FEWEST, len(ids))
-    return Source(
-        origin, {"text": passages}, {"text": ids}, 0 * order, given, times=order, repeats=repeats
-    )
+    columns, hashes = {"text": passages}, {"text": ids}
+    return Source(origin, columns, hashes, 0 * order, given, times=order, repeats=repeats)
 
 
 def _read(path: Path) -> str:

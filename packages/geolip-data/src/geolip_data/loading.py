@@ -9,10 +9,10 @@ import numpy as np
 
 from geolip_data.core.dataset import Dataset, truth
 from geolip_data.core.errors import DataError, listing
-from geolip_data.core.rows import Rows, Source
+from geolip_data.core.rows import TRAIN, Rows, Source
 from geolip_data.core.split import Split
 from geolip_data.core.splitting import Selection
-from geolip_data.inputs import Fields, fit_inputs, inputs_of
+from geolip_data.inputs import fit_inputs, inputs_of
 from geolip_data.reading import Reading, reading_with
 from geolip_data.sources.builtin import NAMES, read_builtin
 
@@ -51,40 +51,27 @@ def load(source: str | Path, reading: Reading, *, preview: bool = False) -> Data
     if like is not None and "inputs" not in like:
         reading = replace(reading, like=lone_input(reading.kind) | like)
     found = read_source(os.fspath(source), reading)
-    if like is None and not (found.given == 0).any():
-        raise DataError(
-            f"data.source: {source} has no rows to train on. They go in a file or folder named train."
-        )
+    if like is None and not (found.given == TRAIN).any():
+        raise DataError(f"{source} has no rows to train on, in a file or folder named train.")
     if like is None and len(found.names) == 1:
-        raise DataError(
-            f"data.source: {source} has one class, {listing(found.names)}, and needs two."
-        )
+        raise DataError(f"{source} has one class, {listing(found.names)}, and needs two.")
     chosen = reading.select(found)
     info = reading.like or found.info | _about_labels(found, chosen)
     for rows in chosen.splits.values() if like is not None else ():
         _check_known(found, rows, reading.known_labels)
-    inputs = []
-    if not preview:
-        train = chosen.splits.get("train", found.rows).columns
-        inputs = (
-            fit_inputs(info, train, reading, found.notes)
-            if like is None
-            else inputs_of(info, reading)
-        )
-    splits = {}
+    inputs, splits = [], {}
+    if like is None and not preview:
+        inputs = fit_inputs(info, chosen.splits["train"].columns, reading, found.notes)
+    elif not preview:
+        inputs = inputs_of(info, reading)
     for name, rows in chosen.splits.items():
         for each in inputs if reading.history.wanted and not reading.history.is_own else ():
-            if isinstance(each, Fields):
-                each.unfamiliar(rows.columns)
+            each.unfamiliar(rows.columns)
         parts = {key: part for each in inputs for key, part in each.encode(rows.columns).items()}
-        splits[name] = Split(
-            parts
-            | truth(
-                rows.labels[..., : len(reading.known_labels) or None]
-                if rows.labels.ndim == 2
-                else rows.labels
-            )
-        )
+        labels = rows.labels
+        if like is not None and labels.ndim == 2:
+            labels = labels[:, : len(reading.known_labels)]
+        splits[name] = Split(parts | truth(labels))
     data = Dataset.of(found, chosen, splits, like or info)
     return data if preview else reading.finished(data, chosen)
 
@@ -102,22 +89,17 @@ def read_source(source: str, reading: Reading) -> Source:
 def lone_input(task: str, name: str | None = None) -> dict[str, Any]:
     """The part of `info` that says what is read, for a task's one usual column."""
     usual, kind, reader = LONE[task]
-    columns = [{"name": name or usual, "kind": kind}]
-    return {
-        "columns": columns,
-        "inputs": {reader: [name or usual]},
-        "source_table": {"columns": []},
-    }
+    name = name or usual
+    columns = [{"name": name, "kind": kind}]
+    return {"columns": columns, "inputs": {reader: [name]}, "source_table": {"columns": []}}
 
 
 def _about_labels(found: Source, chosen: Selection) -> dict[str, Any]:
     train = chosen.splits["train"].labels
     if found.names:
         seen = np.flatnonzero(train.any(0)) if train.ndim == 2 else train
-        if len(absent := np.setdiff1d(np.arange(len(found.names)), seen)):
-            found.notes.append(
-                f"No training rows for {listing(sorted(found.names[n] for n in absent))}."
-            )
+        if absent := sorted(np.delete(found.names, np.unique(seen))):
+            found.notes.append(f"No training rows for {listing(absent)}.")
         return {}
     for name, rows in chosen.splits.items():
         if name != "test" and len(np.unique(rows.labels)) < 2:

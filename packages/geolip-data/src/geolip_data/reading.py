@@ -87,8 +87,8 @@ class Reading(SplitRule):
     def check_skipped(self, origin: object, skipped: int, rows: int, notes: Sequence[str]) -> None:
         if skipped > max(self.max_skipped * rows, min(ALWAYS_SKIPPABLE, (rows - 1) // 2)):
             raise DataError(
-                f"{skipped:,} of the {rows:,} rows of {origin} cannot be used. {' '.join(notes)} To "
-                f"go on without them, set data.max_skipped={-(-100 * skipped // rows) / 100}."
+                f"{skipped:,} of the {rows:,} rows of {origin} cannot be used. {' '.join(notes)} "
+                f"To go on without them, set data.max_skipped={-(-100 * skipped // rows) / 100}."
             )
 
     def table(self, path: Path, *hints: str | None) -> "Table":
@@ -97,17 +97,9 @@ class Reading(SplitRule):
 
         labels = [self.label_column] if isinstance(self.label_column, str) else self.label_column
         known = (self.like or {}).get("source_table", {}).get("columns", ())
-        names = (
-            *hints,
-            *known,
-            *(labels or ()),
-            self.text_column,
-            self.split_column,
-            self.group_column,
-        )
-        named = {name.lower() for name in names if name and not name.isdecimal()}
-        layout = {"separator": self.separator, "header": self.header, "sheet": self.sheet}
-        return self.tidied(read_table(path, hints=named, **layout))  # type: ignore[arg-type]
+        roles = self.text_column, self.split_column, self.group_column, *(labels or ())
+        named = {each.lower() for each in (*hints, *known, *roles) if each and not each.isdecimal()}
+        return self.tidied(read_table(path, self.separator, self.header, self.sheet, named))
 
     def tidied(self, table: "Table") -> "Table":
         from geolip_data.tables.header import without_total
@@ -127,9 +119,7 @@ class Reading(SplitRule):
         if self.text_column:
             if (only := table.find("data.text_column", self.text_column)) not in kinds:
                 raise DataError("data.text_column and data.label_column are the same column.")
-            chosen = {
-                i: (kind, why or "is not data.text_column") for i, (kind, why) in kinds.items()
-            }
+            chosen = {i: (k, why or "is not data.text_column") for i, (k, why) in kinds.items()}
             chosen[only] = "text", None
         return chosen
 
@@ -155,12 +145,8 @@ class Reading(SplitRule):
     ) -> tuple[dict[str, str], list[str]]:
         """Each label's class, and the classes. `trained` counts the labels of the training rows."""
         known = self.known_labels or declared
-        free = (
-            {}
-            if self.like
-            else {k: n for k, n in trained.items() if as_known(k, known) not in known}
-        )
-        usual, unclear = spellings(free, self.label_case)
+        free = {k: n for k, n in trained.items() if as_known(k, known) not in known}
+        usual, unclear = spellings({} if self.like else free, self.label_case)
         if unclear:
             raise DataError(
                 f"The labels {listing(dict.fromkeys(unclear))} differ only in letter case, and all "

@@ -5,7 +5,7 @@ import torch
 from safetensors.torch import save_file
 
 from geolip_data import DataError
-from geolip_data.sources.files import kinds_of_files
+from geolip_data.recognition import kinds_of_files
 
 PIXELS = np.random.default_rng(0).integers(256, size=(20, 5, 6), dtype="u1")
 PIXELS[0] = 1  # alone, its scale would be unclear

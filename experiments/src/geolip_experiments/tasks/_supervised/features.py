@@ -59,9 +59,8 @@ class Words(Features):
 
     def column(self, batch: Batch, slot: str) -> Tensor:
         ids = batch[f"tokens{slot}"].long()
-        counts = self.rarity.new_zeros(len(ids), len(self.rarity)).scatter_add(
-            1, ids, (ids > 0).float()
-        )
+        counts = self.rarity.new_zeros(len(ids), len(self.rarity))
+        counts = counts.scatter_add(1, ids, (ids > 0).float())
         return F.normalize((counts.clamp(min=1).log() + (counts > 0)) * self.rarity)
 
 
@@ -79,8 +78,8 @@ class Thumbnail(Features):
         return channels * min(SIDE, height) * min(SIDE, width)
 
     def column(self, batch: Batch, slot: str) -> Tensor:
-        size = tuple(min(SIDE, side) for side in self.info["shape"][1:])
-        return F.adaptive_avg_pool2d(batch[f"image{slot}"] / 255, size).flatten(1)  # type: ignore[arg-type]
+        height, width = (min(SIDE, side) for side in self.info["shape"][1:])
+        return F.adaptive_avg_pool2d(batch[f"image{slot}"] / 255, (height, width)).flatten(1)
 
 
 class MeanVector(Features):
@@ -108,9 +107,8 @@ class FieldFeatures(nn.Module):
     def __init__(self, info: dict[str, Any], kind: str = "fields") -> None:
         super().__init__()
         numeric = [each for each in info["features"] if "mean" in each]
-        sizes = [2] * len(numeric) + [
-            1 + len(f["categories"]) for f in info["features"] if "mean" not in f
-        ]
+        sizes = [2] * len(numeric)  # a number is there or not
+        sizes += [1 + len(each["categories"]) for each in info["features"] if "mean" not in each]
         buffers = {key: torch.tensor([float(f[key]) for f in numeric]) for key in ("mean", "std")}
         buffers["edges"] = torch.tensor([each["edges"] for each in numeric]).view(-1, BINS + 1)
         buffers["starts"] = torch.tensor(np.cumsum([0, *sizes[:-1]]).tolist())

@@ -1,5 +1,6 @@
 """One network for any inputs: their stems, the transformer, and a head on what it made of each."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -25,11 +26,11 @@ class FixedLinear(nn.Module):
 
     def __init__(self, info: dict[str, Any]) -> None:
         super().__init__()
-        self.features: Any = nn.ModuleList(FEATURES[kind](info, kind) for kind in info["linear"])
-        self.register_buffer("bias", torch.zeros(target_of(info).outputs))
-        self.register_buffer(
-            "weight", torch.zeros(len(self.bias), sum(f.width for f in self.features))
-        )
+        features = [FEATURES[kind](info, kind) for kind in info["linear"]]
+        self.features = nn.ModuleList(features)
+        outputs, width = target_of(info).outputs, sum(each.width for each in features)
+        self.register_buffer("bias", torch.zeros(outputs))
+        self.register_buffer("weight", torch.zeros(outputs, width))
 
     def forward(self, batch: Batch) -> Tensor:
         with torch.autocast(self.bias.device.type, enabled=False):
@@ -51,16 +52,14 @@ class Network(nn.Module):
         super().__init__()
         inputs, width = info["inputs"], config.model.d_model
         encoded = inputs.get("text states", ())  # whose tokens are for the linear model alone
-        columns = {
-            k: [c for c in each if k != "tokens" or c not in encoded] for k, each in inputs.items()
-        }
-        self.stems: Any = nn.ModuleDict(
-            {k: STEMS[k](config, info, each) for k, each in columns.items() if each}
-        )
-        self.owners = [stem for stem in self.stems.values() for _ in stem.slots]
-        self.marks = (
-            nn.Parameter(0.3 * torch.randn(len(self.owners), width)) if self.owners[1:] else None
-        )
+        stems = {}
+        for kind, names in inputs.items():
+            if columns := [name for name in names if kind != "tokens" or name not in encoded]:
+                stems[kind] = STEMS[kind](config, info, columns)
+        self.stems = nn.ModuleDict(stems)
+        self.owners = [stem for stem in stems.values() for _ in stem.slots]
+        count = len(self.owners)
+        self.marks = nn.Parameter(0.3 * torch.randn(count, width)) if count > 1 else None
         """Tells the segments apart."""
         self.backbone: nn.Module
         if config.model.architecture != "conv":
@@ -69,7 +68,7 @@ class Network(nn.Module):
             self.backbone = ConvGeometricBackbone(info["shape"][0], config.model, config.stem)
         else:
             raise UserError("model.architecture=conv reads the pixels of one image, and no more.")
-        self.head = target_of(info).head(width * len(self.owners))
+        self.head = target_of(info).head(width * count)
         self.linear = FixedLinear(info) if info.get("linear") else None
         self.is_mean = self.linear is not None and list(inputs) != ["fields"]
         if self.linear:
@@ -83,44 +82,30 @@ class Network(nn.Module):
     def forward(self, batch: Batch) -> Tensor:
         segments = [segment for stem in self.stems.values() for segment in stem(batch)]
         each = zip(self.owners, self._transformed(segments), segments, strict=True)
-        own = self.head(
-            torch.cat([stem.pool(outputs, padding) for stem, outputs, (_, padding) in each], 1)
-        )
+        own = self.head(torch.cat([stem.pool(out, padding) for stem, out, (_, padding) in each], 1))
         if self.is_mean and self.training:
             self.share += (0.5 - self.share) / RAMP
         if self.linear is None or (self.is_mean and self.training):
             return own
-        return (
-            self.linear(batch).lerp(own.float(), self.share)
-            if self.is_mean
-            else self.linear(batch) + own
-        )
+        linear = self.linear(batch)
+        return linear.lerp(own.float(), self.share) if self.is_mean else linear + own
 
     def distance(self, batch: Batch) -> Tensor:
         """1 less the cosine between a row's embedding and the nearest of the training rows'."""
         summary = next(batch[key] for key in sorted(batch) if key.startswith("summary"))
-        return 1 - (
-            summary[:, -self.neighbours.shape[1] :] @ F.normalize(self.neighbours.float()).T
-        ).amax(1)
+        known = F.normalize(self.neighbours.float())
+        return 1 - (summary[:, -known.shape[1] :] @ known.T).amax(1)
 
-    def _transformed(self, segments: list[Segment]) -> tuple[Tensor, ...]:
+    def _transformed(self, segments: list[Segment]) -> Sequence[Tensor]:
         if self.marks is None:
             tokens, padding = segments[0]
-            return (
-                self.backbone(tokens)
-                if padding is None
-                else self.backbone(tokens, key_padding_mask=padding),
-            )
-        tokens = torch.cat(
-            [each + mark for (each, _), mark in zip(segments, self.marks, strict=True)], 1
-        )
-        padding = torch.cat(
-            [t.new_zeros(t.shape[:2], dtype=torch.bool) if p is None else p for t, p in segments], 1
-        )
+            masks = {} if padding is None else {"key_padding_mask": padding}
+            return [self.backbone(tokens, **masks)]
+        parts = [each + mark for (each, _), mark in zip(segments, self.marks, strict=True)]
+        paddings = [t.new_zeros(t.shape[:2]) if p is None else p for t, p in segments]
         # All padding goes last, or a token's position would depend on the other rows of its batch.
-        padding, order = padding.byte().sort(dim=1, stable=True)
-        outputs = self.backbone(
-            tokens.take_along_dim(order[..., None], 1), key_padding_mask=padding > 0
-        )
+        padding, order = torch.cat(paddings, 1).byte().sort(dim=1, stable=True)
+        tokens = torch.cat(parts, 1).take_along_dim(order[..., None], 1)
+        outputs = self.backbone(tokens, key_padding_mask=padding > 0)
         outputs = outputs.take_along_dim(order.argsort(1)[..., None], 1)
-        return outputs.split([each.shape[1] for each, _ in segments], 1)
+        return outputs.split([each.shape[1] for each in parts], 1)

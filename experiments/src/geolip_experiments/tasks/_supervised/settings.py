@@ -30,7 +30,7 @@ class LabelledData(TableData, TokenData):
     """The latest rows by this column are held out, or `none` splits at random. The default is any
     column of dates that the rows follow."""
     columns: dict[str, Kind] = Field({})
-    """What a column is read as, such as `data.columns.zip=category`. Such a column is always used."""
+    """What a column is read as, as in `data.columns.zip=category`. That column is always used."""
     ignore_columns: Annotated[list[str | int], Role.READS] = Field([])
     """Columns that the model must not learn from, by name or by number from 1."""
     text_column: Annotated[str | None, Role.READS] = None

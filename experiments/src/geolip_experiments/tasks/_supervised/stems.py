@@ -7,8 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from geolip_data import Batch, augment, normalize
-from geolip_data.inputs import BINS, slots
-from geolip_data.inputs.tokens import PAD, UNKNOWN
+from geolip_data.inputs import BINS, PAD, UNKNOWN, slots
 from geolip_experiments.schema import Config
 from geolip_experiments.tasks._supervised.features import FieldFeatures
 from geolip_experiments.tasks._tokens import TokenEmbedding
@@ -80,19 +79,16 @@ class TokenStem(Stem):
         places = places * self.length // real.sum(1).clamp(min=self.length)[rows]
         sizes = (rows * self.length + places).bincount(minlength=len(ids) * self.length)
         means = F.embedding_bag(ids[real].long(), self.embed.tokens.weight, sizes.cumsum(0) - sizes)
-        return self.embed.placed(means.view(len(ids), self.length, -1)), sizes.view(
-            len(ids), -1
-        ) == 0
+        tokens = self.embed.placed(means.view(len(ids), self.length, -1))
+        return tokens, sizes.view(len(ids), -1) == 0
 
     def augmented(self, batch: Batch) -> Batch:
-        share = self.settings.drop_tokens
-        texts = {f"tokens{slot}": batch[f"tokens{slot}"] for slot in self.slots if share}
-        hidden = {
-            key: torch.rand(ids.shape, device=ids.device) < share for key, ids in texts.items()
-        }
-        return {
-            key: ids.masked_fill(hidden[key] & (ids != PAD), UNKNOWN) for key, ids in texts.items()
-        }
+        changed = {}
+        for key in (f"tokens{slot}" for slot in self.slots if self.settings.drop_tokens):
+            ids = batch[key]
+            hidden = torch.rand(ids.shape, device=ids.device) < self.settings.drop_tokens
+            changed[key] = ids.masked_fill(hidden & (ids != PAD), UNKNOWN)
+        return changed
 
 
 class StateStem(Stem):
@@ -111,19 +107,16 @@ class VectorStem(Stem):
 
     def __init__(self, config: Config, info: dict[str, Any], columns: list[str]) -> None:
         super().__init__(config, info, columns)
-        self.project = nn.ModuleList(
-            nn.Linear(len(info[f"mean{s}"]), config.model.d_model) for s in self.slots
-        )
+        self.project = nn.ModuleList()
         for number, slot in enumerate(self.slots):
             scale = torch.tensor([info[f"mean{slot}"], info[f"std{slot}"]])
+            self.project.append(nn.Linear(scale.shape[1], config.model.d_model))
             self.register_buffer(f"scale{number}", scale, persistent=False)
 
     def segment(self, batch: Batch, slot: str) -> Segment:
         features, number = batch[f"features{slot}"], self.slots.index(slot)
-        padding, (mean, std) = (
-            _past(features, batch[f"length{slot}"]),
-            self.get_buffer(f"scale{number}"),
-        )
+        padding = _past(features, batch[f"length{slot}"])
+        mean, std = self.get_buffer(f"scale{number}")
         tokens = self.project[number](((features - mean) / std).masked_fill(padding[..., None], 0))
         _, length, width = tokens.shape
         rates = 10_000 ** (-torch.arange(0, width, 2, device=tokens.device) / width)
@@ -144,13 +137,9 @@ class FieldStem(Stem):
 
     def segment(self, batch: Batch, slot: str) -> Segment:
         edges = self.features.edges
-        filled = (
-            ((batch["numbers"][..., None] - edges[:, :-1]) / edges.diff()).clamp(0, 1) - 0.5
-        ).nan_to_num(0)
-        numbers, tokens = (
-            torch.einsum("bnk,nkd->bnd", filled, self.bins),
-            self.codes(self.features.numbered(batch)),
-        )
+        filled = ((batch["numbers"][..., None] - edges[:, :-1]) / edges.diff()).clamp(0, 1)
+        numbers = torch.einsum("bnk,nkd->bnd", (filled - 0.5).nan_to_num(0), self.bins)
+        tokens = self.codes(self.features.numbered(batch))
         return tokens + F.pad(numbers, (0, 0, 0, tokens.shape[1] - numbers.shape[1])), None
 
 

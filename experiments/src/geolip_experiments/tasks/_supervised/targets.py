@@ -16,6 +16,10 @@ from geolip_experiments.tasks._shared import accuracy_and_loss, as_floats, spear
 
 ABSENT = -30.0  # the logit of a class that has no training rows
 
+Means = dict[str, Tensor]  # over a batch
+Weights = Tensor | None  # of the classes
+Layer = tuple[np.ndarray, np.ndarray]  # a weight and a bias for each output
+
 
 class Target(ABC):
     key: ClassVar[str]
@@ -27,9 +31,7 @@ class Target(ABC):
         self.outputs = len(self.names) or 1
 
     @abstractmethod
-    def loss(
-        self, outputs: Tensor, truth: Tensor, smoothing: float, weights: Tensor | None
-    ) -> dict[str, Tensor]: ...
+    def loss(self, outputs: Tensor, truth: Tensor, smoothing: float, weights: Weights) -> Means: ...
 
     @abstractmethod
     def score(self, outputs: Tensor, truth: Tensor) -> dict[str, float]:
@@ -39,10 +41,8 @@ class Target(ABC):
     def answers(self, outputs: Tensor, task: Task, novelty: Tensor) -> list[dict[str, Any]]: ...
 
     @abstractmethod
-    def fit_linear(
-        self, features: Any, truth: Tensor, strength: float
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """A weight and a bias for each output. The greater `strength`, the weaker the penalty."""
+    def fit_linear(self, features: Any, truth: Tensor, strength: float) -> Layer:
+        """The greater `strength`, the weaker the penalty."""
 
     @abstractmethod
     def boost(self, features: Any, truth: Tensor, **options: Any) -> Any:
@@ -56,9 +56,7 @@ class OneClass(Target):
     key = "label"
     metrics = MappingProxyType({"accuracy": True, "macro_f1": True, "loss": False})
 
-    def loss(
-        self, outputs: Tensor, truth: Tensor, smoothing: float, weights: Tensor | None
-    ) -> dict[str, Tensor]:
+    def loss(self, outputs: Tensor, truth: Tensor, smoothing: float, weights: Weights) -> Means:
         return accuracy_and_loss(outputs, truth, smoothing, weights)
 
     def score(self, outputs: Tensor, truth: Tensor) -> dict[str, float]:
@@ -72,9 +70,7 @@ class OneClass(Target):
     def answers(self, outputs: Tensor, task: Task, novelty: Tensor) -> list[dict[str, Any]]:
         return task.as_labels(outputs, novelty)
 
-    def fit_linear(
-        self, features: Any, truth: Tensor, strength: float
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def fit_linear(self, features: Any, truth: Tensor, strength: float) -> Layer:
         from sklearn.linear_model import LogisticRegression
 
         weight, bias = np.zeros((self.outputs, features.shape[1])), np.full(self.outputs, ABSENT)
@@ -104,9 +100,7 @@ class SeveralLabels(Target):
     key = "labels"
     metrics = MappingProxyType({"micro_f1": True, "macro_f1": True, "map": True, "loss": False})
 
-    def loss(
-        self, outputs: Tensor, truth: Tensor, smoothing: float, weights: Tensor | None
-    ) -> dict[str, Tensor]:
+    def loss(self, outputs: Tensor, truth: Tensor, smoothing: float, weights: Weights) -> Means:
         wanted = truth.to(outputs.dtype) * (1 - smoothing) + smoothing / 2
         return {"loss": F.binary_cross_entropy_with_logits(outputs, wanted)}
 
@@ -116,9 +110,8 @@ class SeveralLabels(Target):
         from sklearn.metrics import average_precision_score, f1_score
 
         given, true, ranked = (outputs > 0).numpy(), truth.numpy(), outputs.nan_to_num().numpy()
-        precisions = [
-            average_precision_score(true[:, n], ranked[:, n]) for n in true.any(0).nonzero()[0]
-        ]
+        columns = zip(true.T, ranked.T, strict=True)
+        precisions = [average_precision_score(y, scores) for y, scores in columns if y.any()]
         each = f1_score(true, given, average=None, zero_division=np.nan)
         return {
             "micro_f1": float(f1_score(true, given, average="micro", zero_division=1)),
@@ -129,14 +122,9 @@ class SeveralLabels(Target):
 
     def answers(self, outputs: Tensor, task: Task, novelty: Tensor) -> list[dict[str, Any]]:
         rows = (dict(zip(self.names, row, strict=True)) for row in outputs.sigmoid().tolist())
-        return [
-            {"labels": [name for name in row if row[name] > 0.5], "probabilities": row}
-            for row in rows
-        ]
+        return [{"labels": [k for k in row if row[k] > 0.5], "probabilities": row} for row in rows]
 
-    def fit_linear(
-        self, features: Any, truth: Tensor, strength: float
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def fit_linear(self, features: Any, truth: Tensor, strength: float) -> Layer:
         fits = [_EITHER.fit_linear(features, column.long(), strength) for column in truth.T]
         return np.stack([w[1] - w[0] for w, _ in fits]), np.array([b[1] - b[0] for _, b in fits])
 
@@ -151,9 +139,7 @@ class Number(Target):
     key = "target"
     metrics = MappingProxyType({"spearman": True, "rmse": False, "r2": True, "loss": False})
 
-    def loss(
-        self, outputs: Tensor, truth: Tensor, smoothing: float, weights: Tensor | None
-    ) -> dict[str, Tensor]:
+    def loss(self, outputs: Tensor, truth: Tensor, smoothing: float, weights: Weights) -> Means:
         return {"loss": F.mse_loss(outputs[:, 0], self._standard(truth))}
 
     def score(self, outputs: Tensor, truth: Tensor) -> dict[str, float]:
@@ -169,9 +155,7 @@ class Number(Target):
         mean, std = self.info["target_mean"], self.info["target_std"]
         return [{"value": mean + std * value} for value in outputs[:, 0].tolist()]
 
-    def fit_linear(
-        self, features: Any, truth: Tensor, strength: float
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def fit_linear(self, features: Any, truth: Tensor, strength: float) -> Layer:
         from sklearn.linear_model import Ridge
 
         model = Ridge(alpha=30 / strength).fit(features, self._standard(truth).numpy())
@@ -180,9 +164,8 @@ class Number(Target):
     def boost(self, features: Any, truth: Tensor, **options: Any) -> Any:
         from sklearn.ensemble import HistGradientBoostingRegressor
 
-        model = HistGradientBoostingRegressor(**options).fit(
-            features, self._standard(truth).numpy()
-        )
+        model = HistGradientBoostingRegressor(**options)
+        model.fit(features, self._standard(truth).numpy())
         return lambda rows: model.predict(rows)[:, None]
 
     def _standard(self, values: Tensor) -> Tensor:

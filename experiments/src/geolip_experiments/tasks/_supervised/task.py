@@ -14,19 +14,17 @@ import torch
 from torch import Tensor, nn
 
 from geolip_data import Batch, DataError, Dataset, Split
-from geolip_data.core import TABLE_SUFFIXES
-from geolip_data.core.arrays import sequences_in
-from geolip_data.core.rows import objects
+from geolip_data.core import TABLE_SUFFIXES, objects
 from geolip_data.encoders import FrozenEncoder
 from geolip_data.images import images_in
-from geolip_data.inputs import Fields, Input, inputs_of, slots
+from geolip_data.inputs import Input, inputs_of, slots
 from geolip_data.loading import load
 from geolip_data.reading import Reading, reading_with
 from geolip_experiments.console import say
 from geolip_experiments.device import device_or_best
-from geolip_experiments.schema import Config, Role, Settings
+from geolip_experiments.schema import Config, Role, Settings, keys_of
 from geolip_experiments.tasks._interface import Chart, Finding, Task
-from geolip_experiments.tasks._shared import outputs_and, reading_of
+from geolip_experiments.tasks._shared import TABLE_LIBRARIES, outputs_and, reading_of
 from geolip_experiments.tasks._supervised.baselines import fit_baselines, with_start
 from geolip_experiments.tasks._supervised.features import FEATURES
 from geolip_experiments.tasks._supervised.network import Network
@@ -52,30 +50,25 @@ class Supervised(Task):
 
     def __init__(self, config: Config, info: dict[str, Any]) -> None:
         self.target, self.is_encoded = target_of(info), "encoder" in info
-        self.metrics, kinds = self.target.metrics, [column["kind"] for column in info["columns"]]
-        self.lone = kinds[0] if len(kinds) == 1 and kinds[0] in LONE else None
-        columns = {c["name"]: "binary" if c["kind"] == "image" else "any" for c in info["columns"]}
-        needs = {"regex": "text" in kinds, "polars": not self.lone, "transformers": self.is_encoded}
-        needs["sentence-transformers"] = "text states" in info["inputs"] and not info.get(
-            "encoder_is_plain"
-        )
-        vars(self).update(
+        kinds = {column["name"]: column["kind"] for column in info["columns"]}
+        first, *others = kinds.values()
+        self.lone = first if first in LONE and not others else None
+        columns = {name: "binary" if kind == "image" else "any" for name, kind in kinds.items()}
+        needs = ["regex"] * ("text" in kinds.values()) + ["transformers"] * self.is_encoded
+        needs += ["sentence-transformers"] * ("text states" in info["inputs"])
+        vars(self).update(  # which other tasks fix for their whole class
+            metrics=self.target.metrics,
             columns=dict([LONE[self.lone]]) if self.lone else columns,
-            requirements=tuple(name for name, is_needed in needs.items() if is_needed),
+            requirements=(*needs, *(() if self.lone else TABLE_LIBRARIES)),
             capturable=not self.is_encoded and info.get("longest", 0) <= info.get("max_length", 0),
         )
         super().__init__(config, info)
 
     @classmethod
-    def load(cls, config: Config, cache: Path, like: dict[str, Any] | None) -> Dataset:  # type: ignore[override]
-        fields = type(config.data).model_fields
-        used = [
-            k for k in fields if Role.AUGMENTS in fields[k].metadata and getattr(config.data, k)
-        ]
-        if config.data.encoder and used:
-            raise DataError(
-                f"data.{used[0]} cannot act on the stored states of data.encoder. Unset it."
-            )
+    def load(cls, config: Config, cache: Path, like: dict[str, Any] | None) -> Dataset:
+        for key in keys_of(type(config)).having(Role.AUGMENTS) if config.data.encoder else ():
+            if getattr(config.data, key.removeprefix("data.")):
+                raise DataError(f"{key} cannot act on the stored states of data.encoder. Unset it.")
         data = load(config.data.source, cls.reading(config, cache, like))
         return data if like else with_start(data, cache)
 
@@ -99,34 +92,29 @@ class Supervised(Task):
         for stem in network.get_submodule("stems").children() if network.training else ():
             batch = batch | stem.augmented(batch)  # type: ignore[operator]
         weights = self.class_weights if network.training else None
-        return self.target.loss(
-            network(batch).float(), batch[self.target.key], self.smoothing(network), weights
-        )
+        outputs, truth = network(batch).float(), batch[self.target.key]
+        return self.target.loss(outputs, truth, self.smoothing(network), weights)
 
     def score(self, network: nn.Module, batches: Iterable[Batch]) -> dict[str, float]:
         return self.target.score(*outputs_and(self.target.key, network, batches))
 
     def predict(self, network: nn.Module, inputs: Sequence[Any]) -> list[dict[str, Any]]:
-        cells, device, outputs, distances = (
-            self._cells(inputs),
-            next(network.parameters()).device,
-            [],
-            [],
-        )
+        assert isinstance(network, Network)
+        cells, device = self._cells(inputs), next(network.parameters()).device
+        outputs, distances = [], list[Tensor]()
         for start in range(0, len(inputs), CHUNK):
             some = {name: each[start : start + CHUNK] for name, each in cells.items()}
             parts = (replace(each, first=start).encode(some) for each in self._inputs)
             split = Split({key: part for each in parts for key, part in each.items()})
             for batch in split.to(device).batches(self.config.train.batch_size):
                 outputs.append(network(batch).cpu())
-                distances += [network.distance(batch).cpu()] if self.is_encoded else []  # type: ignore[operator]
+                distances += [network.distance(batch).cpu()] if self.is_encoded else []
         logits = torch.cat(outputs)
         if overflowed := (~logits.isfinite()).any(1).nonzero().flatten().tolist():
             raise DataError(f"input {overflowed[0]} is too far from the training data's scale.")
         novelty = 1 - logits.softmax(1).amax(1)
         novelty = torch.cat(distances) + DOUBT * novelty if distances else novelty
-        for fields in (each for each in self._inputs if isinstance(each, Fields)):
-            novelty += torch.from_numpy(fields.unfamiliar(cells))
+        novelty += torch.tensor(sum(each.unfamiliar(cells) for each in self._inputs))
         return self.target.answers(logits, self, novelty)
 
     def read_inputs(self, argument: Any) -> list[tuple[str | None, Any]]:
@@ -136,12 +124,12 @@ class Supervised(Task):
         is_table = path is not None and path.suffix.lower() in TABLE_SUFFIXES
         if path and self.lone == "image" and argument and os.path.isdir(path):  # noqa: PTH112
             return [(str(each), each) for each in images_in(path)]
-        if path and self.lone == "vector" and not is_table:
-            return [*sequences_in(path, len(self.info["mean"]))]
-        if path is None or (self.lone and not is_table):
+        if path is None or (self.lone in ("image", "text") and not is_table):
             return super().read_inputs(argument)
-        from geolip_data.sources.predicting import rows_in, texts_in  # which need polars
+        from geolip_data.predicting import rows_in, sequences_in, texts_in  # which need polars
 
+        if self.lone == "vector" and not is_table:
+            return [*sequences_in(path, len(self.info["mean"]))]
         reading = self.reading(self.config, None, self.info)
         named: list[tuple[str | None, Any]]
         if self.lone == "text":
@@ -149,10 +137,8 @@ class Supervised(Task):
             named = [(text, text) for text in texts]
         else:
             table, rows = rows_in(path, reading)
-            lines, notes = (f"{path.name}:{line}" for line in table.lines), table.notes
-            named = [
-                (line, row[0] if self.lone else row) for line, row in zip(lines, rows, strict=True)
-            ]
+            lines, notes = zip(table.lines, rows, strict=True), table.notes
+            named = [(f"{path.name}:{line}", row[0] if self.lone else row) for line, row in lines]
         for note in notes:
             say(note)
         return named
@@ -166,7 +152,7 @@ class Supervised(Task):
 
     @classmethod
     def recognise_files(cls, source: str, files: Sequence[Path]) -> float:
-        from geolip_data.sources.files import kinds_of_files  # which needs polars
+        from geolip_data.recognition import kinds_of_files  # which needs polars
 
         return kinds_of_files(files)[cls.kind]
 
@@ -193,9 +179,8 @@ class Supervised(Task):
         else:
             length = PIECES * self.info.get("mean_length", 1) + 2 * len(inputs.get("tokens", ()))
             count = max(2, int(1500 / length))
-            encode = partial(
-                encoder.text_states, ["the " * int(length)] * count, encoded.data.max_length
-            )
+            texts = ["the " * int(length)] * count
+            encode = partial(encoder.text_states, texts, encoded.data.max_length)
         return min(timeit.repeat(encode, number=1, repeat=3)) / count
 
     def autotune_size(self, width: int) -> Settings:
@@ -203,11 +188,8 @@ class Supervised(Task):
             return {}
         patches = 8 if width >= 128 else 4  # along a side
         patch = max(4, -(-max(self.info["shape"][1:]) // patches))
-        return {
-            "stem.width": min(64, width // 2),
-            "stem.rank": min(16, width // 8),
-            "stem.patch": patch,
-        }
+        sizes = {"stem.width": min(64, width // 2), "stem.rank": min(16, width // 8)}
+        return sizes | {"stem.patch": patch}
 
     @classmethod
     def doctor_findings(
@@ -241,13 +223,12 @@ class Supervised(Task):
 
     @cached_property
     def _inputs(self) -> list[Input]:
-        return inputs_of(
-            self.info, replace(self.reading(self.config, None, self.info), stream=False)
-        )
+        reading = self.reading(self.config, None, self.info)
+        return inputs_of(self.info, replace(reading, stream=False))
 
     def _cells(self, inputs: Sequence[Any]) -> dict[str, np.ndarray]:
         if not self.lone:
-            from geolip_data.sources.predicting import cells_of_request  # which needs polars
+            from geolip_data.predicting import cells_of_request  # which needs polars
 
             return cells_of_request(inputs, self.reading(self.config, None, self.info))
         for index, raw in enumerate(inputs):

@@ -31,6 +31,7 @@ from geolip_experiments.device import device_or_best
 from geolip_experiments.schema import Config, Role
 from geolip_experiments.tasks import Chart, Finding, Task
 from geolip_experiments.tasks._shared import (
+    TABLE_LIBRARIES,
     TELLING,
     TableData,
     reading_of,
@@ -50,7 +51,7 @@ class VariantEffects(Task):
 
     metrics = MappingProxyType({"spearman": True, "loss": False, "zero_shot_spearman": True})
     columns: ClassVar = {"sequence": "string", "mutant": "string"}
-    requirements = ("clevercsv", "fastexcel", "polars", "transformers")
+    requirements = (*TABLE_LIBRARIES, "transformers")
     autotune_preset = "protein"
     caches_encoding = True
     predictions_page = "substitutions.html"
@@ -139,10 +140,7 @@ class VariantEffects(Task):
 
     def read_inputs(self, argument: Any) -> list[tuple[str | None, Any]]:
         if isinstance(argument, str | os.PathLike):
-            own = self.config.data.model_dump(include={"fasta", "offset"})
-            return list(
-                named_variants(os.fspath(argument), own | reading_of(self.config, self.info))
-            )
+            return list(named_variants(os.fspath(argument), _settings(self.config, self.info)))
         return [(None, argument)]
 
     @classmethod
@@ -177,21 +175,18 @@ class VariantEffects(Task):
 
     @cached_property
     def _encoder(self) -> Encoder:
-        name, masked = Encoder.name_in(self.info), self.info["masked"]
-        device = str(device_or_best(self.config.train.device))
-        encoder = Encoder(
-            name, masked=masked, device=device, is_plain=self.info.get("encoder_is_plain", False)
-        )
-        encoder.check_same(self.info["encoder_digest"])
-        return encoder
+        return Encoder.of(self.info, str(device_or_best(self.config.train.device)), None)
 
 
 def _load(config: Config, **encoding: Any) -> Dataset:
     data = config.data
     if data.source == "digits" and not Path(data.source).exists():
         raise DataError("The protein task needs assays: set data.source=path/to/proteins.")
-    settings = reading_of(config, None) | data.model_dump(include={"fasta", "offset"})
-    return load_proteins(data.source, **settings | encoding)
+    return load_proteins(data.source, **_settings(config, None) | encoding)
+
+
+def _settings(config: Config, like: dict[str, Any] | None) -> dict[str, Any]:
+    return reading_of(config, like) | config.data.model_dump(include={"fasta", "offset"})
 
 
 def score_assays(

@@ -1,14 +1,19 @@
 """What every kind of data shares: rows, splits, the layout of files, limits and errors."""
 
 from geolip_data.core.files import read_text
+from geolip_data.core.history import Assignments, History
 from geolip_data.core.hub import is_on_hub
 from geolip_data.core.layout import ARRAY_SUFFIXES, TABLE_SUFFIXES, existing, is_image, list_files
 from geolip_data.core.limits import memory_bytes, memory_limits
 from geolip_data.core.names import fold, in_order
+from geolip_data.core.rows import SPLITS, objects
 
 __all__ = [
     "ARRAY_SUFFIXES",
+    "SPLITS",
     "TABLE_SUFFIXES",
+    "Assignments",
+    "History",
     "existing",
     "fold",
     "in_order",
@@ -17,5 +22,6 @@ __all__ = [
     "list_files",
     "memory_bytes",
     "memory_limits",
+    "objects",
     "read_text",
 ]

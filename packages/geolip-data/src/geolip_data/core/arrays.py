@@ -179,10 +179,3 @@ def check_sequence(name: str, item: Any, width: int) -> np.ndarray:
             "not a finite float32."
         )
     return values
-
-
-def sequences_in(path: Path, width: int) -> list[tuple[str, np.ndarray]]:
-    """Each row of a file, checked and without its padding, named `FILE[ROW]`."""
-    check_outline(path)
-    named = ((f"{path}[{row}]", each) for row, each in enumerate(unpad(path, read_arrays(path))))
-    return [(name, check_sequence(name, each, width)) for name, each in named]

@@ -90,9 +90,8 @@ class Dataset:
         is_same = all(np.array_equal(ids, known.get(name, ())) for name, ids in own.ids.items())
         is_same = is_same and set(own.ids) == set(known)
         unseen = is_same | (seen >= rows.given) | (rows.given == TRAIN)
-        chosen = select(
-            source, np.where(unseen, rows.given, UNKNOWN), replace(rule, limit=None), seen
-        )
+        places = np.where(unseen, rows.given, UNKNOWN)
+        chosen = select(source, places, replace(rule, limit=None), seen)
         chosen.left_out = int((~unseen).sum())
         kept: dict[str, Any] = {}
         for name, split in self.splits.items():
@@ -155,20 +154,19 @@ def truth(labels: np.ndarray) -> Batch:
 
 def _examples(source: Source, rows: Rows) -> tuple[dict[str, Any], ...]:
     few, names = rows[:: -(-len(rows) // EXAMPLES)], np.array(source.names, object)
-    dates = {
-        column["name"] for column in source.info.get("columns", ()) if column["kind"] == "date"
-    }
-    shown = [
-        cells.astype("datetime64[s]") if name in dates else cells
-        for name, cells in few.columns.items()
-    ]
-    return tuple(
-        {
-            "input": " | ".join(" ".join(str(cell)[:200].split()) for cell in cells)[:200],
-            "label": np.array(names[label] if len(names) else label).tolist(),
-        }
-        for label, *cells in zip(few.labels, *shown, strict=True)
-    )
+    kinds = {column["name"]: column["kind"] for column in source.info.get("columns", ())}
+    shown = [_shown(cells, kinds.get(name)) for name, cells in few.columns.items()]
+    labels = [np.array(names[label] if len(names) else label).tolist() for label in few.labels]
+    pairs = zip(labels, *shown, strict=True)
+    return tuple({"input": " | ".join(cells)[:200], "label": label} for label, *cells in pairs)
+
+
+def _shown(cells: np.ndarray, kind: str | None) -> list[str]:
+    if kind == "date":
+        return np.datetime_as_string(cells.astype("datetime64[s]"), "auto").tolist()
+    if cells.dtype.kind == "f":
+        return [f"{cell:.7g}" for cell in cells]
+    return [" ".join(str(cell)[:200].split()) for cell in cells]
 
 
 def _from_tensors(splits: Mapping[str, Split]) -> Source:
@@ -183,12 +181,8 @@ def _from_tensors(splits: Mapping[str, Split]) -> Source:
                 for key, t in sorted(batch.items())
                 if key not in TRUTH or set(batch) <= set(TRUTH)
             ]
-            ids.append(
-                hash_bytes(
-                    b"|".join(p.tobytes().rstrip(b"\0") for p in row)
-                    for row in zip(*parts, strict=True)
-                )
-            )
+            rows = zip(*parts, strict=True)
+            ids.append(hash_bytes(b"|".join(p.tobytes().rstrip(b"\0") for p in r) for r in rows))
             labels.append(label.cpu().numpy() if is_class else np.zeros(len(ids[-1]), int))
             given.append(np.full(len(ids[-1]), SPLITS.index(name)))
     names, codes = np.unique(np.concatenate(labels), return_inverse=True)

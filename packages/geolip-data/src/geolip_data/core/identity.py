@@ -28,10 +28,8 @@ def combine(columns: Mapping[str, np.ndarray]) -> np.ndarray:
     """One hash for each row. The columns' order makes no difference, nor does a lone one's name."""
     if len(columns) == 1:
         return next(iter(columns.values()))
-    salted = (
-        mix(each ^ salt) for each, salt in zip(columns.values(), hash_texts(columns), strict=True)
-    )
-    return mix(sum(salted, np.zeros(1, np.uint64)))
+    salted = zip(columns.values(), hash_texts(columns), strict=True)
+    return mix(sum((mix(each ^ salt) for each, salt in salted), np.zeros(1, np.uint64)))
 
 
 def numbered(ids: np.ndarray) -> np.ndarray:

@@ -48,9 +48,8 @@ def spellings(counts: Mapping[str, int], case: str | None) -> tuple[dict[str, st
     usual, unclear = {}, []
     two_ways = len(families) > 1 and all(len(names) > 1 for names in families.values())
     for plain, names in families.items():
-        regular = all(
-            name in (name.lower(), name.upper(), name.capitalize(), name.title()) for name in names
-        )
+        cases = (str.lower, str.upper, str.capitalize, str.title)
+        regular = all(any(name == written(name) for written in cases) for name in names)
         is_word = plain in TRUE | FALSE or (len(plain) > 2 and regular and len(families) > 1)
         rare = max(1, (RARE_WORD if is_word else RARE_CODE) * counts[names[0]])
         by_case: dict[str, str] = {}

@@ -1,6 +1,6 @@
 """What every reader returns: raw inputs and labels, with an identity for each row."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from typing import Any
@@ -80,23 +80,13 @@ class Source:
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        answers, strata = self._hash_labels()
-        self._answers = answers
+        self._answers, strata = self._hash_labels()
         keys = ids = self.identify(list(self.columns), self.repeats)
         if len(self.hashes) > len(self.columns):
             whole = self.identify(list(self.hashes), self.repeats)
             keys = whole if len(np.unique(ids)) > 0.9 * len(np.unique(whole)) else ids
-        self.rows = Rows(
-            self.columns,
-            self.labels,
-            self.given,
-            ids,
-            keys,
-            answers,
-            strata,
-            self.groups,
-            self.times,
-        )
+        marks = ids, keys, self._answers, strata, self.groups, self.times
+        self.rows = Rows(self.columns, self.labels, self.given, *marks)
 
     def identify(self, names: Sequence[str], repeats: bool) -> np.ndarray:
         """Each row's id, for a model that reads these columns."""
@@ -119,6 +109,6 @@ class Source:
         return answers, strata
 
 
-def objects(items: Sequence[Any]) -> np.ndarray:
+def objects(items: Collection[Any]) -> np.ndarray:
     """An array with one item a row, even if the items are arrays or tuples."""
     return np.fromiter(items, object, len(items))

@@ -82,10 +82,8 @@ class Split:
         order = torch.randperm(count, generator=generator) if generator else torch.arange(count)
         chunks = list(order.to(self._storage).split(batch_size)) if count else []
         if generator and (sizes := [s.sizes for s in self.stored.values() if s.sizes is not None]):
-            size, buckets = (
-                torch.stack(sizes).sum(0)[self._places],
-                order.split(BUCKET * batch_size),
-            )
+            size = torch.stack(sizes).sum(0)[self._places]
+            buckets = order.split(BUCKET * batch_size)
             order = torch.cat([rows[size[rows].argsort(stable=True)] for rows in buckets])
             alike = order.split(batch_size)
             chunks = [alike[place] for place in torch.randperm(len(alike), generator=generator)]

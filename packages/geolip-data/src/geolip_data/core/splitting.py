@@ -85,9 +85,7 @@ def split(source: Source, rule: SplitRule, history: History) -> Selection:
         places[pool[held]] = place
     repeated += _keep_apart(source, places)
     if (known := (seen < places) & (places != UNKNOWN)).any():
-        source.notes.append(
-            f"Left out {known.sum():,} held-out rows that train.init_from has seen."
-        )
+        source.notes.append(f"Left out {known.sum():,} rows that train.init_from has seen.")
         places[known] = UNKNOWN
     _note_times(source, places)
     return select(source, places, rule, seen, repeated=repeated)
@@ -162,9 +160,8 @@ def _hold_out(source: Source, rows: Rows, known: np.ndarray, count: int, seed: i
         last = max(np.sort(lots)[:count].max(), lots[state == 1].max(initial=-np.inf))
         chosen = (lots <= last) & (lots < lots.max())
     else:
-        order, rank, size = interleave(
-            _lowest(unit, rows.strata), lots, (state == 0) * 1 - (state == 1)
-        )
+        turn = (state == 0) * 1 - (state == 1)  # those that are held already count first
+        order, rank, size = interleave(_lowest(unit, rows.strata), lots, turn)
         free = order[(state[order] == UNKNOWN) & (rank < size - 1)]  # each class keeps a row
         chosen = np.isin(np.arange(len(state)), free[: max(0, count - (state == 1).sum())])
     return np.where(known == UNKNOWN, np.where(state == UNKNOWN, chosen, state)[unit], known) == 1
@@ -185,13 +182,14 @@ def _keep_apart(source: Source, places: np.ndarray) -> int:
     """Only the last of train, val and test keeps an input or a group that they share."""
     before = places.copy()
     for what, values in (("input", source.rows.ids), ("group", source.rows.groups)):
-        for place in (VAL, TRAIN) if values is not None else ():
+        if values is None:
+            continue
+        for place in (VAL, TRAIN):
             later = values[(places > place) & (places != UNKNOWN)]
             if (shared := (places == place) & np.isin(values, later)).any():
                 places[shared] = UNKNOWN
-                source.notes.append(
-                    f"Left {shared.sum():,} rows out of {SPLITS[place]}: a later split has their {what}."
-                )
+                left = f"Left {shared.sum():,} rows out of {SPLITS[place]}"
+                source.notes.append(f"{left}: a later split has their {what}.")
     if (before == TRAIN).any() and not (places == TRAIN).any():
         raise DataError(f"{source.origin}: a later split has every row of train, or its group.")
     return int((places != before).sum())
@@ -224,10 +222,8 @@ def _folds(rows: Rows, is_new: np.ndarray, is_dated: bool, rule: SplitRule) -> l
     _, strata, sizes = np.unique(rows.strata[new], return_inverse=True, return_counts=True)
     with warnings.catch_warnings(action="ignore"):  # that a class has fewer rows than folds
         if is_dated:  # each fold learns from the past alone
-            parts = [
-                (unit > held[-1], np.isin(unit, held))
-                for _, held in TimeSeriesSplit(count).split(lots)
-            ]
+            dealt = TimeSeriesSplit(count).split(lots)
+            parts = [(unit > held[-1], np.isin(unit, held)) for _, held in dealt]
         else:
             dealt = StratifiedGroupKFold(count).split(unit, strata * (sizes.max() >= count), unit)
             parts = [(unit < 0, np.isin(np.arange(len(new)), held)) for _, held in dealt]

@@ -75,10 +75,7 @@ class Streamed(Stored):
                     f"{folder}, where {free / 2**30:,.1f} GiB is free. Make room, or set "
                     "data.image_size or data.limit."
                 )
-            with (
-                TemporaryDirectory(dir=folder) as scratch,
-                Path(scratch, "rows").open("wb") as file,
-            ):
+            with TemporaryDirectory(dir=folder) as draft, Path(draft, "rows").open("wb") as file:
                 for pixels in map(np.ndarray.tobytes, images):
                     file.write(pixels)
                     digest.update(pixels)
@@ -86,9 +83,7 @@ class Streamed(Stored):
                 os.fsync(file.fileno())
                 path = Path(file.name).replace(folder / f"{digest.hexdigest()[:16]}.images")
         except OSError as error:
-            raise DataError(
-                f"Cannot store decoded images in {folder}: {error.strerror}."
-            ) from error
+            raise DataError(f"Cannot store images in {folder}: {error.strerror}.") from error
         return cls(path, tuple(shape))
 
     def __len__(self) -> int:

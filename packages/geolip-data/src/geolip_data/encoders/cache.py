@@ -4,8 +4,9 @@ The files are named for the rows' content. One holds float16 states, one row's a
 their float32 summaries, and one their sizes. Unfinished ones go on from their last whole chunk.
 """
 
-import hashlib
+import os
 from collections.abc import Callable, Iterator
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -30,32 +31,26 @@ Encode = Callable[[np.ndarray], list[Encoded]]
 class States(Ragged):
     """Its batches have `states`, and each row's `length` and `summary`."""
 
-    def __init__(
-        self,
-        path: Path | None,
-        lengths: np.ndarray,
-        summaries: np.ndarray,
-        values: np.ndarray | None = None,
-    ) -> None:
+    def __init__(self, values: np.ndarray | Path, lengths: np.ndarray, summaries: np.ndarray):
+        self.path = values if isinstance(values, Path) else None
         try:
-            flat = np.memmap(str(path), np.float16, "r") if values is None else values
+            flat = np.asarray(np.memmap(self.path, np.float16, "r") if self.path else values)
         except OSError as error:
             raise DataError(
-                f"Cannot read {path}: {error.strerror}. Every machine of a sweep needs it there."
+                f"Cannot read {values}: {error.strerror}. Every machine of a sweep needs it there."
             ) from error
-        super().__init__(np.asarray(flat).reshape(lengths.sum(), -1), lengths)
-        self.path, self.summaries, self.sizes = path, summaries, torch.tensor(lengths)
+        super().__init__(flat.reshape(lengths.sum(), -1), lengths)
+        self.summaries, self.sizes = summaries, torch.tensor(lengths)
 
-    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+    def __reduce__(self) -> tuple[Any, ...]:
         is_small = self.values.nbytes < SHIPPED * memory_bytes() or self.path is None
-        return States, (self.path, self.lengths, self.summaries, self.values if is_small else None)
+        values = self.values if is_small else self.path
+        return States, (values, self.lengths, self.summaries), {"path": self.path}
 
     def select(self, key: str, index: Tensor) -> dict[str, Tensor]:
         slot, rows = key.removeprefix("states"), index.numpy()
         own = {f"length{slot}": self.lengths[rows], f"summary{slot}": self.summaries[rows]}
-        return super().select(key, index) | {
-            name: torch.from_numpy(each) for name, each in own.items()
-        }
+        return super().select(key, index) | {k: torch.from_numpy(v) for k, v in own.items()}
 
     def content(self) -> Iterator[bytes]:
         """That of the inputs and the encoder, since the states' last bits depend on the device."""
@@ -63,18 +58,15 @@ class States(Ragged):
 
 
 def cached_states(folder: Path | None, key: str, cells: np.ndarray, encode: Encode) -> States:
-    """`key` identifies all that the states of these cells rest on. Without a folder, none is kept."""
+    """`key` names all that these cells' states rest on. Without a folder, nothing is kept."""
     if folder is None:
         states, summaries = zip(*encode(cells), strict=True)
         lengths = np.array([len(each) for each in states])
-        return States(None, lengths, torch.stack(summaries).numpy(), torch.cat(states).numpy())
-    name = hashlib.sha256(f"{FORMAT} {key}".encode()).hexdigest()[:24]
-    paths = [
-        (folder / "encoded" / f"{name}.{kind}").absolute()
-        for kind in ("states", "summaries", "index")
-    ]
+        return States(torch.cat(states).numpy(), lengths, torch.stack(summaries).numpy())
+    stem = folder.absolute() / "encoded" / sha256(f"{FORMAT} {key}".encode()).hexdigest()[:24]
+    paths = [stem.with_suffix(kind) for kind in (".states", ".summaries", ".index")]
     try:
-        with FileLock(paths[0].with_suffix(".lock")):
+        with FileLock(stem.with_suffix(".lock")):
             for path in paths:
                 path.touch()
             index = np.fromfile(paths[2], np.int64)  # each row's length, and its bytes in each file
@@ -83,32 +75,20 @@ def cached_states(folder: Path | None, key: str, cells: np.ndarray, encode: Enco
             if len(index) < len(cells):
                 _extend(paths, index[: len(index) // CHUNK * CHUNK], cells, encode)
             lengths = np.fromfile(paths[2], np.int64)[::3].copy()
-            return States(
-                paths[0], lengths, np.fromfile(paths[1], np.float32).reshape(len(cells), -1)
-            )
+            found = np.fromfile(paths[1], np.float32).reshape(len(cells), -1)
+            return States(paths[0], lengths, found)
     except OSError as error:
-        raise DataError(f"Cannot write the cache {paths[0].parent} ({error.strerror}).") from error
+        raise DataError(f"Cannot write the cache {stem.parent} ({error.strerror}).") from error
 
 
 def _extend(paths: list[Path], done: np.ndarray, cells: np.ndarray, encode: Encode) -> None:
-    with (
-        paths[0].open("ab") as states,
-        paths[1].open("ab") as summaries,
-        paths[2].open("ab") as index,
-        tqdm(
-            desc="Encoding", total=len(cells), initial=len(done), unit=" rows", mininterval=1
-        ) as bar,
-    ):
-        for file, size in zip(
-            (states, summaries, index), (*done[:, 1:].sum(0), done.nbytes), strict=True
-        ):
-            file.truncate(size)
+    for path, size in zip(paths, (*done[:, 1:].sum(0), done.nbytes), strict=True):
+        os.truncate(path, size)
+    with tqdm(None, "Encoding", len(cells), initial=len(done), unit=" rows", mininterval=1) as bar:
         for start in range(len(done), len(cells), CHUNK):
             rows = encode(cells[start : start + CHUNK])
             sizes = torch.tensor([(len(a), a.nbytes, b.nbytes) for a, b in rows])
-            for file, parts in zip(
-                (states, summaries, index), (*zip(*rows, strict=True), [sizes]), strict=True
-            ):
-                file.write(torch.cat(list(parts)).numpy().tobytes())
-                file.flush()
+            for path, parts in zip(paths, (*zip(*rows, strict=True), (sizes,)), strict=True):
+                with path.open("ab") as file:
+                    file.write(torch.cat(parts).numpy().tobytes())
             bar.update(len(rows))

@@ -128,10 +128,7 @@ def _lacking(folder: Path) -> str | None:
         return "config.json or safetensors weights"
     if not _files(folder, (*TOKENIZER, *PROCESSOR)):
         return "a tokenizer's files, or an image processor's"
-    shards = (
-        re.fullmatch(r"model-\d+-of-(\d+)", path.stem) for path in folder.glob("*.safetensors")
-    )
-    totals = [int(shard[1]) for shard in shards if shard]
+    totals = [int(path.stem.rpartition("-")[2]) for path in folder.glob("model-*-of-*.safetensors")]
     return "some of its weights' files" if totals and len(totals) < totals[0] else None
 
 

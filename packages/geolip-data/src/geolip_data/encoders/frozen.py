@@ -2,20 +2,23 @@
 
 import inspect
 import json
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
 from typing import Any, Self
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from geolip_data.core.errors import DataError, listing
-from geolip_data.encoders.files import EncoderFiles
+from geolip_data.encoders.files import PROCESSOR, EncoderFiles
 
 TOKENS_PER_PASS = 4096
+E5 = re.compile(r"(?i)(\b|_)e5(\b|_)[^/]*( |$)")
 WINDOW = 512  # tokens, for a model that could take more
 
 # A row's float16 states (L, D), and its summary: the first state and then the embedding that the
@@ -46,18 +49,11 @@ class FrozenEncoder(EncoderFiles):
     def prompt(self) -> str:
         """What goes before each text. E5 was trained with a prompt that its files do not name."""
         about = self._json("config_sentence_transformers.json")
-        prompts, names = (
-            about.get("prompts") or {},
-            f"{self.name} {self._json('config.json').get('_name_or_path')}",
-        )
-        is_e5 = (
-            re.search(r"(?i)(\b|_)e5(\b|_)[^/]*( |$)", names) or prompts.get("query") == "query: "
-        )
-        return (
-            ""
-            if self.is_plain
-            else prompts.get(about.get("default_prompt_name")) or "query: " * bool(is_e5)
-        )
+        prompts = about.get("prompts") or {}
+        names = f"{self.name} {self._json('config.json').get('_name_or_path')}"
+        is_e5 = bool(E5.search(names)) or prompts.get("query") == "query: "
+        own = prompts.get(about.get("default_prompt_name")) or "query: " * is_e5
+        return "" if self.is_plain else own
 
     @property
     def crops(self) -> bool:
@@ -65,65 +61,43 @@ class FrozenEncoder(EncoderFiles):
 
     def unknown_share(self, texts: Iterable[str]) -> float:
         """The share of the characters for which the tokenizer has no token."""
-        tokenizer, texts = self._tokenizer, _encodable(texts)
-        found = tokenizer(
-            texts, add_special_tokens=False, verbose=False, return_offsets_mapping=tokenizer.is_fast
-        )
-        spans = found.get("offset_mapping") or [[(0, 1)] * len(ids) for ids in found["input_ids"]]
-        sizes = [
-            (end - start, token)
-            for row, ids in zip(spans, found["input_ids"], strict=True)
-            for (start, end), token in zip(row, ids, strict=True)
-        ]
-        return sum(n for n, token in sizes if token == tokenizer.unk_token_id) / max(
-            1, sum(n for n, _ in sizes)
-        )
+        found = self._tokenized(texts, return_offsets_mapping=self._tokenizer.is_fast)
+        is_unknown = np.concatenate(found["input_ids"]) == self._tokenizer.unk_token_id
+        sizes = [end - start for row in found.get("offset_mapping", ()) for start, end in row]
+        return float(np.average(is_unknown, weights=sizes or None)) if any(is_unknown) else 0
 
     def windows(self, texts: Iterable[str], most: int) -> list[list[list[int]]]:
         """The ids of each text, in windows of up to `most` that each have the special tokens."""
-        tokenizer = self._tokenizer
-        bare, prompt = tokenizer(["a", self.prompt], add_special_tokens=False)["input_ids"]
-        whole = tokenizer("a")["input_ids"]
+        bare, prompt = self._tokenized(["a", self.prompt])["input_ids"]
+        whole, unknown = self._tokenizer("a")["input_ids"], self._tokenizer.unk_token_id or 0
         start = next(n for n in range(len(whole)) if whole[n : n + len(bare)] == bare)
         head, tail = whole[:start], whole[start + len(bare) :]
-        rows = tokenizer(
-            [self.prompt + text for text in _encodable(texts)],
-            add_special_tokens=False,
-            verbose=False,
-        )["input_ids"]
         size, skip = max(1, min(most, self._window) - len(head + prompt + tail)), len(prompt)
-        return [
-            [
-                head + row[:skip] + row[n : n + size] + tail or [tokenizer.unk_token_id or 0]
-                for n in range(skip, max(len(row), skip + 1), size)
-            ]
-            for row in rows
-        ]
+        found = []
+        for row in self._tokenized(self.prompt + text for text in texts)["input_ids"]:
+            starts = range(skip, max(len(row), skip + 1), size)
+            found.append(
+                [head + row[:skip] + row[n : n + size] + tail or [unknown] for n in starts]
+            )
+        return found
 
     def text_states(self, texts: Iterable[str], max_length: int) -> list[Encoded]:
         """Past `max_length`, neighbouring states are averaged, so that all of the text counts."""
-        rows = (
-            [w[:1] for w in self.windows(texts, max_length)]
-            if self.is_plain
-            else self.windows(texts, WINDOW * 16)
-        )
-        flat, done = [window for row in rows for window in row], {}
+        rows = self.windows(texts, max_length if self.is_plain else 16 * WINDOW)
+        rows = [row[:1] for row in rows] if self.is_plain else rows
+        flat, done = [window for row in rows for window in row], dict[int, Encoded]()
         for length in set(map(len, flat)):  # windows of a length go together, unpadded
             places = torch.tensor([place for place, ids in enumerate(flat) if len(ids) == length])
             for chunk in map(Tensor.tolist, places.split(max(1, TOKENS_PER_PASS // length))):
-                done.update(
-                    zip(chunk, self._encode(torch.tensor([flat[p] for p in chunk])), strict=True)
-                )
+                ids = torch.tensor([flat[place] for place in chunk])
+                done.update(zip(chunk, self._encode(ids), strict=True))
         encoded, results = [], (done.pop(place) for place in range(len(flat)))
-        for row in rows:
-            parts, embeddings = zip(*islice(results, len(row)), strict=True)
-            states = torch.cat(parts)
+        for windows in ([*islice(results, len(row))] for row in rows):
+            states = torch.cat([part for part, _ in windows])
             if len(states) > max_length:
                 rest = F.adaptive_avg_pool1d(states[1:].float().T, max_length - 1).T
                 states = torch.cat([states[:1], rest.half()])
-            encoded.append(
-                _summarised(states, sum(len(p) * e for p, e in zip(parts, embeddings, strict=True)))
-            )
+            encoded.append(_summarised(states, sum(len(part) * each for part, each in windows)))
         return encoded
 
     def image_states(self, images: Tensor) -> list[Encoded]:
@@ -148,18 +122,12 @@ class FrozenEncoder(EncoderFiles):
         if "interpolate_pos_encoding" in takes:
             options["interpolate_pos_encoding"] = True
         if "noise" in takes:  # by which a masked autoencoder shuffles its patches
-            patches = (inputs.shape[2] // model.config.patch_size) * (
-                inputs.shape[3] // model.config.patch_size
-            )
-            options["noise"] = (
-                torch.arange(patches, device=self.device).expand(len(inputs), -1).float()
-            )
+            patches = math.prod(side // model.config.patch_size for side in inputs.shape[2:])
+            options["noise"] = torch.arange(0.0, patches).to(self.device).expand(len(inputs), -1)
         try:
             return model(pixel_values=(inputs.expand(-1, 3, -1, -1) / 255 - mean) / std, **options)
         except (ValueError, RuntimeError) as error:
-            raise DataError(
-                f"{self.name} cannot encode at this data.image_size: {error}"
-            ) from error
+            raise DataError(f"{self.name} cannot take this data.image_size: {error}") from error
 
     @cached_property
     def model(self) -> Any:
@@ -167,9 +135,7 @@ class FrozenEncoder(EncoderFiles):
             model, report = transformers.AutoModel.from_pretrained(
                 self.folder, use_safetensors=True, trust_remote_code=False, output_loading_info=True
             )
-        if missing := sorted(
-            k for k in report["missing_keys"] if "pooler" not in k and "head" not in k
-        ):
+        if missing := sorted(k for k in report["missing_keys"] if not re.search("pooler|head", k)):
             raise DataError(f"data.encoder: {self.name} lacks the weights {listing(missing, 3)}.")
         return self._encoding_part(model)
 
@@ -185,14 +151,11 @@ class FrozenEncoder(EncoderFiles):
     def _encode(self, inputs: Tensor) -> Sequence[tuple[Tensor, Tensor]]:
         """Each row's states and embedding."""
         if inputs.dtype != torch.uint8 and self._sentences is not None:
-            features = {
-                "input_ids": (ids := inputs.to(self.device)),
-                "attention_mask": torch.ones_like(ids),
-            }
-            prompted = (
-                {"prompt_length": len(self.windows([""], WINDOW)[0][0]) - 1} if self.prompt else {}
-            )
-            output = self._sentences(features | prompted)
+            ids = inputs.to(self.device)
+            features: dict[str, Any] = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+            if self.prompt:
+                features["prompt_length"] = len(self.windows([""], WINDOW)[0][0]) - 1
+            output = self._sentences(features)
             states, embeddings = output["token_embeddings"], output["sentence_embedding"]
         else:
             output, embeddings = self.run(self.model, inputs), None
@@ -218,14 +181,9 @@ class FrozenEncoder(EncoderFiles):
         if self.is_plain or not (self.folder / "modules.json").is_file():
             return None
         with self.loading("sentence_transformers") as library:
-            for pickled in self.folder.glob("*/*.bin"):
-                if (
-                    not any(pickled.parent.glob("*.safetensors"))
-                    and pickled.parent.name[0].isdigit()
-                ):
-                    raise DataError(
-                        f"data.encoder: {pickled} is a pickle. Only safetensors are read."
-                    )
+            for file in self.folder.glob("[0-9]*/*.bin"):
+                if not any(file.parent.glob("*.safetensors")):
+                    raise DataError(f"data.encoder: {file} is a pickle. Only safetensors are read.")
             options = {"use_safetensors": True, "dtype": torch.float32}
             return library.SentenceTransformer(
                 str(self.folder), device=self.device, local_files_only=True, model_kwargs=options
@@ -250,9 +208,12 @@ class FrozenEncoder(EncoderFiles):
 
     @cached_property
     def _processor(self) -> dict[str, Any]:
-        return self._json("preprocessor_config.json") or self._json("processor_config.json").get(
-            "image_processor", {}
-        )
+        own, shared = map(self._json, PROCESSOR)
+        return own or shared.get("image_processor", {})
+
+    def _tokenized(self, texts: Iterable[str], **options: Any) -> Any:
+        encodable = [text.encode(errors="replace").decode() for text in texts]
+        return self._tokenizer(encodable, add_special_tokens=False, verbose=False, **options)
 
     def _json(self, name: str) -> dict[str, Any]:
         try:
@@ -263,7 +224,3 @@ class FrozenEncoder(EncoderFiles):
 
 def _summarised(states: Tensor, embedding: Any) -> Encoded:
     return states, torch.cat([F.normalize(each.float(), dim=0) for each in (states[0], embedding)])
-
-
-def _encodable(texts: Iterable[str]) -> list[str]:
-    return [text.encode(errors="replace").decode() for text in texts]

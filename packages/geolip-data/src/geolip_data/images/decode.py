@@ -5,7 +5,7 @@ import os
 import re
 import struct
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -90,7 +90,7 @@ def is_one_image(item: Any, shape: Sequence[int]) -> bool:
 
 def decode(name: str, item: Any, frame: Frame) -> np.ndarray:
     """An image as uint8 (C, H, W)."""
-    from PIL import Image, ImageOps
+    from PIL import Image
 
     channels, height, width = frame.shape
     pixels = native(name, item, frame)
@@ -101,27 +101,26 @@ def decode(name: str, item: Any, frame: Frame) -> np.ndarray:
     opacity = image.getchannel("A") if image.mode == "RGBA" else Image.new("L", image.size, 255)
     if image.mode == "RGBA":
         is_bright = np.average(pixels[..., :3].mean(2) - 128, weights=pixels[..., 3] + 1e-9) > 0
-        grey = (
-            255 * (not (is_bright and pixels[..., 3].any()))
-            if frame.ground is None
-            else frame.ground
-        )
+        is_dark = not (is_bright and pixels[..., 3].any())
+        grey = 255 * is_dark if frame.ground is None else frame.ground
         image = Image.alpha_composite(Image.new("RGBA", image.size, (grey, grey, grey, 255)), image)
     layers = [image.convert("L" if channels == 1 else "RGB"), opacity][: 1 + (channels == 4)]
-    for number, layer in enumerate(layers):
-        if frame.fit == "stretch" or layer.width * height == layer.height * width:
-            layers[number] = layer.resize(
-                (width, height), Image.Resampling.BICUBIC, reducing_gap=1.0
-            )
-        elif frame.fit == "crop":
-            layers[number] = ImageOps.fit(layer, (width, height))
-        else:
-            scale = min(width / layer.width, height / layer.height)
-            size = max(1, round(scale * layer.width)), max(1, round(scale * layer.height))
-            small = layer.resize(size, Image.Resampling.BICUBIC, reducing_gap=1.0)
-            layers[number] = Image.new(layer.mode, (width, height))
-            layers[number].paste(small, ((width - size[0]) // 2, (height - size[1]) // 2))
-    return np.dstack(layers).transpose(2, 0, 1)
+    fitted = [np.asarray(_fitted(layer, width, height, frame.fit)) for layer in layers]
+    return np.dstack(fitted).transpose(2, 0, 1)
+
+
+def _fitted(image: "Image", width: int, height: int, fit: str) -> "Image":
+    from PIL import Image, ImageOps
+
+    if fit == "crop" and image.width * height != image.height * width:
+        return ImageOps.fit(image, (width, height))
+    size, scale = (width, height), min(width / image.width, height / image.height)
+    if fit == "pad":
+        size = max(1, round(scale * image.width)), max(1, round(scale * image.height))
+    padded, corner = Image.new(image.mode, (width, height)), (width - size[0], height - size[1])
+    small = image.resize(size, Image.Resampling.BICUBIC, reducing_gap=1.0)
+    padded.paste(small, (corner[0] // 2, corner[1] // 2))
+    return padded
 
 
 def native(name: str, item: Any, frame: Frame | None = None) -> np.ndarray:
@@ -141,9 +140,7 @@ def native(name: str, item: Any, frame: Frame | None = None) -> np.ndarray:
         # Given a path, Pillow maps the file into memory and scrambles a rotated TIFF.
         content = item if isinstance(item, bytes | bytearray) else Path(item).read_bytes()
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            return _from_file(
-                lambda: Image.open(io.BytesIO(content), formats=FORMATS), frame.colour_bits
-            )
+            return _from_file(content, frame.colour_bits)
     except Image.UnidentifiedImageError as error:
         raise DataError(f"{name} is not an image ({', '.join(FORMATS)}), or is damaged.") from error
     except (*DAMAGE, Image.DecompressionBombError) as error:
@@ -157,8 +154,10 @@ def is_sixteen_bit(image: Any) -> bool:
     return image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM"))
 
 
-def _from_file(opened: Callable[[], Any], colour_bits: int) -> np.ndarray:
-    image = opened()
+def _from_file(content: bytes | bytearray, colour_bits: int) -> np.ndarray:
+    from PIL import Image
+
+    image = Image.open(io.BytesIO(content), formats=FORMATS)
     # Decoding holds up to three copies, of four bytes a pixel.
     if (pixels := image.width * image.height) > 1e7 and 16 * pixels > memory_bytes():
         raise ValueError(
@@ -170,11 +169,10 @@ def _from_file(opened: Callable[[], Any], colour_bits: int) -> np.ndarray:
     if colour_bits < 16 or not layouts or not re.fullmatch("RGBA?;16[BLN]", str(layouts[0][0])):
         return _upright(image)
     # Pillow keeps the upper byte of each value. Told the opposite byte order, it keeps the lower.
-    lower, mode = opened(), layouts[0][0]
+    lower, mode = Image.open(io.BytesIO(content), formats=FORMATS), str(layouts[0][0])
     swapped = mode[:-1] + ("L" if mode.endswith("B") else "B")
-    lower.tile = [
-        t._replace(args=(swapped, *rest)) for t, (_, *rest) in zip(lower.tile, layouts, strict=True)
-    ]
+    tiles = zip(lower.tile, layouts, strict=True)
+    lower.tile = [tile._replace(args=(swapped, *rest)) for tile, (_, *rest) in tiles]
     return _upright(image).astype(np.uint16)[..., :3] << 8 | _upright(lower)[..., :3]
 
 
@@ -186,13 +184,11 @@ def _upright(image: "Image") -> np.ndarray:
     if image.mode.startswith(("I", "F")):  # Pillow's own conversion clips these at 255
         values = np.asarray(image)[..., None]
         return values.astype(np.uint16) if is_deep else to_uint8(values)
-    plain = "L" if image.mode in ("1", "L", "LA") else "RGB"
-    if (
-        image.has_transparency_data
-        and np.asarray(clear := image.convert("RGBA"))[..., 3].min() < 255
-    ):
-        return np.asarray(clear)
-    return np.atleast_3d(image.convert(plain))
+    clear = np.asarray(image.convert("RGBA")) if image.has_transparency_data else None
+    if clear is not None and clear[..., 3].min() < 255:
+        return clear
+    plain = image.convert("L" if image.mode in ("1", "L", "LA") else "RGB")
+    return np.atleast_3d(np.asarray(plain))
 
 
 def _channels_last(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

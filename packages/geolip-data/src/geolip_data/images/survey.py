@@ -44,25 +44,19 @@ class Picture:
     """The largest value of a 16-bit image, and 0 for any other."""
 
     def __str__(self) -> str:
-        return (
-            f"{self.height}x{self.width} pixels"
-            if isinstance(self.item, np.ndarray)
-            else str(self.item)
-        )
+        is_array = isinstance(self.item, np.ndarray)
+        return f"{self.height}x{self.width} pixels" if is_array else str(self.item)
 
 
 def contents(cells: Iterable[Any]) -> Iterator[Any]:
     """What `decode` takes, for each of these images in turn."""
     items = (cell.item if isinstance(cell, Picture) else cell for cell in cells)
-    for where, run in groupby(
-        items, lambda item: isinstance(item, Packed) and (item.path, item.column)
-    ):
+    for where, run in groupby(items, lambda i: isinstance(i, Packed) and (i.path, i.column)):
         if where:
             from geolip_data.tables.formats import packed_cells
 
-            yield from (
-                c or b"" for c in packed_cells(*where, np.array([item.row for item in run]))
-            )
+            rows = np.array([item.row for item in run])
+            yield from (cell or b"" for cell in packed_cells(*where, rows))
         else:
             yield from run
 
@@ -87,11 +81,8 @@ def survey(
                 raise
             errors[int(rows[place])] = str(error)
             continue
-        is_grey = (
-            pixels.shape[2] == 3
-            and not (pixels[0] != pixels[0, :, :1]).any()
-            and (pixels == pixels[..., :1]).all()
-        )
+        parts = pixels[:1], pixels  # its first row settles it for most
+        is_grey = pixels.shape[2] == 3 and all((each == each[..., :1]).all() for each in parts)
         content = (pixels[..., 0] if is_grey else pixels).tobytes() + b"%d" % pixels.shape[1]
         peak = max(1, pixels.max()) if pixels.itemsize == 2 else 0
         facts[place] = np.array([int(hash_bytes([content])[0]), *pixels.shape, peak], np.uint64)

@@ -2,6 +2,7 @@
 
 from geolip_data.inputs.base import Input, slots
 from geolip_data.inputs.choice import fit_inputs, inputs_of
-from geolip_data.inputs.fields import BINS, Fields
+from geolip_data.inputs.fields import BINS
+from geolip_data.inputs.tokens import PAD, UNKNOWN
 
-__all__ = ["BINS", "Fields", "Input", "fit_inputs", "inputs_of", "slots"]
+__all__ = ["BINS", "PAD", "UNKNOWN", "Input", "fit_inputs", "inputs_of", "slots"]

@@ -34,6 +34,10 @@ class Input(ABC):
     @abstractmethod
     def encode(self, cells: Cells) -> Parts: ...
 
+    def unfamiliar(self, cells: Cells) -> np.ndarray:
+        """How much of each row training lacked, which raises its novelty."""
+        return np.zeros(len(cells[self.columns[0]]))
+
     def keys(self, name: str) -> dict[str, str]:
         """Each column's key in a batch."""
         return {column: name + slots(self.info)[column] for column in self.columns}
@@ -41,10 +45,6 @@ class Input(ABC):
 
 def slots(info: Mapping[str, Any]) -> dict[str, str]:
     """The endings of the keys of each image, text and vector: `tokens`, `tokens.1` and so on."""
-    names = [
-        c["name"]
-        for kind in ("image", "text", "vector")
-        for c in info["columns"]
-        if c["kind"] == kind
-    ]
+    kinds = "image", "text", "vector"
+    names = [c["name"] for kind in kinds for c in info["columns"] if c["kind"] == kind]
     return {name: f".{number}" if number else "" for number, name in enumerate(names)}

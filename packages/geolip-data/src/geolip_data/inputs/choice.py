@@ -24,12 +24,13 @@ PLAIN = {"image": "pixels", "text": "tokens", "vector": "vectors"}
 UNREAD = 0.2  # of a column's characters may be unknown to an encoder
 
 
-def inputs_of(info: dict[str, Any], reading: Reading) -> list[Input]:
-    """Those of a trained model."""
-    encoder = FrozenEncoder.of(info, reading.device) if "encoder" in info else None
-    return [
-        INPUTS[kind](columns, info, reading, encoder) for kind, columns in info["inputs"].items()
-    ]
+def inputs_of(
+    info: dict[str, Any], reading: Reading, encoder: FrozenEncoder | None = None
+) -> list[Input]:
+    """Those that `info` names."""
+    if "encoder" in info and encoder is None:
+        encoder = FrozenEncoder.of(info, reading.device)
+    return [INPUTS[kind](names, info, reading, encoder) for kind, names in info["inputs"].items()]
 
 
 def fit_inputs(
@@ -39,9 +40,7 @@ def fit_inputs(
     info |= reading.preparation
     encoder, chosen = None, {kind: list[str]() for kind in INPUTS}
     if reading.encoder:
-        encoder = FrozenEncoder(
-            reading.encoder, reading.device, info.get("encoder_is_plain", False)
-        )
+        encoder = FrozenEncoder(reading.encoder, reading.device, "encoder_is_plain" in info)
         if not (kinds := {column["kind"] for column in info["columns"]}) & encoder.reads:
             wanted = "images" if "image" in kinds else "text" if "text" in kinds else "such columns"
             raise DataError(f"data.encoder: {encoder.name} is not a model of {wanted}.")
@@ -61,8 +60,6 @@ def fit_inputs(
     info["inputs"] = {kind: columns for kind, columns in chosen.items() if columns}
     if encoder and (chosen["image states"] or chosen["text states"]):
         info |= encoder.pin
-    inputs = [
-        INPUTS[kind](columns, info, reading, encoder) for kind, columns in info["inputs"].items()
-    ]
+    inputs = inputs_of(info, reading, encoder)
     notes += [note for each in inputs for note in each.fit(train)]
     return inputs

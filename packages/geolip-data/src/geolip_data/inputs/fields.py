@@ -17,9 +17,8 @@ DAY = 86_400
 # A part of a date is a feature if training spans so many days that it has come round again.
 PARTS = {"weekday": 0, "hour": 0, "day": 62, "month": 366}
 
-Feature = dict[
-    str, Any
-]  # a column's `name`, any `part`, and `categories` or `mean`, `std`, `edges`
+# A column's `name`, any `part` of it, and either `categories` or `mean`, `std` and `edges`.
+Feature = dict[str, Any]
 
 
 class Fields(Input):
@@ -35,18 +34,7 @@ class Fields(Input):
             elif column["kind"] != "date":
                 features.append({"name": name} | _bins(cells))
             else:
-                days = np.ptp(cells[np.isfinite(cells)]) / DAY if np.isfinite(cells).any() else 0
-                features.append({"name": name, "part": "time"} | _bins(_part(cells, "time")))
-                for part, values in (
-                    (p, _part(cells, p)) for p, least in PARTS.items() if days >= least
-                ):
-                    if len(set(values)) > 1:
-                        about = (
-                            _bins(values)
-                            if part == "day"
-                            else {"categories": sorted(set(values) - {""})}
-                        )
-                        features.append({"name": name, "part": part} | about)
+                features += [{"name": name} | each for each in _date_features(cells)]
         return []
 
     def encode(self, cells: Cells) -> Parts:
@@ -57,38 +45,29 @@ class Fields(Input):
                 numbers.append(values)
             else:
                 categories.append(_codes(values, feature["categories"]))
-        count = len(cells[self.columns[0]])
+        shape = -1, len(cells[self.columns[0]])
         with np.errstate(over="ignore"):
-            arrays = {
-                "numbers": np.array(numbers, np.float32),
-                "categories": np.array(categories, np.int64),
-            }
-        return {
-            name: torch.tensor(each.reshape(-1, count).T.copy()) for name, each in arrays.items()
-        }
+            values = np.array(numbers, np.float32).reshape(shape).T.copy()
+        codes = np.array(categories, np.int64).reshape(shape).T.copy()
+        return {"numbers": torch.from_numpy(values), "categories": torch.from_numpy(codes)}
 
     def unfamiliar(self, cells: Cells) -> np.ndarray:
         """How many of each row's categories are new. A column of nothing else is refused."""
-        count = np.zeros(len(cells[self.columns[0]]))
-        for feature, given, is_new in self._novel(cells):
+        count = super().unfamiliar(cells)
+        for feature in self.info["features"]:
+            if not feature.get("categories") or "part" in feature:
+                continue
+            values = cells[name := feature["name"]]
+            is_new = (values != "") & (_codes(values, feature["categories"]) == 0)
             usual = 1 - feature.get("rare", 0)  # where many were rare in training, so are new ones
-            if (
-                usual > 0.8
-                and is_new[given].all()
-                and (len(set(values := cells[feature["name"]][given])) > 1 or len(values) >= 10)
-            ):
+            new, is_all = sorted(set(values[is_new])), is_new.sum() == (values != "").sum()
+            if usual > 0.8 and is_all and (len(new) > 1 or is_new.sum() >= 10):
                 raise DataError(
-                    f"The column {feature['name']!r} has only categories that training lacked, such "
-                    f"as {listing(sorted(set(values)), 3)}. Training had {listing(feature['categories'], 5)}."
+                    f"The column {name!r} has only categories that training lacked, such as "
+                    f"{listing(new, 3)}. Training had {listing(feature['categories'], 5)}."
                 )
             count += usual * is_new
         return count
-
-    def _novel(self, cells: Cells) -> Iterator[tuple[Feature, np.ndarray, np.ndarray]]:
-        for feature in self.info["features"]:
-            if feature.get("categories") and "part" not in feature:
-                given = (values := cells[feature["name"]]) != ""
-                yield feature, given, given & (_codes(values, feature["categories"]) == 0)
 
     def _categories(self, cells: np.ndarray) -> Feature:
         written, counts = Counter(cells.tolist()), Counter[str]()
@@ -103,11 +82,21 @@ class Fields(Input):
 def _codes(cells: np.ndarray, categories: list[str]) -> np.ndarray:
     exact = {name: code for code, name in enumerate(categories, 1)}
     alike = {fold(name).rstrip("."): code for name, code in reversed(exact.items())}
-    codes = {
-        cell: exact.get(cell) or exact.get(fold(cell)) or alike.get(fold(cell).rstrip("."), 0)
-        for cell in set(cells) - {""}
-    }
+    folded = {cell: fold(cell) for cell in set(cells) - {""}}
+    codes = {cell: exact.get(f) or alike.get(f.rstrip("."), 0) for cell, f in folded.items()}
+    codes |= exact
     return np.fromiter((codes.get(cell, 0) for cell in cells), np.int64, len(cells))
+
+
+def _date_features(cells: np.ndarray) -> Iterator[Feature]:
+    yield {"part": "time"} | _bins(_part(cells, "time"))
+    days = np.ptp(cells[np.isfinite(cells)]) / DAY if np.isfinite(cells).any() else 0
+    for part in (part for part, least in PARTS.items() if days >= least):
+        values = _part(cells, part)
+        if part == "day":
+            yield {"part": part} | _bins(values)
+        elif len(names := set(values)) > 1:
+            yield {"part": part, "categories": sorted(names - {""})}
 
 
 def _part(cells: np.ndarray, part: str | None) -> np.ndarray:
@@ -118,12 +107,8 @@ def _part(cells: np.ndarray, part: str | None) -> np.ndarray:
     days, months = moments.astype("datetime64[D]"), moments.astype("datetime64[M]")
     if part == "day":
         return np.where(known, (days - months).astype(float), np.nan)
-    counted = {
-        "weekday": (days, 7),
-        "month": (months, 12),
-        "hour": (moments.astype("datetime64[h]"), 24),
-    }
-    since, cycle = counted[str(part)]
+    hours = moments.astype("datetime64[h]")
+    since, cycle = {"weekday": (days, 7), "month": (months, 12), "hour": (hours, 24)}[str(part)]
     return np.where(known, (since.astype(int) % cycle).astype(str), "").astype(object)
 
 
@@ -135,8 +120,5 @@ def _bins(cells: np.ndarray) -> Feature:
     if len(edges) < BINS / 2:  # mostly one value, so the bins go to the others
         edges = np.unique(np.quantile(np.unique(values), levels).astype(np.float32))
     unused = edges[-1] + (1 + abs(edges[-1])) * np.arange(1, BINS + 2 - len(edges))
-    return {
-        "mean": values.mean(),
-        "std": values.std() or 1.0,
-        "edges": [*edges.tolist(), *unused.tolist()],
-    }
+    edges = np.concatenate([edges, unused])
+    return {"mean": values.mean(), "std": values.std() or 1.0, "edges": edges.tolist()}

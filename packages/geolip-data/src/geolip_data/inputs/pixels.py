@@ -27,6 +27,8 @@ CLEAR = 0.05  # of the images have clear parts, in a set whose opacity is a chan
 class Pixels(Input):
     """uint8 `image` (N, C, H, W). `info` gets the `shape`, and each channel's `mean` and `std`."""
 
+    _train: tuple[Cells | None, Parts] = None, {}  # so that they are decoded once
+
     def fit(self, train: Cells) -> list[str]:
         notes = self.choose_frame(train, may_be_clear="ground" not in self.info)
         self._train = train, self.encode(train)
@@ -38,51 +40,40 @@ class Pixels(Input):
         means = counts @ levels / counts.sum(1)
         stds = np.sqrt((counts * (levels - means[:, None]) ** 2).sum(1) / counts.sum(1))
         # A constant channel would be divided by zero.
-        self.info |= {
-            "mean": [round(float(m), 6) for m in means],
-            "std": [round(float(s), 6) or 1.0 for s in stds],
-        }
+        self.info["std"] = [round(float(std), 6) or 1.0 for std in stds]
+        self.info["mean"] = [round(float(mean), 6) for mean in means]
         if streamed := [part for part in self._train[1].values() if isinstance(part, Streamed)]:
             notes.append(f"Streaming from {streamed[0].path.parent}.")
         return notes
 
     def encode(self, cells: Cells) -> Parts:
-        fitted, parts = vars(self).pop("_train", (None, {}))
-        if cells is fitted:
-            return parts
-        parts = {}
+        if cells is self._train[0]:
+            return self._train[1]
+        parts: Parts = {}
         for column, key in self.keys("image").items():
-            shape = len(cells[column]), *self.info["shape"]
+            shape, images = (len(cells[column]), *self.info["shape"]), self.decoded(cells[column])
             if self._should_stream(shape):
                 folder = Path(self.reading.cache or "", "decoded").absolute()
-                parts[key] = Streamed.write(self.decoded(cells[column]), shape, folder)
+                parts[key] = Streamed.write(images, shape, folder)
             else:
                 record = np.dtype((np.uint8, shape[1:]))
-                parts[key] = torch.from_numpy(
-                    np.fromiter(self.decoded(cells[column]), record, shape[0])
-                )
+                parts[key] = torch.from_numpy(np.fromiter(images, record, shape[0]))
         return parts
 
     def decoded(self, cells: np.ndarray) -> Iterator[np.ndarray]:
         """A gap is a black image."""
-        frame = Frame.of(self.info)
+        frame, black = Frame.of(self.info), np.zeros(self.info["shape"], np.uint8)
         for number, item in enumerate(contents(cells), self.first):
-            yield (
-                np.zeros(frame.shape, np.uint8)
-                if item is None
-                else decode(f"input {number}", item, frame)
-            )
+            yield black if item is None else decode(f"input {number}", item, frame)
 
     def choose_frame(self, train: Cells, may_be_clear: bool) -> list[str]:
-        """The size that most images have, or else a square near the median. Grey only if all are."""
+        """The size that most have, or else a square near the median. Grey only if all are."""
         pictures: list[Picture] = [each for name in self.columns for each in train[name] if each]
         channels = 3 if any(each.channels > 1 for each in pictures) else 1
         if may_be_clear and sum(each.channels == 4 for each in pictures) > CLEAR * len(pictures):
             channels = 4
-        sizes = [
-            (each.height, each.width)
-            for each in pictures[:: -(-len(pictures) // SHAPE_SAMPLE) or 1]
-        ] or [(1, 1)]
+        some = pictures[:: -(-len(pictures) // SHAPE_SAMPLE) or 1]
+        sizes = [(each.height, each.width) for each in some] or [(1, 1)]
         size: Any = statistics.mode(sizes)
         if sizes.count(size) <= len(sizes) / 2:
             side = min(statistics.median_low(map(min, sizes)), MAX_MIXED_SIDE)
@@ -91,14 +82,9 @@ class Pixels(Input):
         self.info["shape"], notes = [channels, *size], []
         if resized := sum((each.height, each.width) != size for each in pictures):
             notes.append(f"Resized {resized:,} training images to {size[0]}x{size[1]}.")
-        deep = [
-            e.peak
-            for e in pictures
-            if e.channels == 1
-            or Frame.of(self.info).colour_bits > 8
-            or isinstance(e.item, np.ndarray)
-        ]
-        if (peak := max(deep, default=0)) and "white" not in self.info:
+        if Frame.of(self.info).colour_bits == 8:
+            pictures = [e for e in pictures if e.channels == 1 or isinstance(e.item, np.ndarray)]
+        if (peak := max((each.peak for each in pictures), default=0)) and "white" not in self.info:
             self.info["white"] = 2 ** max(8, peak.bit_length()) - 1  # such as 1,023 for ten bits
             notes.append(f"16-bit values are scaled so that {self.info['white']:,} is white.")
         return notes

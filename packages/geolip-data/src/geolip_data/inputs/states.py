@@ -1,70 +1,62 @@
 """Texts and images, as a frozen encoder's states."""
 
 import json
-from collections.abc import Callable
+from abc import abstractmethod
 
 import numpy as np
 import torch
 
 from geolip_data.encoders.cache import cached_states
-from geolip_data.encoders.frozen import Encoded
+from geolip_data.encoders.frozen import Encoded, FrozenEncoder
 from geolip_data.images.decode import Frame
-from geolip_data.inputs.base import Cells, Input, Parts, slots
+from geolip_data.inputs.base import Cells, Input, Parts
 from geolip_data.inputs.pixels import Pixels
 
 
-class TextStates(Input):
+class EncoderStates(Input):
     """`states` (B, L, D), zero past each row's `length`, and a `summary` of the whole row. `info`
     gets their `widths`."""
 
+    encoder: FrozenEncoder
+
+    def encode(self, cells: Cells) -> Parts:
+        parts: Parts = {}
+        for column, slot in self.keys("").items():
+            name = json.dumps([self.encoder.digest, *self._rest_on(cells[column])])
+            found = cached_states(self.reading.cache, name, cells[column], self._states)
+            self.info.setdefault(f"widths{slot}", [found.values.shape[1], found.summaries.shape[1]])
+            parts[f"states{slot}"] = found
+        return parts
+
+    @abstractmethod
+    def _rest_on(self, cells: np.ndarray) -> list[object]:
+        """All that the states of these cells depend on, beside the encoder's files."""
+
+    @abstractmethod
+    def _states(self, cells: np.ndarray) -> list[Encoded]: ...
+
+
+class TextStates(EncoderStates):
     def fit(self, train: Cells) -> list[str]:
         self.info["max_length"] = self.reading.max_length
         return []
 
-    def encode(self, cells: Cells) -> Parts:
-        parts: Parts = {}
-        for column, key in self.keys("states").items():
-            assert self.encoder
-            about, run = self._encoding(cells[column])
-            name = json.dumps([self.encoder.digest, *about])
-            parts[key] = found = cached_states(self.reading.cache, name, cells[column], run)
-            self.info.setdefault(
-                f"widths{slots(self.info)[column]}",
-                [found.values.shape[1], found.summaries.shape[1]],
-            )
-        return parts
+    def _rest_on(self, cells: np.ndarray) -> list[object]:
+        return [self.encoder.prompt, self.info["max_length"], cells.tolist()]
 
-    def _encoding(
-        self, cells: np.ndarray
-    ) -> tuple[list[object], Callable[[np.ndarray], list[Encoded]]]:
-        """All that the states of these cells depend on, and what computes those of some."""
-        encoder = self.encoder
-        assert encoder
-        length = self.info["max_length"]
-        return [encoder.prompt, length, cells.tolist()], lambda some: encoder.text_states(
-            some, length
-        )
+    def _states(self, cells: np.ndarray) -> list[Encoded]:
+        return self.encoder.text_states(cells, self.info["max_length"])
 
 
-class ImageStates(TextStates):
-    """The same for the patches of an image, which is cropped if the encoder's processor does so."""
+class ImageStates(EncoderStates, Pixels):
+    """An image is cropped if the encoder's own processor does so."""
 
     def fit(self, train: Cells) -> list[str]:
-        assert self.encoder
         self.info.setdefault("fit", "crop" if self.encoder.crops else "pad")
-        return self._pixels.choose_frame(train, may_be_clear=False)
+        return self.choose_frame(train, may_be_clear=False)
 
-    @property
-    def _pixels(self) -> Pixels:
-        return Pixels(self.columns, self.info, self.reading, first=self.first)
+    def _rest_on(self, cells: np.ndarray) -> list[object]:
+        return [Frame.of(self.info), [getattr(cell, "id", None) for cell in cells]]
 
-    def _encoding(
-        self, cells: np.ndarray
-    ) -> tuple[list[object], Callable[[np.ndarray], list[Encoded]]]:
-        def run(some: np.ndarray) -> list[Encoded]:
-            assert self.encoder
-            return self.encoder.image_states(
-                torch.from_numpy(np.stack([*self._pixels.decoded(some)]))
-            )
-
-        return [Frame.of(self.info), [getattr(cell, "id", None) for cell in cells]], run
+    def _states(self, cells: np.ndarray) -> list[Encoded]:
+        return self.encoder.image_states(torch.from_numpy(np.stack([*self.decoded(cells)])))

@@ -19,7 +19,8 @@ LONGEST = 24  # characters in a token
 LETTER = r"\p{L}\p{Nl}\p{No}"
 # The scripts that put no space between words. A run of one gives its characters, and their pairs.
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
-WORD = rf"(?V1)[{UNSPACED}]+|[{LETTER}--[{UNSPACED}]][{LETTER}\p{{M}}\u200c\u200d--[{UNSPACED}]]*|\d+|\S"
+SPACED = rf"[{LETTER}--[{UNSPACED}]][{LETTER}\p{{M}}\u200c\u200d--[{UNSPACED}]]*"
+WORD = rf"(?V1)[{UNSPACED}]+|{SPACED}|\d+|\S"
 
 
 class Tokens(Input):
@@ -31,14 +32,10 @@ class Tokens(Input):
         counts = Counter[str]()
         for first, *others in zip(*(train[column] for column in self.columns), strict=True):
             found = words(first, self.info)  # a word that a row's texts share has not yet recurred
-            counts.update(
-                found + [*{w for text in others for w in words(text, self.info)} - set(found)]
-                if others
-                else found
-            )
-        tokens = Counter(
-            {word: n for word, n in counts.items() if n > 1 and 1 < len(word) <= LONGEST}
-        )
+            counts.update(found)
+            if others:
+                counts.update({w for text in others for w in words(text, self.info)} - set(found))
+        tokens = Counter({w: n for w, n in counts.items() if n > 1 and 1 < len(w) <= LONGEST})
         for word, count in counts.items():  # any other word is spelled from characters
             for character in word:
                 tokens[character] += count
@@ -47,10 +44,8 @@ class Tokens(Input):
         self.info["max_length"] = self.reading.max_length
         rows = list(map(speller(self.info), texts))
         present = np.fromiter(chain.from_iterable(map(set, rows)), np.int64)
-        self.info["texts_with"] = [
-            len(rows),
-            *np.bincount(present, minlength=len(self.info["vocabulary"]))[1:].tolist(),
-        ]
+        having = np.bincount(present, minlength=len(self.info["vocabulary"]))
+        self.info["texts_with"] = [len(rows), *having[1:].tolist()]
         self.info["longest"] = max(map(len, rows))
         self.info["mean_length"] = round(sum(map(len, rows)) / len(train[self.columns[0]]), 1)
         return []
@@ -74,9 +69,8 @@ def words(text: str, info: Mapping[str, Any]) -> list[str]:
     found = _compiled(info.get("pattern", WORD)).findall(plain)
     if plain.isascii() or "pattern" in info:
         return found
-    runs = (
-        _compiled(r"\X").findall(w) if _compiled(f"[{UNSPACED}]").match(w) else [w] for w in found
-    )
+    unspaced, characters = _compiled(f"[{UNSPACED}]"), _compiled(r"\X")
+    runs = (characters.findall(word) if unspaced.match(word) else [word] for word in found)
     return [w for run in runs for a, b in pairwise([*run, ""]) for w in ([a, a + b] if b else [a])]
 
 

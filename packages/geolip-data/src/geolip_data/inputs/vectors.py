@@ -16,17 +16,13 @@ class Vectors(Input):
         notes = []
         for column in self.columns:
             rows, slot = train[column], slots(self.info)[column]
-            chunks = np.array_split(rows, -(-sum(row.size for row in rows) // 2**20))
-            count = sum(map(len, rows))
-            mean = sum(_joined(chunk).sum(0) for chunk in chunks if len(chunk)) / count
-            variance = (
-                sum(((_joined(chunk) - mean) ** 2).sum(0) for chunk in chunks if len(chunk)) / count
-            )
-            std = np.sqrt(variance).astype(np.float32)
-            self.info |= {
-                f"mean{slot}": mean.tolist(),
-                f"std{slot}": np.where(std > 0, std, 1).tolist(),
-            }
+            count, parts = sum(map(len, rows)), -(-sum(row.size for row in rows) // 2**20)
+            chunks = np.array_split(rows, min(parts, len(rows)))
+            mean = np.sum([_joined(chunk).sum(0) for chunk in chunks], 0) / count
+            squares = sum(((_joined(chunk) - mean) ** 2).sum(0) for chunk in chunks)
+            std = np.sqrt(squares / count).astype(np.float32)
+            self.info[f"mean{slot}"] = mean.tolist()
+            self.info[f"std{slot}"] = np.where(std > 0, std, 1).tolist()
             notes.append(f"Up to {max(map(len, rows)):,} positions of {len(std):,} features.")
         return notes
 
@@ -34,10 +30,8 @@ class Vectors(Input):
         parts: Parts = {}
         for column in self.columns:
             width = len(self.info["mean" + (slot := slots(self.info)[column])])
-            rows = [
-                torch.tensor(check_sequence(f"input {n}", row, width))
-                for n, row in enumerate(cells[column], self.first)
-            ]
+            numbered = enumerate(cells[column], self.first)
+            rows = [torch.tensor(check_sequence(f"input {n}", row, width)) for n, row in numbered]
             parts[f"features{slot}"] = pad_sequence(rows, batch_first=True)
             parts[f"length{slot}"] = torch.tensor([len(row) for row in rows])
         return parts

@@ -62,9 +62,8 @@ def cells_of(values: Any) -> list[Any]:
         values = [None if missing else cell for cell, missing in pairs]
     elif isinstance(values, Tensor):
         values = to_numpy(values)
-    if not (
-        isinstance(values, list | tuple | range) or (isinstance(values, np.ndarray) and values.ndim)
-    ):
+    is_array = isinstance(values, np.ndarray) and values.ndim > 0
+    if not (is_array or isinstance(values, list | tuple | range)):
         raise DataError(f"Expected one item for each row, but got one {type(values).__name__}.")
     return [_plain(cell) for cell in values]
 

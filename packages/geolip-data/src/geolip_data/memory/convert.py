@@ -1,6 +1,5 @@
 """What `data=` takes, as the content of the files that the loaders read."""
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -64,11 +63,8 @@ def _split_files(stem: str, data: Any) -> dict[str, Content]:
         if texts and not isinstance(first_cell(texts), str):
             raise DataError(f"Got rows of {type(first_cell(texts)).__name__} without labels.")
         content = _table({"text": texts})
-    return {
-        f"{stem}.npz"
-        if isinstance(content.get("features"), np.ndarray)
-        else f"{stem}.parquet": content
-    }
+    is_array = isinstance(content.get("features"), np.ndarray)
+    return {stem + (".npz" if is_array else ".parquet"): content}
 
 
 def _frame(columns: Columns, labels: list[Any] | None) -> Content:
@@ -76,38 +72,29 @@ def _frame(columns: Columns, labels: list[Any] | None) -> Content:
     features = find_column(columns, ["features"])
     if features and isinstance(first_cell(columns[features]), NESTED):
         if lengths := find_column(columns, ["lengths", "length"]):
-            columns[features] = [
-                _unpadded(*pair)
-                for pair in zip(columns[features], columns.pop(lengths), strict=True)
-            ]
+            columns[features] = list(map(_unpadded, columns[features], columns.pop(lengths)))
         if len(columns) + (labels is not None) <= 2:
             rows = columns.pop(features)
             if not (labels or columns):
                 raise DataError("Name one column 'label'. Beside the inputs there is none.")
             return _pair(rows, labels or _labels(*columns.values()))
     if labels is not None:
-        name = (
-            "score" if find_column(columns, MUTANT_COLUMNS) and "text" not in columns else "label"
-        )
+        is_assay = find_column(columns, MUTANT_COLUMNS) and "text" not in columns
+        name = "score" if is_assay else "label"
         if find_column(columns, [name]):
             raise DataError(f"X has a column {name!r} already. Drop it, or give the frame alone.")
         _check_lengths(len(next(iter(columns.values()), [])), len(labels))
         columns[name] = labels
-    images = {
-        name: _images(cells)
-        for name, cells in columns.items()
-        if _holds_images(name, first_cell(cells))
-    }
+    images = {k: _images(cells) for k, cells in columns.items() if _holds_images(k, cells)}
     others = {name: cells for name, cells in columns.items() if name not in images}
     return images | (_table(others) if others or not images else {})
 
 
-def _holds_images(name: str, cell: Any) -> bool:
+def _holds_images(name: str, cells: list[Any]) -> bool:
     """Not captions or URLs, which are never fetched."""
+    cell, is_named = first_cell(cells), name.lower() in IMAGE_COLUMNS
     is_path = isinstance(cell, str) and "://" not in cell and is_image(cell)
-    return is_image_like(cell) or (
-        name.lower() in IMAGE_COLUMNS and (is_path or isinstance(cell, NESTED))
-    )
+    return is_image_like(cell) or (is_named and (is_path or isinstance(cell, NESTED)))
 
 
 def _unpadded(row: Any, length: Any) -> Any:
@@ -120,13 +107,8 @@ def _labels(values: Any) -> list[Any]:
     """Several labels a row, as lists or as columns of zeros and ones, become the text of a list."""
     names = None
     if is_frame(values):
-        columns = columns_of(values)
-        names, values = (
-            list(columns),
-            np.array([*columns.values()], object).T
-            if len(columns) > 1
-            else values[values.columns[0]],
-        )
+        names = list(columns := columns_of(values))
+        values = np.array([*columns.values()], object).T if names[1:] else values[values.columns[0]]
     cells = cells_of(values)
     rows = [list(cell) for cell in cells if isinstance(cell, (*NESTED, set))]
     if (widths := set(map(len, rows))) - {1}:
@@ -247,8 +229,9 @@ def _scalars(what: str, cells: list[Any]) -> list[Any]:
     if kinds == {bool} or (kinds == {int} and all(abs(cell or 0) < 2**63 for cell in cells)):
         return cells
     convert = float if kinds in ({float}, {int, float}) else str
-    plain = (
-        json.loads(json.dumps(c, default=np.ndarray.tolist)) if isinstance(c, np.ndarray) else c
-        for c in cells
-    )
-    return [None if cell is None else convert(cell) for cell in plain]
+    return [None if cell is None else convert(_listed(cell)) for cell in cells]
+
+
+def _listed(cell: Any) -> Any:
+    """pandas holds nested lists as arrays of arrays."""
+    return list(map(_listed, cell.tolist())) if isinstance(cell, np.ndarray) else cell

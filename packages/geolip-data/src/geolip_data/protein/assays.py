@@ -47,15 +47,13 @@ def read_assay(path: Path, *, fasta: str | None = None, offset: int = 0, **setti
     table = reading.table(path, *MUTANT_COLUMNS, *SCORE_COLUMNS)
     column = _mutant_column(table)
     mutants = table.text(column)
-    scores = table.numbers(
-        _score_column(table, column, reading.label_column), decimal_of(reading)
-    ).tolist()
+    scores = table.numbers(_score_column(table, column, reading.label_column), decimal_of(reading))
     sequence = _wild_type(table, mutants, fasta, offset)
 
-    variants, kept = [], []
+    replicates: dict[object, tuple[Variant, list[float]]] = {}
     skipped: dict[str, list[int]] = defaultdict(list)
     parsed = _variants(table, mutants, sequence, offset)
-    for line, variant, score in zip(table.lines, parsed, scores, strict=True):
+    for line, variant, score in zip(table.lines, parsed, scores.tolist(), strict=True):
         if variant is None:
             skipped[OTHER_CHANGE].append(line)
         elif not variant:
@@ -63,25 +61,19 @@ def read_assay(path: Path, *, fasta: str | None = None, offset: int = 0, **setti
         elif not math.isfinite(score):
             skipped["no score"].append(line)
         else:
-            variants.append(variant)
-            kept.append(score)
+            key = variant if reading.averages else len(replicates)
+            replicates.setdefault(key, (variant, []))[1].append(score)
 
     notes = _notes(path, skipped, len(mutants))
-    if not variants:
+    if not replicates:
         raise DataError(" ".join([f"{path} holds no substitution with a score.", *notes]))
-    reading.check_skipped(
-        path, len(skipped["no score"]), len(skipped["no score"]) + len(kept), notes
-    )
-    if reading.averages and (repeats := len(variants) - len(set(variants))):
+    variants, measured = zip(*replicates.values(), strict=True)
+    unscored, count = len(skipped["no score"]), sum(map(len, measured))
+    reading.check_skipped(path, unscored, unscored + count, notes)
+    if repeats := count - len(variants):
         notes.append(f"{path.name}: {repeats:,} rows repeat a variant, whose scores are averaged.")
-        replicates = defaultdict(list)
-        for variant, score in zip(variants, kept, strict=True):
-            replicates[variant].append(score)
-        variants, kept = (
-            list(replicates),
-            [math.fsum(each) / len(each) for each in replicates.values()],
-        )
-    return Assay(path.stem, sequence, variants, kept, (*table.notes, *notes))
+    means = [math.fsum(each) / len(each) for each in measured]
+    return Assay(path.stem, sequence, list(variants), means, (*table.notes, *notes))
 
 
 def read_mutants(

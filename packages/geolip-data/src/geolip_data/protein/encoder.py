@@ -2,11 +2,11 @@
 
 import hashlib
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import safetensors.torch
 import torch
@@ -49,6 +49,14 @@ class Encoder(EncoderFiles):
         self.masked, self.cache, self.device = masked, cache, device
         if not (self.folder / "vocab.txt").is_file():
             raise DataError(f"data.encoder: {name} should hold an ESM-2 model's vocab.txt.")
+
+    @classmethod
+    def of(cls, info: Mapping[str, Any], device: str, cache: Path | None) -> Self:
+        """The one that `info` names, which must be the same if that has its digest."""
+        name, is_plain = cls.name_in(info), "encoder_is_plain" in info
+        encoder = cls(name, masked=info["masked"], cache=cache, device=device, is_plain=is_plain)
+        encoder.check_same(info.get("encoder_digest", encoder.digest))
+        return encoder
 
     def encode(self, sequence: str, sites: Iterable[int]) -> Encoding:
         """Encode `sequence` for scoring substitutions at `sites`, which count from 0."""

@@ -1,7 +1,7 @@
 """Assays under a path, split by protein and encoded."""
 
 import json
-from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -48,12 +48,8 @@ def load_proteins(
     """
     reading = reading_with(kind="proteins", **settings)
     files, notes = _find(root := existing(source))
-    assays = {
-        split or "train": _rankable(
-            [read_assay(f, fasta=fasta, offset=offset, **settings) for f in each], notes
-        )
-        for split, each in files.items()
-    }
+    read = partial(read_assay, fasta=fasta, offset=offset, **settings)
+    assays = {k or "train": _rankable(list(map(read, each)), notes) for k, each in files.items()}
     _check_disjoint(assays)
     found, like = _variants(str(root), assays, notes), reading.like
     if not reading.history.wanted and like is None:
@@ -63,21 +59,10 @@ def load_proteins(
     counts = "; ".join(_count(name, each) for name, each in members.items())
     if encoder is None:
         notes.insert(0, f"{counts}.")
-        splits = {
-            name: Split({"score": torch.tensor(rows.labels)})
-            for name, rows in chosen.splits.items()
-        }
+        splits = {k: Split({"score": torch.tensor(v.labels)}) for k, v in chosen.splits.items()}
         return Dataset.of(found, chosen, splits, {})
     about = like or {**reading.preparation, "masked": masked, "encoder": encoder}
-    is_plain = about.get("encoder_is_plain", False)
-    model = Encoder(
-        Encoder.name_in(about),
-        masked=about["masked"],
-        cache=reading.cache,
-        device=reading.device,
-        is_plain=is_plain,
-    )
-    model.check_same(about.get("encoder_digest", model.digest))
+    model = Encoder.of(about, reading.device, reading.cache)
     splits = {name: _pack(each, model) for name, each in members.items()}
     info = like or about | model.pin | {"width": splits["train"].tensors["hidden"].shape[-1]}
     notes.insert(0, f"A row is up to {VARIANTS:,} variants of one assay. {counts}.")
@@ -92,40 +77,21 @@ def _variants(origin: str, assays: dict[str, list[Assay]], notes: list[str]) -> 
     groups = hash_bytes(assay.sequence.encode() for _, assay in each).repeat(sizes)
     ids = mix(groups) ^ hash_bytes(json.dumps(variant).encode() for variant in variants)
     owners = objects([assay for _, assay in each]).repeat(sizes)
-    scores, given = (
-        np.concatenate([assay.scores for _, assay in each]),
-        np.repeat([p for p, _ in each], sizes),
-    )
+    scores = np.concatenate([assay.scores for _, assay in each])
+    given = np.repeat([place for place, _ in each], sizes)
     cells = objects(list(map(Measured, owners, variants)))
-    parts = np.arange(len(each)).repeat(sizes)
-    return Source(
-        origin,
-        {"variant": cells},
-        {"variant": ids},
-        scores,
-        given,
-        groups=groups,
-        limit_within=parts,
-        notes=notes,
-    )
+    found = Source(origin, {"variant": cells}, {"variant": ids}, scores, given, groups=groups)
+    found.limit_within, found.notes = np.arange(len(each)).repeat(sizes), notes
+    return found
 
 
 def _assays(rows: Rows, notes: list[str]) -> list[Assay]:
     """With only these variants."""
-    found = []
-    for _, run in groupby(
-        zip(rows.columns["variant"], rows.labels.tolist(), strict=True),
-        lambda row: id(row[0].assay),
-    ):
+    found, measured = [], zip(rows.columns["variant"], rows.labels.tolist(), strict=True)
+    for _, run in groupby(measured, lambda row: id(row[0].assay)):
         cells, scores = zip(*run, strict=True)
-        found.append(
-            replace(
-                cells[0].assay,
-                variants=[cell.variant for cell in cells],
-                scores=list(scores),
-                notes=(),
-            )
-        )
+        assay, variants = cells[0].assay, [cell.variant for cell in cells]
+        found.append(Assay(assay.name, assay.sequence, variants, list(scores)))
     return _rankable(found, notes)
 
 
@@ -140,9 +106,7 @@ def _find(root: Path) -> Found:
     if not tables:
         raise DataError(f"data.source: {root} holds no assays ({', '.join(TABLE_SUFFIXES)}).")
     found, notes = group_splits(root, tables, by_name=False)
-    if others := [
-        n for n in names if n not in tables and Path(n).suffix.lower() not in FASTA_SUFFIXES
-    ]:
+    if others := [n for n in names if n not in tables and not n.lower().endswith(FASTA_SUFFIXES)]:
         notes.append(f"Not read as assays: {listing(others)}.")
     return found, notes
 

@@ -3,6 +3,7 @@
 import socket
 import zlib
 from http.client import HTTPException
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -25,32 +26,21 @@ TIMEOUT_SECONDS = 20
 
 
 def read_builtin(name: str, reading: Reading) -> Source:
-    if (
-        reading.target not in (None, "class")
-        or reading.group_column
-        or reading.time_column not in (None, "none")
-    ):
+    is_dated = reading.time_column not in (None, "none")
+    if reading.target not in (None, "class") or reading.group_column or is_dated:
         raise DataError(f"{name} has classes, and takes no other data.target, group or time.")
     splits, classes = _arrays(name, reading.cache or Path())
-    for split, (images, targets) in splits.items():
-        if len(images) != len(targets):
-            raise DataError(
-                f"{name} {split} has {len(images):,} images but {len(targets):,} labels."
-            )
-    pictures, _ = survey(
-        objects([i for each, _ in splits.values() for i in each]), f"{name}, row {{}}".format
-    )
+    for split, (some, truth) in splits.items():
+        if len(some) != len(truth):
+            raise DataError(f"{name} {split} has {len(some):,} images but {len(truth):,} labels.")
+    images, targets = zip(*splits.values(), strict=True)
+    pictures, _ = survey(objects([*chain(*images)]), lambda row: f"{name}, row {row}")
     names = list(dict.fromkeys([*reading.known_labels, *classes]))
-    labels = np.array([*map(names.index, classes)])[
-        np.concatenate([each for _, each in splits.values()])
-    ]
-    given = np.concatenate([np.full(len(each), SPLITS.index(s)) for s, (each, _) in splits.items()])
+    labels = np.array([*map(names.index, classes)])[np.concatenate(targets)]
+    given = np.repeat([*map(SPLITS.index, splits)], [*map(len, targets)])
     hashes = {"image": np.array([picture.id for picture in pictures], np.uint64)}
-    info = {
-        "columns": [{"name": "image", "kind": "image"}],
-        "source_table": {"columns": []},
-        "classes": classes,
-    }
+    columns = [{"name": "image", "kind": "image"}]
+    info = {"columns": columns, "classes": classes, "source_table": {"columns": []}}
     return Source(name, {"image": pictures}, hashes, labels, given, names, info=info)
 
 

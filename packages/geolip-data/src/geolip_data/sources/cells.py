@@ -15,13 +15,15 @@ from geolip_data.tables import Table
 from geolip_data.tables.kinds import folder_of
 from geolip_data.tables.numbers import NO_NUMBER
 
+REQUEST = Path("The inputs")  # in the place of a file, for rows that came from a program
+
 Column = dict[str, Any]  # its `name` and `kind`, and how its first table wrote numbers or dates
 
 
 def read_cells(table: Table, index: int, column: Column, reading: Reading) -> np.ndarray:
     """Floats for numbers, booleans and dates, with NaN for a gap, and objects for all else.
 
-    The first table's way of writing is noted in `column`, and holds wherever a later one is unclear.
+    The first table's way of writing is noted in `column`, and holds where a later one is unclear.
     """
     kind = column["kind"]
     if index in table.held:
@@ -57,11 +59,9 @@ def hash_cells(table: Table, cells: np.ndarray, column: Column) -> np.ndarray:
     if column["kind"] == "image":
         return np.array([picture.id if picture else 0 for picture in cells], np.uint64)
     if column["kind"] == "vector":
-        width = column.setdefault("width", np.shape(cells[0])[-1])
-        where = (f"{table.path}[{line}]" for line in table.lines)
-        return hash_bytes(
-            check_sequence(*pair, width).tobytes() for pair in zip(where, cells, strict=True)
-        )
+        width: Any = column.setdefault("width", np.shape(cells[0])[-1])
+        named = zip((f"{table.path}[{line}]" for line in table.lines), cells, strict=True)
+        return hash_bytes(check_sequence(name, cell, width).tobytes() for name, cell in named)
     if column["kind"] == "text":
         return hash_texts(cells)
     known = dict(zip(distinct := set(cells), hash_texts(distinct).tolist(), strict=True))
@@ -74,7 +74,7 @@ def decimal_of(reading: Reading) -> str | None:
 
 def _numbers(table: Table, index: int, column: Column, reading: Reading) -> np.ndarray:
     mark = decimal_of(reading)
-    if table.parsed(index, mark).unclear is not None or table.path == Path("The inputs"):
+    if table.parsed(index, mark).unclear is not None or table.path == REQUEST:
         mark = mark or column.get("decimal")
     values, found = table.numbers(index, mark), table.parsed(index, mark)
     unit, top = "".join(found.units), float(abs(values[np.isfinite(values)]).max(initial=0))

@@ -2,15 +2,14 @@
 
 import difflib
 import os
-from collections import Counter
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from geolip_data.core import arrays
+from geolip_data.core import arrays, is_on_hub
 from geolip_data.core.errors import DataError, listing
 from geolip_data.core.layout import (
     ARRAY_SUFFIXES,
@@ -22,9 +21,9 @@ from geolip_data.core.layout import (
     list_files,
     place,
 )
-from geolip_data.core.rows import Source, objects
+from geolip_data.core.rows import SPLITS, Source, objects
 from geolip_data.images.decode import IMAGE_COLUMNS, is_sixteen_bit, to_uint8
-from geolip_data.reading import LABEL_NAMES, Reading
+from geolip_data.reading import Reading
 from geolip_data.sources.builtin import NAMES
 from geolip_data.sources.folders import read_folders
 from geolip_data.sources.gathering import gather
@@ -35,7 +34,7 @@ from geolip_data.tables import Table
 
 
 def read_files(source: str, reading: Reading) -> Source:
-    if not (source.startswith("hf://") or os.path.exists(os.path.expanduser(source))):  # noqa: PTH110, PTH111 (pathlib raises on some names)
+    if not (is_on_hub(source) or os.path.exists(os.path.expanduser(source))):  # noqa: PTH110, PTH111
         nearest = difflib.get_close_matches(source.lower(), NAMES, n=1)
         built_in = f"neither a built-in name ({', '.join(NAMES)}) nor" * (reading.kind == "images")
         raise DataError(
@@ -54,13 +53,12 @@ def read_files(source: str, reading: Reading) -> Source:
     in_folders = reading.kind == "images" and any("/" in name and is_image(name) for name in files)
     stacked = [name for name in files if name.lower().endswith(ARRAY_SUFFIXES) and not in_folders]
     # Pictures beside the data are harmless, but a split made of them must not be passed over.
-    for name in (n for n in files if packed and is_image(n) and place(n, by_name=False)[0]):
-        if not _lists_images(path / packed[0], reading):
-            raise DataError(
-                f"{path} holds image files, such as {name}. A source is either class folders of "
-                "images or Parquet files, and cannot mix them."
-            )
-        break
+    loose = next((n for n in files if packed and is_image(n) and place(n, by_name=False)[0]), None)
+    if loose and not _lists_images(path / packed[0], reading):
+        raise DataError(
+            f"{path} holds image files, such as {loose}. A source is either class folders of "
+            "images or Parquet files, and cannot mix them."
+        )
     if names := (stacked or packed) if reading.kind == "sequences" else (packed or stacked):
         return _read(source, *find_shards(path, sorted(names), whole=whole), reading)
     tables = [name for name in files if name.lower().endswith(TABLE_SUFFIXES) and "/" not in name]
@@ -70,45 +68,12 @@ def read_files(source: str, reading: Reading) -> Source:
         return _read(source, *find_texts(path, TABLE_SUFFIXES, whole=whole), reading)
     if listed := read_metadata(path, files, reading):
         return listed
-    if len({name.rpartition("/")[0] for name in files if is_image(name)}) < 4 and any(
-        _lists_images(path / name, reading) for name in tables if not is_metadata(name)
-    ):
+    folders = {name.rpartition("/")[0] for name in files if is_image(name)}
+    lists = (_lists_images(path / name, reading) for name in tables if not is_metadata(name))
+    if len(folders) < 4 and any(lists):
         with suppress(DataError if in_folders and not reading.label_column else ()):  # type: ignore[arg-type]
             return _read(source, *find_texts(path, TABLE_SUFFIXES, whole=whole), reading)
     return read_folders(path, files, reading)
-
-
-def kinds_of_files(files: Sequence[Path]) -> Counter[str]:
-    """How many of the files suit each task's preset, by the first array and the first table."""
-    stacked = [file for file in files if file.suffix.lower() in ARRAY_SUFFIXES]
-    tables = [file for file in files if file.suffix.lower() in set(TABLE_SUFFIXES) - {".txt"}]
-    tables.sort(key=lambda file: (file.suffix.lower() == ".json", "train" not in file.name.lower()))
-    found = Counter[str]()
-    if stacked:
-        found[_task_of_arrays(stacked[0])] += len(stacked)
-    if tables:
-        found[_task_of_table(tables[0])] += len(tables)
-    return found
-
-
-def _task_of_arrays(path: Path) -> str:
-    features = arrays.outline(path)["features"]
-    if features.ndim == 4 or (features.ndim == 3 and features.dtype == np.uint8):
-        return "images"
-    return "table" if features.ndim == 2 else "sequences"
-
-
-def _task_of_table(path: Path) -> str:
-    try:
-        table = read_labelled(path, Reading())
-    except DataError:
-        if path.suffix.lower() == ".parquet":
-            raise
-        return "text"  # whose reading then says what is wrong, by the user's settings
-    free = [i for i, name in enumerate(table.names) if name.lower() not in LABEL_NAMES]
-    kinds = {kind for kind, why in classify(table, free, "table").values() if not why}
-    tasks = {"image": "images", "text": "text", "vector": "sequences"}
-    return next((task for kind, task in tasks.items() if kind in kinds), "table")
 
 
 def read_array_table(path: Path, reading: Reading) -> Table:
@@ -120,13 +85,9 @@ def read_array_table(path: Path, reading: Reading) -> Table:
     features = found["features"]
     if reading.kind == "table" and features.ndim != 2:
         raise DataError(f"{path}: features has the shape {features.shape}, not (rows, columns).")
-    others = {
-        name: _column(path, found, name) for name in found if name not in ("features", "lengths")
-    }
+    others = {k: _column(path, found, k) for k in found if k not in ("features", "lengths")}
     if reading.kind == "table":
-        return Table.of(
-            path, {f"x{n}": cells.tolist() for n, cells in enumerate(features.T)} | others
-        )
+        return Table.of(path, {f"x{n}": x.tolist() for n, x in enumerate(features.T)} | others)
     kind, name, items = "vector", "features", features
     if reading.kind == "images":
         kind, name, items = "image", IMAGE_COLUMNS[0], _pixels(path, features)
@@ -135,8 +96,9 @@ def read_array_table(path: Path, reading: Reading) -> Table:
 
 
 def _read(source: str, paths: dict[str, list[Path]], notes: list[str], reading: Reading) -> Source:
-    parts, target = [], None
-    for split in sorted(paths, key=lambda split: split != "train"):
+    parts: list[Part] = []
+    target: Any = None
+    for split in sorted(paths, key=SPLITS.index):
         for path in paths[split]:
             if path.suffix.lower() not in ARRAY_SUFFIXES:
                 parts.append(Part(split, read_labelled(path, reading)))
@@ -150,10 +112,8 @@ def _read(source: str, paths: dict[str, list[Path]], notes: list[str], reading: 
     if target and not (reading.like or reading.target):
         found.notes.append("Regression, as the labels are floats. See data.target=class.")
     if reading.kind == "images" and "image" not in {c["kind"] for c in found.info["columns"]}:
-        table = parts[0].table
-        raise DataError(
-            f"{table.path} needs a column of images, but has {listing(table.names, 20)}."
-        )
+        path, names = parts[0].table.path, parts[0].table.names
+        raise DataError(f"{path} needs a column of images, but has {listing(names, 20)}.")
     return found
 
 
@@ -176,9 +136,8 @@ def _column(path: Path, found: dict[str, np.ndarray], name: str) -> list[object]
             f"{cells.dtype} of the shape {cells.shape}."
         )
     if cells.dtype.kind == "f" and (wrong := ~(abs(cells) < 3e38)).any():
-        raise DataError(
-            f"{path}[{wrong.argmax()}]: the label {cells[wrong][0]} is not a finite float32."
-        )
+        where = f"{path}[{wrong.argmax()}]"
+        raise DataError(f"{where}: the label {cells[wrong][0]} is not a finite float32.")
     return cells.reshape(count).tolist()
 
 

@@ -43,17 +43,17 @@ def read_folders(root: Path, files: list[str], reading: Reading) -> Source:
     members: dict[str, dict[str, str]] = defaultdict(dict)  # each file's folder within its split
     skipped, lost = defaultdict(list), sum(name.lower().endswith(UNREADABLE) for name in files)
     for name in files:
-        prefix = next((prefix for prefix in splits if name.startswith(prefix)), None)
-        folder = name.removeprefix(prefix or "").rpartition("/")[0]
+        start = next((prefix for prefix in splits if name.startswith(prefix)), None)
+        folder = name.removeprefix(start or "").rpartition("/")[0]
         if not is_image(name):
             skipped["not of a known image type"].append(name)
-        elif prefix is None:
+        elif start is None:
             skipped["outside the splits' class folders"].append(name)
         elif not folder:
             skipped["in no class folder"].append(name)
-            lost += splits[prefix] == "train"
+            lost += splits[start] == "train"
         else:
-            members[prefix][name] = folder
+            members[start][name] = folder
     if not members:
         raise DataError(
             f"data.source: the images of {root} are in no class folder. Put each in a folder "

@@ -52,18 +52,13 @@ def gather(
     for piece in pieces:
         piece.read(plan, labels, slice(start, start := start + len(piece.table)), complaints)
     kept = np.concatenate([piece.kept for piece in pieces])
-    if not kept.any() or (
-        not reading.like and parts[0].split == "train" and given[kept].min() > TRAIN
-    ):
+    trains = not reading.like and parts[0].split == "train"
+    if not (given[kept] == TRAIN if trains else kept).any():
         raise DataError(f"{first.path} has no row to train on with an input and a label.")
     usable = ~np.concatenate([piece.broken for piece in pieces])[kept]
     skipped = lost + sum(piece.skipped for piece in pieces)
-    reading.check_skipped(
-        origin,
-        skipped,
-        skipped + usable.sum(),
-        [*(n for n in said if "no label." in n or lost), *complaints],
-    )
+    reasons = [note for note in said if "no label." in note or lost] + complaints
+    reading.check_skipped(origin, skipped, skipped + usable.sum(), reasons)
 
     def joined(field: str) -> Arrays:
         found = [(getattr(piece, field), piece.kept) for piece in pieces if piece.kept.any()]
@@ -71,9 +66,8 @@ def gather(
         return {name: np.concatenate([each[name][mask] for each, mask in found]) for name in shared}
 
     cells, marks, given = joined("cells"), joined("marks"), given[kept]
-    if not (reading.time_column or reading.like) and (
-        name := _date_order(cells, info["columns"], given)
-    ):
+    name = _date_order(cells, info["columns"], given)
+    if name and not (reading.time_column or reading.like):
         marks["times"], info["source_table"]["time_column"] = cells[name], name
     if labels.target != "number":
         info["classes" if labels.target == "class" else "labels"] = labels.names[: labels.known]
@@ -90,7 +84,7 @@ def gather(
 
 
 class _Piece:
-    """What one table gives: the cells and hashes of its inputs, and the marks of groups and times."""
+    """What one table gives: its inputs' cells and hashes, and the marks of groups and times."""
 
     def __init__(self, part: Part, label: list[int], reading: Reading) -> None:
         self.table, self.label, self.reading = part.table, label, reading
@@ -115,9 +109,8 @@ class _Piece:
                 with suppress(DataError):  # it only helps to know the row
                     self._read(table.find("", column["name"]) or 0, column, notes)
             if all(column["kind"] in ("text", "image") for column in columns):
-                self.kept &= np.any(
-                    [self.broken, *(c.astype(bool) for c in self.cells.values())], 0
-                )
+                filled = [cells.astype(bool) for cells in self.cells.values()]
+                self.kept &= np.any([self.broken, *filled], 0)
             self._read_marks(plan)
             self._check(labels, span, notes)
         if (lacking := expected & ~self.kept).any():

@@ -10,7 +10,7 @@ import polars as pl
 from geolip_data.core.errors import DataError, listing
 from geolip_data.core.layout import TABLE_SUFFIXES, default_split, is_image, place
 from geolip_data.core.names import tidy
-from geolip_data.core.rows import Source, objects
+from geolip_data.core.rows import SPLITS, Source, objects
 from geolip_data.reading import LABEL_NAMES, Reading
 from geolip_data.sources.gathering import gather
 from geolip_data.sources.parts import Part
@@ -25,9 +25,7 @@ def is_metadata(name: str) -> bool:
 def read_metadata(root: Path, files: list[str], reading: Reading) -> Source | None:
     """None if no such table labels the images, which then go by their folders."""
     paths: dict[str, list[Path]] = {}
-    for name in (
-        name for name in files if is_metadata(name) and not name.endswith(reading.not_metadata)
-    ):
+    for name in (n for n in files if is_metadata(n) and not n.endswith(reading.not_metadata)):
         paths.setdefault(place(name)[0] or default_split(root), []).append(root / name)
     images = {tidy(name): name for name in files if is_image(name)}
     in_folders = len({posixpath.dirname(name) for name in images}) > sum(map(len, paths.values()))
@@ -35,10 +33,8 @@ def read_metadata(root: Path, files: list[str], reading: Reading) -> Source | No
     parts: list[Part] = []
     unlisted = dict(images)
     try:
-        splits = sorted(paths, key=lambda split: split != "train")
-        tables = [
-            (s, reading.table(p, *LABEL_NAMES, *FILE_COLUMNS)) for s in splits for p in paths[s]
-        ]
+        splits, hints = sorted(paths, key=SPLITS.index), (*LABEL_NAMES, *FILE_COLUMNS)
+        tables = [(split, reading.table(path, *hints)) for split in splits for path in paths[split]]
     except DataError:
         if may_fall_back:
             return None
@@ -64,9 +60,8 @@ def read_metadata(root: Path, files: list[str], reading: Reading) -> Source | No
             table = replace(table, names=[*table.names, "label"], columns=[*table.columns, folders])
         table = replace(table, held={column: ("image", objects([root / name for name in names]))})
         # One table at the top may list the files of all the splits' folders.
-        parts.append(
-            Part(split, table, np.array([place(n, by_name=False)[0] or split for n in names]))
-        )
+        own = [place(name, by_name=False)[0] or split for name in names]
+        parts.append(Part(split, table, np.array(own)))
     listed = {place(name, by_name=False)[0] for name in images.keys() - unlisted.keys()}
     if may_fall_back and {place(name, by_name=False)[0] for name in unlisted} - {"", *listed}:
         return None  # a whole split has no table

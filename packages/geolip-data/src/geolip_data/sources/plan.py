@@ -46,6 +46,7 @@ def make_plan(
     about |= {role: names[index] for role, index in taken.items() if index is not None}
     if reading.like is None:
         kinds = reading.choose_inputs(table, _without_constants(table, kinds))
+        columns: list[Column]
         columns = [{"name": names[i], "kind": kind} for i, (kind, why) in kinds.items() if not why]
         about |= _describe(table, labels, kinds, notes)
     else:
@@ -71,10 +72,8 @@ def _describe(table: Table, labels: list[str], kinds: Kinds, notes: list[str]) -
     left_out, reasons = {}, []
     for index, (kind, why) in kinds.items():
         name = table.names[index]
+        keep = f" To keep it, set data.columns.{name or index + 1}={kind}." * (why == IDENTIFIER)
         if why:
-            keep = f" To keep it, set data.columns.{name or index + 1}={kind}." * (
-                why == IDENTIFIER
-            )
             left_out[name] = f"It {why}.{keep}"
         if why and "data." not in why and (name or kind):  # the user knows of the others
             reasons.append(f"The column {name!r} {why}, and is not used.{keep}")

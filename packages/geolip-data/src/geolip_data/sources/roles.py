@@ -12,6 +12,7 @@ from geolip_data.tables import Table
 from geolip_data.tables.kinds import ID_NAME, TEXT_NAMES, kind_of, why_unused, wordings
 
 RICH = ("text", "image", "vector")  # inputs that are never a label
+USUAL_LABELS = {"fine_label"}, {"label", "labels", "target"}, {*LABEL_NAMES, "outcome"}
 USUAL = {"text": TEXT_NAMES, "image": IMAGE_COLUMNS, "vector": ("features",)}
 
 
@@ -24,11 +25,8 @@ def classify(table: Table, free: Sequence[int], task: str) -> Kinds:
     used = {kind for index, (kind, why) in kinds.items() if not why and not _recurs(table, index)}
     if used and (task != "text" or "text" in used):
         return kinds
-    worded = [
-        i
-        for i, (kind, _) in kinds.items()
-        if kind in ("text", "category") and not ID_NAME.fullmatch(table.names[i])
-    ]
+    worded = [i for i, (kind, _) in kinds.items() if kind in ("text", "category")]
+    worded = [index for index in worded if not ID_NAME.fullmatch(table.names[index])]
     best = max(worded, key=lambda index: table.cells(index).n_unique(), default=None)
     if best is not None and (kinds[best][0] == "text" or wordings(table.cells(best)) > 10):
         kinds[best] = "text", None
@@ -53,9 +51,8 @@ def split_column(table: Table, reading: Reading, must: bool = False) -> int | No
     found = table.find("data.split_column", None, ["split"])
     if found is None or str(reading.label_column).lower() == "split":
         return None
-    return (
-        found if any(split_named(fold(cell)) for cell in table.cells(found).unique()[:50]) else None
-    )
+    names_splits = any(split_named(fold(cell)) for cell in table.cells(found).unique()[:50])
+    return found if names_splits else None
 
 
 def label_columns(
@@ -64,44 +61,29 @@ def label_columns(
     """Of the first table. `others` are the source's tables for other splits."""
     if found := known_labels(table, reading.remembered("label_column"), reading):
         return found
-    free = [
-        i
-        for i, (kind, _) in kinds.items()
-        if kind not in ("image", "vector") or table.names[i].lower() in LABEL_NAMES
-    ]
+    names = [name.lower() for name in table.names]
+    free = [i for i in kinds if kinds[i][0] not in ("image", "vector") or names[i] in LABEL_NAMES]
     free = [index for index in free if index not in table.held]
     flags = [index for index in free if kinds[index][0] == "boolean"]
     for other in others:  # a contest's test file has every column but the label
-        own, theirs = ({name.lower() for name in each.names} for each in (table, other))
-        lacking = [i for i in free if table.names[i].lower() not in theirs]
-        if theirs < own and (len(lacking) == 1 or (lacking and set(lacking) <= set(flags))):
+        theirs = {name.lower() for name in other.names}
+        lacking = [index for index in free if names[index] not in theirs]
+        if theirs < set(names) and (len(lacking) == 1 or (lacking and set(lacking) <= set(flags))):
             return lacking
 
-    names = [name.lower() for name in table.names]
-    has_rich = any(kind in RICH and not why for kind, why in kinds.values())
-    usual = [
-        {"fine_label"},
-        {"label", "labels", "target"},
-        {*LABEL_NAMES, "outcome"},
-        {"y"} - {"x" in names and "y"},
-    ]
+    usual = [*USUAL_LABELS, set() if "x" in names else {"y"}]
     named = next(filter(None, ([i for i in free if names[i] in each] for each in usual)), [])
+    has_rich = any(kind in RICH and not why for kind, why in kinds.values())
     plain = [i for i in free if kinds[i][0] not in (*RICH, None, "date") and not kinds[i][1]]
-    if (
-        len(flags) > 1
-        and not named
-        and (reading.target == "labels" or (has_rich and flags == plain))
-    ):
+    if flags[1:] and not named and (reading.target == "labels" or (has_rich and flags == plain)):
         return flags
-    found = named or [
-        index for index in free if _recurs(table, index) and kinds[index][0] not in ("date", "text")
-    ]
+    found = named or [i for i in free if _recurs(table, i) and kinds[i][0] not in ("date", "text")]
     found = found or (plain if has_rich else [])
     found = found or [i for i in free if has_rich and len(kinds) == 2 and kinds[i][0] not in RICH]
     # Any column of numbers and categories could be the label, so a guess needs more.
     if len(found) == 1 and (named or has_rich or found[0] == len(names) - 1):
         return found
-    options = listing((table.names[index] for index in (found[1:] and found) or free), 30)
+    options = listing((table.names[index] for index in (found if found[1:] else free)), 30)
     raise DataError(f"{table.path}: the label could be any of {options}. Set data.label_column.")
 
 
@@ -112,25 +94,22 @@ def known_labels(table: Table, names: str | Sequence[str] | None, reading: Readi
         given = [name.strip(" '\"") for name in given.strip("[]").split(",")]
     given = [given] if isinstance(given, str) else list(given or ())
     if given and not names and reading.is_given("label_column"):
-        return [
-            index for name in given if (index := table.find("data.label_column", name)) is not None
-        ]
-    choices = [
-        [names] if isinstance(names, str) else names or (),
-        (reading.like or {}).get("labels", ()),
-    ]
-    for each in [*choices, given] if table.names[0] == "1" or not names else choices:
-        if table.names[0] != "1" and names and all(name.isdecimal() for name in each):
+        return [table.find("data.label_column", name) or 0 for name in given]
+    is_bare, earlier = table.names[0] == "1", [names] if isinstance(names, str) else names or ()
+    choices = [earlier, (reading.like or {}).get("labels", ()), given * (is_bare or not names)]
+    for each in filter(None, choices):
+        if names and not is_bare and all(name.isdecimal() for name in each):
             continue  # the model's table had no header, and this one has
-        if each and None not in (found := [_if_there(table, name) for name in each]):
-            return found  # type: ignore[return-value]
+        found = [index for name in each if (index := _if_there(table, name)) is not None]
+        if len(found) == len(each):
+            return found
     return []
 
 
 def later_labels(
     table: Table, split: str, first: Table, label: list[int], reading: Reading
 ) -> list[int]:
-    """Nothing for a file beside the training data that lacks its labels, as a contest's test does."""
+    """Nothing for a file of another split that lacks the labels, as a contest's test does."""
     if found := known_labels(table, [first.names[index] for index in label], reading):
         return found
     new = [i for i, name in enumerate(table.names) if fold(name) not in map(fold, first.names)]
@@ -167,10 +146,9 @@ def lone_column(table: Table, kind: str, taken: Collection[int | None] = ()) -> 
     free = [index for index in range(len(table.names)) if index not in taken]
     named = [index for index in free if table.names[index].lower() in USUAL[kind]]
     if len(fits := named or [i for i in free if len(free) == 1 or kind_of(table, i) == kind]) != 1:
-        options, advice = listing(table.names[i] for i in fits or free), " Set data.text_column."
-        raise DataError(
-            f"{table.path}: the {kind} could be any of {options}.{advice * (kind == 'text')}"
-        )
+        options = listing(table.names[index] for index in fits or free)
+        advice = " Set data.text_column." if kind == "text" else ""
+        raise DataError(f"{table.path}: the {kind} could be any of {options}.{advice}")
     return fits[0]
 
 
@@ -185,6 +163,5 @@ def _if_there(table: Table, *names: str | None) -> int | None:
 def _recurs(table: Table, index: int) -> bool:
     """A few short values, each used again and again."""
     distinct = (cells := table.cells(index).filter(table.cells(index) != "")).unique()
-    return 1 < len(distinct) <= len(cells) / 2 and distinct.str.len_chars().sum() < 30 * len(
-        distinct
-    )
+    is_short = distinct.str.len_chars().sum() < 30 * len(distinct)
+    return is_short and 1 < len(distinct) <= len(cells) / 2

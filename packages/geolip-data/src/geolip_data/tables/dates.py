@@ -51,11 +51,8 @@ def _parts(day: str) -> str:
         r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th|er)\b|\b(of|de)\b", "", day
     )
     words = re.findall(r"\d+|[^\W\d_年月日년월일]+", day)
-    months = [
-        [m for m, start in zip(ABBREVIATED, MONTHS, strict=True) if re.match(start, w)]
-        for w in words
-    ]
-    return "-".join(found[0] if found else word for found, word in zip(months, words, strict=True))
+    months = list(zip(ABBREVIATED, MONTHS, strict=True))
+    return "-".join(next((m for m, start in months if re.match(start, w)), w) for w in words)
 
 
 def _start(parts: str, formats: tuple[str, ...]) -> float | None:

@@ -24,7 +24,6 @@ from geolip_data.tables.table import Table, as_cell
 
 def read_table(
     path: Path,
-    *,
     separator: str | None = None,
     header: int | None = None,
     sheet: str | None = None,
@@ -48,7 +47,7 @@ def _check_cells(table: Table) -> Table:
     sizes = [cells.str.len_bytes() for cells in table.columns if cells.dtype == pl.String]
     for row in (size.arg_max() for size in sizes if (size > MAX_CELL).any()):
         raise cell_too_large(table.where(row))
-    check_expanded(table.path, sum(size.cast(pl.Int64).sum() for size in sizes))
+    check_expanded(table.path, sum(int(size.cast(pl.Int64).sum()) for size in sizes))
     return table
 
 
@@ -133,8 +132,8 @@ def _read_workbook(
         for xml in (archive.read(name) for name in archive.namelist() if "worksheets/" in name):
             # The reader fills in every cell up to the last, however far out that is.
             rows = max(map(int, re.findall(rb'<row r="(\d{1,9})', xml)), default=0)
-            columns = {int(name, 36) - 9 for name in set(re.findall(rb'<c r="([A-Z]{1,3})', xml))}
-            check_expanded(path, 32 * rows * max(columns, default=0))
+            places = {int(name, 36) - 9 for name in set(re.findall(rb'<c r="([A-Z]{1,3})', xml))}
+            check_expanded(path, 32 * rows * max(places, default=0))
         sheets, numbers = (_sheets(path, kind) for kind in ("string", "float"))
 
     def read(name: str) -> Table:
@@ -147,7 +146,7 @@ def _read_workbook(
         return below_header(path, frame, np.arange(1, len(frame) + 1), header, hints)
 
     names = [name for name in sheets if not sheets[name].is_empty()]
-    if sheet not in (None, "all", "largest", *names) or not names:
+    if sheet not in (None, "all", *names) or not names:
         raise DataError(f"data.sheet: the sheets of {path} that have rows are {listing(names)}.")
     name = sheet if sheet in names else max(names, key=lambda n: sheets[n].height * sheets[n].width)
     tables = {str(name): (table := read(str(name)))}
@@ -168,9 +167,8 @@ def _read_workbook(
         lines = np.concatenate([part.lines for part in parts])
         table = replace(table, columns=list(map(pl.concat, cells)), lines=lines)
     if others := [other for other in names if other not in tables]:
-        table.notes += (
-            f"{path.name}: read the sheet {listing(tables)}, and not {listing(others)}.",
-        )
+        note = f"{path.name}: read the sheet {listing(tables)}, and not {listing(others)}."
+        table.notes += (note,)
     return table
 
 

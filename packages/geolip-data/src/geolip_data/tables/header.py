@@ -13,9 +13,7 @@ from geolip_data.tables.numbers import NO_NUMBER, is_number
 from geolip_data.tables.table import Table, as_cell
 
 PADDING = " \t\n\x0b\x0c\xa0\u3000\ufeff"
-TOTAL = re.compile(
-    r"(grand |sub)?tota(l|ls|le|al|ux)|sum(me|ma)?|gesamt\w*|all|合计|合計|итого", re.I
-)
+TOTAL = re.compile(r"(?i)(grand |sub)?tota(l|ls|le|al|ux)|sum(me|ma)?|gesamt\w*|all|合[计計]|итого")
 
 
 def below_header(

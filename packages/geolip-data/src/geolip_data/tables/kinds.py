@@ -28,10 +28,7 @@ def kind_of(table: Table, index: int) -> str | None:
         return table.held[index][0]
     name, cells = table.names[index], table.cells(index)
     distinct = cells.unique()
-    distinct = distinct.filter(
-        ~distinct.str.slice(0, 8).str.to_lowercase().is_in(NO_NUMBER)
-        | (distinct.str.len_bytes() > 7)
-    )
+    distinct = distinct.filter(~distinct.str.slice(0, 8).str.to_lowercase().is_in(NO_NUMBER))
     if not len(distinct):
         return None
     some = distinct.filter(distinct.hash().rank("ordinal") <= SAMPLE)
@@ -44,11 +41,8 @@ def kind_of(table: Table, index: int) -> str | None:
         return "image"
     counts_seconds = some.str.contains(EPOCH).any() and not re.search("(?i)time|date|_at$", name)
     dated = max(np.isfinite(each).mean() for each in parse_dates(some).values())
-    if (
-        dated > 1 - STRAY
-        and not counts_seconds
-        and (dated == 1 or not some.str.contains(r"^\d+$").any())
-    ):
+    has_strays = dated > 1 - STRAY and not some.str.contains(r"^\d+$").any()
+    if (dated == 1 or has_strays) and not counts_seconds:
         return "date"
     if name.lower() not in TEXT_NAMES or all(map(is_number, some)):
         tried = parse_numbers(some)
@@ -69,7 +63,7 @@ def why_unused(table: Table, index: int, kind: str | None, others: list[int]) ->
     count, is_named = cells.n_unique(), bool(ID_NAME.fullmatch(name))
     if count <= 10 or name.lower() in TEXT_NAMES:
         return None
-    rows = len(cells) - (cells == "").sum()
+    rows = int((cells != "").sum())
     if rows / 50 < count < 0.98 * rows and _numbers_copies(table, index, others[:50]):
         rows = count
     if count < 0.9 * rows:
@@ -101,11 +95,8 @@ def _is_numeric(table: Table, index: int, distinct: int) -> bool:
     wrong, given = found.wrong.sum(), np.count_nonzero(~np.isnan(found.values))
     if len(found.units) > 1 and (distinct <= 20 or all(map(str.isalpha, found.units))):
         return False  # such as seats and sizes
-    return (
-        not wrong
-        or found.unclear is not None
-        or (wrong < STRAY * (given + wrong) and distinct > 20)
-    )
+    has_strays = wrong < STRAY * (given + wrong) and distinct > 20
+    return not wrong or has_strays or found.unclear is not None
 
 
 def _is_prose(cells: pl.Series, distinct: pl.Series, some: pl.Series) -> bool:

@@ -2,8 +2,7 @@
 
 import ast
 import re
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -47,12 +46,8 @@ def declared_names(table: Table, index: int) -> list[str]:
 
 def missing_among(labels: Collection[str]) -> set[str]:
     """Among codes in capitals, such as `EMEA` and `APAC`, `NA` is one more."""
-    others = (label for label in labels if label not in NO_LABEL)
-    is_code = all(
-        re.fullmatch("[A-Z][A-Z&/ -]{1,5}", each) and each.lower() not in ("yes", "true")
-        for each in others
-    )
-    return NO_LABEL - {"NA"} if is_code else NO_LABEL
+    codes = (re.fullmatch("(?!YES$|TRUE$)[A-Z][A-Z&/ -]{1,5}", c) for c in set(labels) - NO_LABEL)
+    return NO_LABEL - {"NA"} if all(codes) else NO_LABEL
 
 
 def parts_of(cell: str, marks: str = ";|") -> list[str]:
@@ -66,19 +61,16 @@ def parts_of(cell: str, marks: str = ";|") -> list[str]:
     return [part for part in map(tidy, re.split(f"[{marks}]", cell)) if part]
 
 
-def marks_between(counts: Mapping[str, int]) -> str | None:
-    """What parts the labels in a cell, if they come in several combinations."""
-    if all(cell[0] == "[" and cell[-1] == "]" for cell in counts):
-        return ";|" if any(len(parts_of(cell)) != 1 for cell in counts) else None
+def marks_between(cells: Collection[str]) -> str | None:
+    """What parts the labels in these different cells, if they come in several combinations."""
+    if all(cell[0] == "[" and cell[-1] == "]" for cell in cells):
+        return ";|" if any(len(parts_of(cell)) != 1 for cell in cells) else None
     for marks in (";|", ","):
-        joined = {
-            c: parts for c in counts if re.search(f"[{marks}]", c) and (parts := parts_of(c, marks))
-        }
-        uses = Counter(part for parts in joined.values() for part in set(parts))
-        alone = sum(part in counts for part in uses)
-        if joined and (
-            alone > len(uses) / 2 or len(joined) > len(uses) or (alone and marks != ",")
-        ):
+        joined = [parts_of(cell, marks) for cell in cells if re.search(f"[{marks}]", cell)]
+        parts = {part for each in joined for part in each}
+        alone = len(parts.intersection(cells))
+        needed = len(parts) / 2 if marks == "," else 0  # a comma is common within a name
+        if parts and (alone > needed or len(joined) > len(parts)):
             return marks
     return None
 
@@ -98,17 +90,15 @@ def choose_target(
     values, place = np.unique(found.values[is_value], return_inverse=True)
     sizes = np.bincount(place, counts[is_value], len(values))
     if len(values) < 3 or sizes.sum() < 0.9 * counts[given].sum() or len(found.units) > 2:
-        several = len(distinct) and marks_between(dict(zip(distinct, counts, strict=True)))
-        return (
-            ("labels", "Rows have several labels. See data.target=class.")
-            if several
-            else ("class", "")
-        )
+        if len(distinct) and marks_between(distinct.to_list()):
+            return "labels", "Rows have several labels. See data.target=class."
+        return "class", ""
     low, high, rows, kinds = values[0], values[-1], sizes.sum(), len(values)
     seen = f"{kinds:,} different numbers from {low:g} to {high:g}"
     as_class = "class", f"The labels, {seen}, are read as classes. See data.target=number."
     as_number = "number", f"Regression, as the labels are {seen}. See data.target=class."
     is_dense = low in (-1, 0, 1) and kinds > 0.95 * (high - low)
+    is_few = is_dense or kinds <= 2 * FEW
     if found.units or (values % 1).any():
         if kinds > FEW or kinds > rows / 2:
             return as_number
@@ -116,13 +106,9 @@ def choose_target(
         return as_class
     elif COUNT_NAME.fullmatch(name):
         return as_number
-    elif (
-        kinds > 0.9 * rows and kinds > 2 * FEW and (is_dense or name.lower() in ("label", "labels"))
-    ):
+    elif kinds > max(0.9 * rows, 2 * FEW) and (is_dense or name.lower() in ("label", "labels")):
         return "class", ""  # which is then refused as an identifier
-    elif CLASS_NAME.fullmatch(name) or (
-        (is_dense or kinds <= 2 * FEW) and not _count(cells, sizes, numbers)
-    ):
+    elif CLASS_NAME.fullmatch(name) or (is_few and not _count(cells, sizes, numbers)):
         return as_class
     elif rows < 5 * kinds:
         return as_number
@@ -140,11 +126,6 @@ def _count(cells: pl.Series, sizes: np.ndarray, numbers: Sequence[np.ndarray]) -
     if top.mean() < 0.35 * sizes.mean() and top.max() < 0.75 * sizes.mean():
         return True
     values = cells.cast(pl.Float64, strict=False)
-    pairs = (
-        pl.DataFrame({"a": pl.Series(each).fill_nan(None), "b": values[: len(each)]})
-        for each in numbers
-    )
-    follows = (
-        abs(pair.select(pl.corr("a", "b", method="spearman")).item() or 0) > 0.5 for pair in pairs
-    )
-    return bool(np.ptp(sizes) > 1 and any(follows))
+    pairs = (pl.DataFrame({"a": a, "b": values[: len(a)]}).fill_nan(None) for a in numbers)
+    ranked = (pair.select(pl.corr("a", "b", method="spearman")).item() for pair in pairs)
+    return bool(np.ptp(sizes) > 1 and any(abs(each or 0) > 0.5 for each in ranked))

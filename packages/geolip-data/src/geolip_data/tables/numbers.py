@@ -45,10 +45,7 @@ def parse_numbers(cells: pl.Series, likely: str | None = None, separator: str = 
     """`likely` is the decimal mark of cells that do not show it, such as `1,250`."""
     plain = cells.cast(pl.Float64, strict=False)
     pointed = cells.filter(plain.is_not_null() & cells.str.contains(".", literal=True))
-    shows_point = (
-        not pointed.head(100).str.contains(THOUSANDS).all()
-        or not pointed.str.contains(THOUSANDS).all()
-    )
+    shows_point = not all(some.str.contains(THOUSANDS).all() for some in (pointed[:100], pointed))
     are_gaps = cells.filter(plain.is_null()).unique().str.to_lowercase().is_in(NO_NUMBER).all()
     if are_gaps and (shows_point or pointed.is_empty()):
         return Numbers(plain.to_numpy(), np.zeros(len(cells), bool), "." if shows_point else None)
@@ -63,68 +60,46 @@ def parse_numbers(cells: pl.Series, likely: str | None = None, separator: str = 
     values = found[mark or "."]
     if "%" in units and ((unit == "") & (values != 0)).any():
         units.append("plain numbers")
-    wrong, row = (
-        (values.is_null() & ~found["gap"]).to_numpy(),
-        unclear.arg_max() if unclear.any() else None,
-    )
+    wrong = (values.is_null() & ~found["gap"]).to_numpy()
+    row = unclear.arg_max() if unclear.any() else None
     return Numbers(values.to_numpy(), wrong, mark if shown else None, row, tuple(units))
 
 
 def _either_way(cells: pl.Series) -> pl.DataFrame:
-    """Each cell's value under `.` and under `,` as the decimal mark, its `digits` and its `unit`."""
+    """Each cell's value with `.` and with `,` as the decimal mark, its `digits` and its `unit`."""
     text, col = pl.col("cell").str.normalize("NFKC").str.to_lowercase(), pl.col
     parts = cells.unique().to_frame("cell").lazy().with_columns(text=text.str.replace_many(SPELLED))
     parts = parts.with_columns(col("text").str.extract_groups(WRITTEN).struct.unnest())
     unit = pl.concat_str("before", "after", ignore_nulls=True).str.replace_all(" ", "")
     amount = unit.str.extract_groups(rf"^(?P<a>{CURRENCY})?(?P<scale>k|m|bn|b)(?P<b>{CURRENCY})?$")
-    parts = parts.with_columns(
-        amount.struct.unnest(), unit=unit, digits=col("digits").str.strip_chars()
-    )
-    is_negative = pl.concat_str("open", "sign", "inner", "minus", ignore_nulls=True).str.contains(
-        "[-(]"
-    )
-    money, digits = pl.coalesce("a", "b"), col("digits")
-    factor = (
-        pl.when(money.is_not_null())
-        .then(col("scale").replace_strict(SCALES, default=1.0))
-        .otherwise(1.0)
-    )
+    parts = parts.with_columns(amount.struct.unnest(), unit=unit)
+    signs = pl.concat_str("open", "sign", "inner", "minus", ignore_nulls=True)
+    money, digits = pl.coalesce("a", "b"), col("digits").str.strip_chars()
+    scale = pl.when(money.is_not_null()).then(col("scale").replace_strict(SCALES, default=1.0))
+    factor = scale.fill_null(1.0) * (1 - 2 * signs.str.contains("[-(]"))
 
     def value(mark: str, grouping: str) -> pl.Expr:
         fits = digits.str.contains(GROUPED.format(grouping, mark))
         bare = digits.str.replace_all(f"[{grouping}' ]", "").str.replace(",", ".")
         number = (bare + col("power").fill_null("")).cast(pl.Float64, strict=False) * factor
-        number = number / pl.when(col("unit") == "%").then(100).otherwise(1) * (1 - 2 * is_negative)
+        number = number / pl.when(col("unit") == "%").then(100).otherwise(1)
         word = pl.when(digits.is_null()).then(col("text").cast(pl.Float64, strict=False))  # inf
         return pl.when(fits).then(number).otherwise(word).fill_nan(None).alias(mark)
 
     unit = pl.when(digits.is_not_null()).then(money.fill_null(col("unit")).replace(SAME_UNIT))
-    found = parts.select(
-        "cell",
-        "digits",
-        value(".", ","),
-        value(",", "."),
-        unit=unit,
-        gap=col("text").is_in(NO_NUMBER),
-    )
-    return (
-        cells.to_frame("cell").lazy().join(found, "cell", "left", maintain_order="left").collect()
-    )
+    gap = col("text").is_in(NO_NUMBER)
+    found = parts.select("cell", digits, value(".", ","), value(",", "."), unit=unit, gap=gap)
+    rows = cells.to_frame("cell").lazy()
+    return rows.join(found, "cell", "left", maintain_order="left").collect()
 
 
 def _guess(digits: pl.Series, units: list[str], separator: str) -> str | None:
     """The decimal mark of cells that each have three digits after their one mark."""
-    marked = digits.str.contains("[.,]")
-    has_comma = digits.str.contains(",", literal=True).any()
-    if any(
-        pl.Series(units, dtype=pl.String).str.contains(f"^({CURRENCY})$")
-    ):  # it has two decimals
-        return "." if has_comma else ","
+    marked, has_comma = digits.str.contains("[.,]"), digits.str.contains(",").any()
+    if pl.Series(units, dtype=pl.String).str.contains(f"^({CURRENCY})$").any():
+        return "." if has_comma else ","  # money has two decimals
     hundreds = (~marked & (digits.str.len_chars() == 3)).any()
     if has_comma:
         return "." if hundreds and separator == "," else None
-    return (
-        None
-        if hundreds and separator != "," and digits.filter(marked).str.ends_with("0").any()
-        else "."
-    )
+    is_padded = digits.filter(marked).str.ends_with("0").any()
+    return None if hundreds and is_padded and separator != "," else "."

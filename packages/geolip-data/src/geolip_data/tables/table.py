@@ -45,9 +45,7 @@ class Table:
     @classmethod
     def of(cls, path: Path, columns: Mapping[str, Sequence[Any]], **more: Any) -> "Table":
         """From cells of any type."""
-        series = [
-            pl.Series(list(map(as_cell, cells)), dtype=pl.String) for cells in columns.values()
-        ]
+        series = [pl.Series([*map(as_cell, each)], dtype=pl.String) for each in columns.values()]
         return cls(path, list(columns), series, np.arange(len(series[0])), "row", **more)
 
     def __len__(self) -> int:
@@ -69,7 +67,8 @@ class Table:
                 return self.names.index(wanted)
             if names.count(wanted.lower()) > 1:
                 raise DataError(
-                    f"{self.path} has two columns named {wanted}. Rename one, or set {key} to a number."
+                    f"{self.path} has two columns named {wanted}. Rename one, or set {key} to a "
+                    "number."
                 )
             if wanted.lower() in names:
                 return names.index(wanted.lower())
@@ -113,10 +112,7 @@ class Table:
                 "data.decimal to `point` or `comma`."
             )
         if found.wrong.any():
-            row = int(found.wrong.argmax())
-            raise DataError(
-                f"{self.where(row)}: {name} is {cells(index)[row]!r:.60}, not a number."
-            )
+            raise self._wrong(index, found.wrong, "number")
         if len(found.units) > 1:
             raise DataError(f"{self.path}: {name} mixes {listing(found.units)}. Use one unit.")
         return found.values
@@ -128,7 +124,7 @@ class Table:
         return replace(self, names=[self.names[index]], columns=[plain])
 
     def dates(self, index: int, day_first: bool | None) -> tuple[np.ndarray, bool | None]:
-        """Seconds, with NaN for a gap, and whether the day came first, if that made a difference."""
+        """Seconds, with NaN for a gap, and whether the day came first, where that matters."""
         cells, either = self.cells(index), parse_dates(self.cells(index))
         if np.array_equal(either[True], either[False], equal_nan=True):
             shown = day_first
@@ -143,14 +139,14 @@ class Table:
                 "data.day_first to true or false."
             )
         values = either[bool(shown)]
-        if (
-            wrong := np.isnan(values) & ~cells.str.to_lowercase().is_in(NO_NUMBER).to_numpy()
-        ).any():
-            row = int(wrong.argmax())
-            raise DataError(
-                f"{self.where(row)}: {self.names[index]} is {cells[row]!r:.60}, not a date."
-            )
+        wrong = np.isnan(values) & ~cells.str.to_lowercase().is_in(NO_NUMBER).to_numpy()
+        if wrong.any():
+            raise self._wrong(index, wrong, "date")
         return values, shown
+
+    def _wrong(self, index: int, rows: np.ndarray, kind: str) -> DataError:
+        cell = self.cells(index)[row := int(rows.argmax())]
+        return DataError(f"{self.where(row)}: {self.names[index]} is {cell!r:.60}, not a {kind}.")
 
     @cached_property
     def _decimal(self) -> str | None:

@@ -7,18 +7,22 @@ from typing import Any
 
 import numpy as np
 
+from geolip_data.core.arrays import check_outline, check_sequence, read_arrays, unpad
 from geolip_data.core.errors import DataError
 from geolip_data.core.files import read_text
 from geolip_data.core.layout import ARRAY_SUFFIXES
 from geolip_data.core.rows import objects
 from geolip_data.reading import Reading
 from geolip_data.sources import roles
-from geolip_data.sources.cells import read_cells
+from geolip_data.sources.cells import REQUEST, read_cells
 from geolip_data.sources.files import read_array_table
 from geolip_data.sources.parts import HINTS, as_new, read_labelled
-from geolip_data.tables import Table
+from geolip_data.tables.table import Table, as_cell
 
-LONE_TEXT = {"columns": [{"name": "text", "kind": "text"}], "source_table": {"columns": []}}
+LONE_TEXT: dict[str, Any] = {
+    "columns": [{"name": "text", "kind": "text"}],
+    "source_table": {"columns": []},
+}
 
 
 class Row(tuple[Any, ...]):
@@ -45,12 +49,18 @@ def texts_in(path: Path, reading: Reading) -> tuple[list[str], Sequence[str]]:
         known = (reading.like or LONE_TEXT)["source_table"]["columns"]
         header = lines and known and all(not n.isdecimal() and n in lines[0] for n in known)
         short = header and len(lines[0]) <= sum(len(name) + 4 for name in known)
-        if not (
-            short or (reading.like and any(map(reading.is_given, ("separator", "text_column"))))
-        ):
+        is_told = reading.like and any(map(reading.is_given, ("separator", "text_column")))
+        if not (short or is_told):
             return lines, []
     table, rows = rows_in(path, reading)
     return [text for (text,) in rows], table.notes
+
+
+def sequences_in(path: Path, width: int) -> list[tuple[str, np.ndarray]]:
+    """Each row of a file, checked and without its padding, named `FILE[ROW]`."""
+    check_outline(path)
+    named = ((f"{path}[{row}]", each) for row, each in enumerate(unpad(path, read_arrays(path))))
+    return [(name, check_sequence(name, each, width)) for name, each in named]
 
 
 def cells_of_request(inputs: Sequence[Any], reading: Reading) -> dict[str, np.ndarray]:
@@ -63,19 +73,14 @@ def cells_of_request(inputs: Sequence[Any], reading: Reading) -> dict[str, np.nd
     for place, column in enumerate(columns):
         cells = objects([row[place] for row in rows])
         if column["kind"] == "image":  # a frame's gap is NaN
-            cells[
-                [isinstance(cell, float) or (isinstance(cell, str) and not cell) for cell in cells]
-            ] = None
+            cells[[isinstance(c, float | str) and not as_cell(c) for c in cells]] = None
         elif column["kind"] == "vector" and not any(isinstance(cell, str) for cell in cells):
             cells = objects([[cell] if np.ndim(cell[0]) == 0 else cell for cell in cells])
         elif len(raw):
-            table = replace(
-                Table.of(Path("The inputs"), {column["name"]: cells[raw].tolist()}), lines=raw
-            )
-            cells[raw] = objects(read_cells(table, 0, dict(column), reading))
-        found[column["name"]] = (
-            cells.astype(float) if column["kind"] in ("number", "boolean", "date") else cells
-        )
+            table = Table.of(REQUEST, {column["name"]: cells[raw].tolist()})
+            cells[raw] = objects(read_cells(replace(table, lines=raw), 0, dict(column), reading))
+        is_float = column["kind"] in ("number", "boolean", "date")
+        found[column["name"]] = cells.astype(float) if is_float else cells
     return found
 
 
