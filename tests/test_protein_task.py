@@ -9,6 +9,7 @@ from geolip_data.protein.variants import AMINO_ACIDS, every_substitution
 from geolip_experiments.analysis.inspection import inspect_model
 from geolip_experiments.config import load_config, override
 from geolip_experiments.errors import UserError
+from geolip_experiments.held_out import unseen_rows
 from geolip_experiments.tasks import load_data
 from geolip_experiments.tasks.protein.ridge import ridge_effects, variant_values
 from geolip_experiments.trained import TrainedModel
@@ -69,6 +70,21 @@ def test_the_head_learns_what_the_ridge_cannot(config, data, model):
     for trained in (model, plain):
         scores = trained.score(data.test, "test")
         assert scores["test/spearman"] > 0.6 > 0.3 > scores["test/zero_shot_spearman"]
+
+
+def test_variants_that_a_model_was_trained_on_are_left_out_of_a_scan(folder, model, home, tmp_path):
+    """Its wild type is known, and the scan has new double mutants beside the old single ones."""
+    sequence, lines = protein(24, 0), (folder / "train/p0.csv").read_text().split("\n")
+    new = [
+        f"{line.partition(',')[0]}:{sequence[-1]}24{'AC'[sequence[-1] == 'A']},{n}"
+        for n, line in enumerate(lines[1:31])
+    ]
+    (tmp_path / "scan.csv").write_text("\n".join(lines + new))
+    (tmp_path / "scan.fasta").write_text(sequence)
+    scan = unseen_rows(model, str(tmp_path / "scan.csv"), "test")
+    assert (scan.identity.left_out, (scan.test.tensors["index"] >= 0).sum()) == (24 * 19, 30)
+    with pytest.raises(UserError, match="only rows that the model was trained or selected on"):
+        unseen_rows(model, str(folder / "train/p0.csv"), "test")
 
 
 def test_training_starts_from_the_ridge_which_equals_scikit_learns(config, data):

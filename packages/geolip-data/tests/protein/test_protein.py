@@ -183,6 +183,21 @@ def test_splits_are_by_protein(encoder, tmp_path):
         load_proteins(folder, like=data.info | {"encoder_digest": "other"})
 
 
+def test_replicates_are_averaged(tmp_path):
+    assay = read_assay(write(tmp_path, "mutant,score\nQ2A,1\nK6R,5\nq2a,2\np.Gln2Ala,6\n"))
+    assert assay.scores == [3, 5] and "2 rows repeat a variant" in assay.notes[-1]
+
+
+def test_the_share_for_validation_does_not_move_the_test_proteins(tmp_path):
+    for tail in AMINO_ACIDS:
+        write(tmp_path, wild=WILD + tail, name=tail)
+    first, second = (
+        load_proteins(tmp_path, encoder=None, val_fraction=share).identity.assignments.ids["test"]
+        for share in (0.1, 0.3)
+    )
+    assert first.tolist() == second.tolist()
+
+
 def frame(tail, scores=(1.0, 2.0)):
     mutated = [f"MAIFVKTLTG{tail}", f"MQIFVRTLTG{tail}"]
     return pl.DataFrame({"mutant": ["Q2A", "K6R"], "mutated_sequence": mutated, "score": scores})

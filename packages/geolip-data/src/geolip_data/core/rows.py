@@ -103,7 +103,8 @@ class Source:
         if self.labels.ndim == 1:
             return names[self.labels], names[self.labels]
         answers, strata = np.zeros((2, len(self.labels)), np.uint64)
-        for label in np.lexsort((names, -self.labels.sum(0))):
+        distinct = np.unique(self.identify(list(self.columns), False), return_index=True)[1]
+        for label in np.lexsort((names, -self.labels[distinct].sum(0))):
             answers[self.labels[:, label]] ^= names[label]
             strata[self.labels[:, label]] = names[label]
         return answers, strata

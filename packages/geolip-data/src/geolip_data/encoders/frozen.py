@@ -172,7 +172,7 @@ class FrozenEncoder(EncoderFiles):
         if getattr(model.config, "is_encoder_decoder", False):
             model = model.get_encoder()
         if hasattr(model.config, "mask_ratio"):
-            model.config.mask_ratio = 0
+            model.config.mask_ratio = 0.0
         return model.to(self.device, torch.float32).eval()
 
     @cached_property

@@ -11,6 +11,7 @@ CLOCK = (
     r"(?:t|,? (?:at )?)(?P<h>[0-9]{1,2}):(?P<m>[0-9]{2})(?::(?P<s>[0-9]{2}(?:\.[0-9]+)?))?"
     r" ?(?P<half>[ap])?(?:\.?m\.?)? ?(?:z|[a-z]{3,4})? ?(?:[-+][0-9]{2}:?(?:[0-9]{2})?)?$"
 )
+YEAR_LAST = r"( [0-9]{2}:[0-9]{2}:[0-9]{2}.*)( [0-9]{4})$"  # as Unix writes it
 EPOCH = r"^1[0-9]{9}([0-9]{3})?$"  # in seconds or milliseconds
 # The starts of the months' names in English, German, French, Spanish, Italian, Portuguese, Dutch.
 MONTHS = (
@@ -24,7 +25,7 @@ ABBREVIATED = [datetime(2000, month, 1).strftime("%b") for month in range(1, 13)
 
 def parse_dates(cells: pl.Series) -> dict[bool, np.ndarray]:
     """Their values if the day comes before the month, and if not. NaN is no date."""
-    text = cells.str.to_lowercase()
+    text = cells.str.to_lowercase().str.replace(YEAR_LAST, "$2$1")
     clock = text.str.extract_groups(CLOCK).struct.unnest()
     hour, minute, second = (clock[part].cast(pl.Float64).fill_null(0) for part in "hms")
     hour = (hour % 12 + 12 * (clock["half"] == "p").cast(pl.Int8)).fill_null(hour)

@@ -65,9 +65,9 @@ def without_total(table: Table) -> Table:
     """A last row is dropped if its numbers are the sums of their columns."""
     last = [as_cell(cells[-1]) for cells in table.columns]
     words = [cell.rstrip(":") for cell in last if cell and not is_number(cell)]
-    if table.typed or len(table) < 4 or len(words) > 1:
+    is_named, sums = any(map(TOTAL.fullmatch, words)), []
+    if table.typed or len(table) < 4 or (words[1:] and not is_named):
         return table
-    is_named, sums = bool(words and TOTAL.fullmatch(words[0])), []
     for index in (index for index, cell in enumerate(last) if is_number(cell)):
         *parts, total = np.nan_to_num(table.parsed(index).values, posinf=0, neginf=0).tolist()
         decimals = re.search(r"[.,](\d{1,2}|\d{4,})\D*$", last[index])  # to which it was rounded

@@ -71,7 +71,7 @@ def why_unused(table: Table, index: int, kind: str | None, others: list[int]) ->
     if kind == "number":
         is_serial = count >= 0.98 * rows and _is_serial(table, index)
     else:  # such as `Sample 12`
-        is_short = cells.head(1000).str.count_matches(" ").mean() <= 2  # type: ignore[operator]
+        is_short = bool(cells.head(1000).str.count_matches(" ").to_numpy().mean() <= 2)
         is_serial = kind == "category" or (is_short and wordings(cells) < 3)
     return IDENTIFIER if is_serial or is_named else None
 

@@ -1,0 +1,85 @@
+"""No row that a model was trained or selected on is scored as held out."""
+
+import random
+
+import polars as pl
+import pytest
+
+import geolip_lab as lab
+
+QUICK = {"train.epochs": 1, "data.test_fraction": 0.2}
+
+
+def noise(count, seed=0):
+    """Texts whose labels can only be learnt by heart."""
+    rng = random.Random(seed)
+    texts = [" ".join(f"w{rng.randrange(300)}" for _ in range(8)) for _ in range(count)]
+    return pl.DataFrame({"text": texts, "label": rng.choices(["heads", "tails"], k=count)})
+
+
+def rows_of(run):
+    ids = lab.load(run["run_id"])._trained.lineage[0].ids
+    return {name: set(each.tolist()) for name, each in ids.items()}
+
+
+@pytest.fixture
+def coins(home, tmp_path):
+    noise(400).write_csv(path := tmp_path / "coins.csv")
+    return path, lab.train("text", QUICK, data=path)
+
+
+def test_a_copy_in_another_order_and_form_gives_the_same_test_rows(coins):
+    path, run = coins
+    frame = noise(400).sort("text").select(pl.col("text").str.to_uppercase(), "label")
+    frame.write_parquet(copy := path.with_name("test.parquet"))
+    scored = lab.evaluate(run["run_id"], copy)
+    assert (scored["rows"], scored["left_out"]) == (80, 320)
+    assert scored["metrics"]["test/accuracy"] == run["metrics"]["test/accuracy"] < 0.7
+
+    pl.concat([noise(1, seed=1), noise(400)]).write_csv(longer := path.with_name("longer.csv"))
+    assert lab.evaluate(run["run_id"], longer)["rows"] == 81
+    before, after = rows_of(run), rows_of(lab.train("text", QUICK, data=longer))
+    assert all(before[name] <= after[name] for name in before)
+
+
+def test_a_runs_own_rows_are_found_after_its_file_has_changed_or_said_to_be_gone(coins, capsys):
+    path, run = coins
+    confusion = lab.tables(run["run_id"])["confusion"]
+    pl.concat([noise(100, seed=1), noise(400).reverse()]).write_csv(path)
+    assert lab.tables(run["run_id"])["confusion"].equals(confusion)
+    assert lab.evaluate(run["run_id"])["metrics"] == pytest.approx(
+        {key: value for key, value in run["metrics"].items() if key.startswith("test/")}
+    )
+    noise(100, seed=1).write_csv(path)
+    with pytest.raises(lab.UserError, match="80 test rows are gone"):
+        lab.evaluate(run["run_id"])
+
+
+@pytest.mark.parametrize("folds", [None, 2])
+def test_a_child_inherits_its_parents_rows_whatever_its_seed(coins, folds):
+    path, run = coins
+    settings = {"train.init_from": run["run_id"], "data.split_seed": 1, "data.folds": folds}
+    child = lab.train("text", QUICK | settings, data=path)
+    assert rows_of(child)["test"] == rows_of(run)["test"]
+    assert max(child["metrics"]["test/accuracy"], child["metrics"]["val/accuracy"]) < 0.7
+
+
+def test_models_compare_when_they_were_scored_on_the_same_rows(coins):
+    path, run = coins
+    lab.promote(run["run_id"], "m")
+    other = lab.train("text", QUICK | {"data.max_length": 4, "data.vocab_size": 50}, data=path)
+    if other["metrics"]["val/accuracy"] < run["metrics"]["val/accuracy"]:
+        with pytest.raises(lab.UserError, match="is worse than"):
+            lab.promote(other["run_id"], "m")
+    else:
+        assert lab.promote(other["run_id"], "m")["version"] == 2
+    elsewhere = lab.train("text", QUICK | {"data.split_seed": 1}, data=path)
+    with pytest.raises(lab.UserError, match="other data"):
+        lab.promote(elsewhere["run_id"], "m")
+
+
+def test_a_new_config_with_a_format_is_read_by_todays_rules(home, tmp_path):
+    splits = pl.Series("split", ["train"] * 60 + ["val"] * 25 + ["test"] * 15)
+    noise(100).with_columns(splits).write_csv(path := tmp_path / "rows.csv")
+    config = {"extends": "text", "format": 1, "data": {"vocab_size": 500}, "train": {"epochs": 1}}
+    assert [len(each) for each in rows_of(lab.train(config, data=path)).values()].count(25) == 1
