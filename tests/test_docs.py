@@ -27,6 +27,7 @@ README = ROOT / "README.md"
 NOTEBOOK = ROOT / "docs/notebook.ipynb"
 PAGES = [
     README,
+    ROOT / "CHANGELOG.md",
     ROOT / "CONTRIBUTING.md",
     *sorted(ROOT.glob("docs/**/*.md")),
     *sorted(ROOT.glob("packages/*/README.md")),

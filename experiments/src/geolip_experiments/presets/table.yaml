@@ -1,4 +1,4 @@
-# Predicts a column of your table from its other numbers and categories. Set data.source.
+# Predicts a column of your table from its other columns. Set data.source.
 task: table
 model:
   preset: modern

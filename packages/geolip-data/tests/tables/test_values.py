@@ -14,12 +14,12 @@ from geolip_data.reading import Reading
 
 @pytest.fixture
 def read(tmp_path):
-    def read(cells, separator=",", **settings):
+    def read(cells, separator=",", name="x", **settings):
         with (path := tmp_path / "rows.csv").open("w", newline="", encoding="utf-8") as file:
             rows = [(cell, n % 3, "ab"[n % 2]) for n, cell in enumerate(cells)]
-            csv.writer(file, delimiter=separator).writerows([("x", "z", "label"), *rows])
+            csv.writer(file, delimiter=separator).writerows([(name, "z", "label"), *rows])
         found = read_source(str(path), Reading(**settings))
-        return found.info["source_table"]["inputs"].get("x"), found.columns.get("x")
+        return found.info["source_table"]["inputs"].get(name), found.columns.get(name)
 
     return read
 
@@ -120,6 +120,13 @@ def test_a_date_is_its_moment(read, form):
     seconds = [rng.randrange(10**9, 17 * 10**8) // step * step for _ in range(50)]
     kind, found = read([(start + timedelta(seconds=each)).strftime(form) for each in seconds])
     assert (kind, found.tolist()) == ("date", seconds)
+
+
+@pytest.mark.parametrize("cells", [["45292", "45293.5"], ["1704067200", "1704196800000"]])
+def test_counted_days_and_seconds_are_dates_under_a_dates_name(read, cells):
+    kind, found = read(cells * 5, name="order_date")
+    assert (kind, found.tolist()) == ("date", [1_704_067_200, 1_704_196_800] * 5)
+    assert read(cells * 5, name="salary")[0] == "number"
 
 
 @pytest.mark.parametrize(

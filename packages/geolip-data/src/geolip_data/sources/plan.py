@@ -77,11 +77,11 @@ def _describe(table: Table, labels: list[str], kinds: Kinds, notes: list[str]) -
             left_out[name] = f"It {why}.{keep}"
         if why and "data." not in why and (name or kind):  # the user knows of the others
             reasons.append(f"The column {name!r} {why}, and is not used.{keep}")
-    if not 0 < len(inputs) <= MAX_COLUMNS:
-        raise DataError(
-            f"{table.path} has {len(inputs):,} usable columns, and needs 1 to {MAX_COLUMNS:,}. "
-            + " ".join(reasons[:NAMED])
-        )
+    if not inputs:
+        problem = f"{table.path} has no usable column to predict {listing(labels)} from."
+        raise DataError(" ".join([problem, *reasons[:NAMED]]))
+    if len(inputs) > MAX_COLUMNS:
+        raise DataError(f"{table.path} has {len(inputs):,} inputs. The limit is {MAX_COLUMNS:,}.")
     if len(dict(inputs)) < len(inputs):
         raise DataError(f"{table.path} has two columns of the same name. Rename one.")
     shown = ", ".join(f"{name!r} ({kind})" for name, kind in inputs[:NAMED])

@@ -12,7 +12,8 @@ CLOCK = (
     r" ?(?P<half>[ap])?(?:\.?m\.?)? ?(?:z|[a-z]{3,4})? ?(?:[-+][0-9]{2}:?(?:[0-9]{2})?)?$"
 )
 YEAR_LAST = r"( [0-9]{2}:[0-9]{2}:[0-9]{2}.*)( [0-9]{4})$"  # as Unix writes it
-EPOCH = r"^1[0-9]{9}([0-9]{3})?$"  # in seconds or milliseconds
+# Unix's seconds or milliseconds since 1970, and a spreadsheet's days since 1900.
+COUNTED = r"^(1[0-9]{9}([0-9]{3})?|[2-5][0-9]{4}(\.[0-9]+)?)$"
 # The starts of the months' names in English, German, French, Spanish, Italian, Portuguese, Dutch.
 MONTHS = (
     *("jan|ene|gen", "f[eé][bv]", "m[aä]r|mrz|maa|mrt", "a[pbv]r", "ma[yig]|mei", "jun|juin|giu"),
@@ -30,9 +31,10 @@ def parse_dates(cells: pl.Series) -> dict[bool, np.ndarray]:
     hour, minute, second = (clock[part].cast(pl.Float64).fill_null(0) for part in "hms")
     hour = (hour % 12 + 12 * (clock["half"] == "p").cast(pl.Int8)).fill_null(hour)
     seconds = (3600 * hour + 60 * minute + second).to_numpy()
-    counted = text.cast(pl.Float64, strict=False).set(~text.str.contains(EPOCH), None).to_numpy()
-    counted = np.where(counted > 1e11, counted / 1000, counted)
-    days = text.str.replace(CLOCK, "").str.replace(EPOCH, "")
+    counted = text.cast(pl.Float64, strict=False).set(~text.str.contains(COUNTED), None).to_numpy()
+    units = [counted / 1000, np.rint((counted - 25_569) * 86_400)]
+    counted = np.select([counted > 1e11, counted < 1e5], units, counted)
+    days = text.str.replace(CLOCK, "").str.replace(COUNTED, "")
     distinct = days.unique()
     parts = [_parts(day) for day in distinct]
     found = {}

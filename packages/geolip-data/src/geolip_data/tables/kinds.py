@@ -7,12 +7,13 @@ import numpy as np
 import polars as pl
 
 from geolip_data.core.layout import IMAGE_SUFFIXES
-from geolip_data.tables.dates import EPOCH, parse_dates
+from geolip_data.tables.dates import COUNTED, parse_dates
 from geolip_data.tables.numbers import NO_NUMBER, is_number, parse_numbers
 from geolip_data.tables.table import BOOLEANS, Table
 
 TEXT_NAMES = ("text", "sentence", "message", "sms", "review", "content", "body", "tweet", "comment")
 ID_NAME = re.compile(r"(?i:|index|unnamed: 0|(.*[ _.-])?(id|uuid|guid)|id[ _.-].*)|.*[a-z]I[dD]")
+DATE_NAME = re.compile(r"Date|(?i:(?<![a-z])(date|day$|created|joined|opened|closed)|_(at|on)$)")
 EMPTY, IDENTIFIER, ABSENT = NEVER_INPUTS = (
     "is empty",
     "looks like an identifier",
@@ -39,10 +40,11 @@ def kind_of(table: Table, index: int) -> str | None:
         return "vector"
     if all(cell.endswith(IMAGE_SUFFIXES) and "://" not in cell for cell in lower):
         return "image"
-    counts_seconds = some.str.contains(EPOCH).any() and not re.search("(?i)time|date|_at$", name)
+    is_named = DATE_NAME.search(name) or ("time" in name.lower() and len(some[0]) >= 10)
+    is_count = some.str.contains(COUNTED).any() and not is_named
     dated = max(np.isfinite(each).mean() for each in parse_dates(some).values())
     has_strays = dated > 1 - STRAY and not some.str.contains(r"^\d+$").any()
-    if (dated == 1 or has_strays) and not counts_seconds:
+    if (dated == 1 or has_strays) and not is_count:
         return "date"
     if name.lower() not in TEXT_NAMES or all(map(is_number, some)):
         tried = parse_numbers(some)
