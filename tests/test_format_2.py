@@ -83,9 +83,17 @@ def test_a_new_run_of_a_stored_config_is_read_by_todays_rules():
     assert "serial" not in lab.load(run)._trained.task.columns
 
 
+@pytest.fixture(scope="module")
+def workers(request):
+    """They outlive each test's folder, so they import the stored sweep's task from here."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(FOLDER), prepend=":")
+        request.getfixturevalue("ray_running")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", THEN["sweeps"])
-def test_a_sweep_resumes_by_its_own_command(name, ray_running):
+def test_a_sweep_resumes_by_its_own_command(name, workers):
     then, before = THEN["runs"][name], lab.runs(f"{name}-sweep")["run_id"]
     sweep = lab.sweep(
         then["preset"], THEN["tiny"] | then["settings"], name=f"{name}-sweep", trials=3
@@ -97,6 +105,6 @@ def test_a_sweep_resumes_by_its_own_command(name, ray_running):
 
 
 @pytest.mark.slow
-def test_an_autotune_resumes(ray_running):
+def test_an_autotune_resumes(workers):
     tuned = lab.autotune("pets.csv", {"data.encoder": None, "sweep.confirm_top": 0}, budget="60s")
     assert tuned["sweep"]["run_id"] in IDS.values()

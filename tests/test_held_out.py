@@ -2,6 +2,7 @@
 
 import random
 
+import pandas as pd
 import polars as pl
 import pytest
 
@@ -76,6 +77,34 @@ def test_models_compare_when_they_were_scored_on_the_same_rows(coins):
     elsewhere = lab.train("text", QUICK | {"data.split_seed": 1}, data=path)
     with pytest.raises(lab.UserError, match="other data"):
         lab.promote(elsewhere["run_id"], "m")
+
+
+def test_rows_are_known_after_pandas_has_saved_them_again(home, tmp_path):
+    rng = random.Random(0)
+    rows = [
+        {
+            "code": f"{rng.randrange(9):03}",
+            "pet": rng.choice(["None", "cat", "NA"]),
+            "x": rng.random(),
+            "at": f"2024-01-{rng.randint(10, 28)}T10:00:00+02:00",
+            "label": rng.choice("ab"),
+        }
+        for _ in range(200)
+    ]
+    pl.DataFrame(rows).write_csv(path := tmp_path / "rows.csv")
+    run = lab.train("table", QUICK | {"data.columns.code": "category"}, data=path)
+    frame = pd.read_csv(path, parse_dates=["at"])
+    frame["at"] = frame["at"].dt.tz_convert("UTC")
+    assert lab.evaluate(run["run_id"], frame)["rows"] == 40
+    with pytest.raises(lab.UserError, match=r"lacks 'x'.*data\.ignore_columns"):
+        lab.train("table", {"train.init_from": run["run_id"]}, data=frame.drop(columns="x"))
+
+
+def test_rows_that_repeat_by_chance_are_known_in_an_edited_copy(home, tmp_path):
+    rng = random.Random(0)
+    frame = pl.DataFrame({name: rng.choices("xyz", k=600) for name in ("a", "b", "c", "label")})
+    run = lab.train("table", QUICK, data=frame)
+    assert lab.evaluate(run["run_id"], frame[1:])["rows"] in (119, 120)
 
 
 def test_a_new_config_with_a_format_is_read_by_todays_rules(home, tmp_path):

@@ -50,15 +50,27 @@ def words(rng, count=6):
     return " ".join(rng.choices(FILLER.split(), k=count))
 
 
-def test_copies_of_rows_with_random_labels_score_near_chance(save, rng):
-    rows = [{"a": rng.random(), "b": rng.random(), "label": rng.choice("xy")} for _ in range(200)]
+@pytest.mark.parametrize("digits", [0, 3])
+def test_copies_of_rows_with_random_labels_score_near_chance(save, rng, digits):
+    rows = [{name: round(rng.random(), digits) for name in "abcdefgh"} for _ in range(200)]
+    rows = [row | {"label": rng.choice("xy")} for row in rows]
     setup = Setup.load(load_config("table", SMALL | {"data.source": save(rows * 5)}))
     assert len(setup.baselines) == 2
     assert all(each["metrics"]["test/accuracy"] < 0.7 for each in setup.baselines)
 
 
 @pytest.mark.parametrize(
-    "serial", [lambda n: 7000 + 3 * n, lambda n: 900 - n, "S-{:04}".format, "Sample {}".format]
+    "serial",
+    [
+        lambda n: 7000 + 3 * n,
+        lambda n: 900 - n,
+        "S-{:04}".format,
+        "Sample {}".format,
+        "{}A".format,
+        "Lab sample number {} of 200".format,
+        lambda n: 2024 + n / 1e4,
+        lambda n: n // 2,
+    ],
 )
 @pytest.mark.parametrize("copies", [0, 10, 200])
 def test_a_serial_number_is_left_out_unless_it_is_asked_for(save, rng, serial, copies):
@@ -68,10 +80,12 @@ def test_a_serial_number_is_left_out_unless_it_is_asked_for(save, rng, serial, c
     assert "tag" in lab.data(path, ["task=table", "data.columns.tag=category"])["inputs"]
 
 
-def test_a_contests_label_is_the_column_that_its_test_file_lacks(save, rng, tmp_path):
+@pytest.mark.parametrize("blank", ["absent", None, "?"])
+def test_a_contests_label_is_the_column_that_its_test_file_lacks(save, rng, tmp_path, blank):
     rows = [{"id": n, "Class": rng.choice("AB"), "happy": n % 2, "age": n % 50} for n in range(80)]
     save(rows[:60], "contest/train.csv")
-    save(pl.DataFrame(rows[60:]).drop("happy"), "contest/test.csv")
+    test = pl.DataFrame(rows[60:]).with_columns(happy=pl.lit(blank), batch=pl.col("id") % 2)
+    save(test.drop("happy") if blank == "absent" else test, "contest/test.csv")
     save(pl.DataFrame(rows[60:]).select("id", "happy"), "contest/sample_submission.csv")
     seen = lab.data(tmp_path / "contest")
     assert seen["chosen"]["label_column"] == "happy" and list(seen["inputs"]) == ["Class", "age"]
@@ -97,6 +111,8 @@ def test_a_date_gives_its_weekday_and_the_latest_rows_are_held_out(save, rng):
     assert held.val.tensors["numbers"][:, 0].max() < held.test.tensors["numbers"][:, 0].min()
     assert lab.data(path)["chosen"]["time_column"] == "day"
 
+    ignored = save([row | {"x": rng.random()} for row in rows], "ignored.csv")
+    assert lab.data(ignored, ["data.ignore_columns=[day]"])["chosen"]["time_column"] == "day"
     shuffled = save(rng.sample(rows, len(rows)), "shuffled.csv")
     assert "time_column" not in lab.data(shuffled)["chosen"]
     told = load_config(model.config, {"data.source": shuffled, "data.time_column": "day"})
@@ -197,6 +213,27 @@ def test_several_labels_come_in_any_form(save, rng, form):
     assert model.info["labels"] == names
     assert min(scores["micro_f1"], scores["macro_f1"], scores["map"]) > 0.95
     assert model.predict(["help post my bill"])[0]["labels"] == ["bill", "post"]
+
+
+def test_lists_of_flags_are_several_labels_and_a_blank_test_file_is_no_split(save, rng, tmp_path):
+    flags = np.random.default_rng(0).integers(2, size=(60, 3))
+    texts = [words(rng) for _ in flags]
+    seen = lab.data(save({"text": texts, "labels": flags.tolist()}, "hot.parquet"))
+    assert sum(np.array([*each.values()]) for each in seen["counts"].values()).tolist() == [
+        *flags.sum(0)
+    ]
+
+    columns = dict(zip("abc", flags.T, strict=True))
+    save({"text": texts} | columns, "contest/train.csv")
+    save(
+        {"text": [words(rng) for _ in flags]} | dict.fromkeys(columns, [None] * 60),
+        "contest/test.csv",
+    )
+    assert sum(lab.data(tmp_path / "contest")["splits"].values()) == 60
+
+    numbers = [",".join(map(str, rng.sample(range(9), rng.choice([1, 2])))) for _ in flags]
+    with pytest.raises(lab.UserError, match=r"data\.target=labels"):
+        lab.data(save({"text": texts, "labels": numbers}))
 
 
 def test_two_texts_are_read_as_a_pair(save, rng):

@@ -51,7 +51,8 @@ def test_a_signal_to_every_process_at_once_leaves_nothing_running(store, geolip,
 
     def steps_saved():
         files = store.home.checkpoints.glob("*/0/checkpoint.safetensors")
-        return max((archive.read_header(f.read_bytes(), "", 2)["steps"] for f in files), default=0)
+        saved = (archive.read_header(f.read_bytes(), "", archive.CHECKPOINT_FORMAT) for f in files)
+        return max((header["steps"] for header in saved), default=0)
 
     for number in (signal.SIGTERM, signal.SIGHUP):
         driver = geolip.start(*arguments, start_new_session=True)

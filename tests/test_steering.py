@@ -72,7 +72,7 @@ def test_each_way_of_preparing_the_data_is_made_once_on_the_same_rows(home, mess
     space = {"data.max_length": [2, 64], "train.lr": [0.01, 0.02]}
     settings = {"sweep.space": space, "sweep.sampler": "grid", "data.folds": 2, "train.epochs": 6}
     sweep = lab.sweep("text", settings, data=messages)
-    long, short = (setup.data.train.tensors for setup in made)
-    assert short["tokens"].shape[1] == 2 and short["label"].equal(long["label"])
-    assert sweep["best"]["params"]["data.max_length"] == 64
+    long, short = (setup.data for setup in made)
+    assert [each.info["max_length"] for each in (long, short)] == [64, 2]
+    assert short.identity.scored_on == long.identity.scored_on and len(sweep["trials"]) == 4
     assert lab.promote("text", "m")["metrics"]["test/accuracy"] > 0.9

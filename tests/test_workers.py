@@ -14,14 +14,12 @@ def test_two_workers_give_the_weights_of_one(home):
     torch.manual_seed(0)
     features = torch.randn(65, 5, 3)  # the last batch has one row, so one worker has none
     rows = features, (features[:, 0, 0] > 0).long()
+    data = {"train": rows, "val": (features + 0.01, rows[1])}
     settings = {"train.batch_size": 16, "train.epochs": 3, "model.dropout": 0, "train.lr": 1e-3}
     settings |= {"data.test_fraction": 0, "model.d_model": 16, "train.device": "cpu"}
     # Without rotary positions a key's bias has no gradient, and Adam amplifies the rounding in it.
     settings |= {"model.rope": True, "train.metric": "val/loss"}
-    one, two = (
-        lab.train("sequences", settings | {"train.workers": n}, data={"train": rows, "val": rows})
-        for n in (1, 2)
-    )
+    one, two = (lab.train("sequences", settings | {"train.workers": n}, data=data) for n in (1, 2))
     weights = [lab.load(run["run_id"]).network.state_dict() for run in (one, two)]
     torch.testing.assert_close(*weights, rtol=0, atol=1e-5)
     assert two["metrics"]["train/loss"] == pytest.approx(one["metrics"]["train/loss"], abs=1e-5)

@@ -34,13 +34,10 @@ def _schema(task: type[Task], is_stored: bool) -> type[Config]:
     sections: dict[str, Any] = {}
     for name, own in (("data", task.Data), ("predict", task.Predict), ("options", task.Options)):
         bases = [own] if isinstance(own, type) and issubclass(own, Options) else [Options]
-        shared = {
-            k: (Any, v)
-            for k, v in SHARED_KEYS.get(name, {}).items()
-            if is_stored and k not in bases[0].model_fields
-        }
+        earlier = SHARED_KEYS.get(name, {}) if is_stored else {}
+        shared: Any = {k: (Any, v) for k, v in earlier.items() if k not in bases[0].model_fields}
         section = type(name, (*bases, type(Config.model_fields[name].default)), {})
-        sections[name] = create_model(name, __base__=section, **shared) if shared else section  # type: ignore[call-overload]
+        sections[name] = create_model(name, __base__=section, **shared) if shared else section
     schema = create_model("TaskConfig", __base__=Config, **sections)
     copyreg.pickle(schema, _sent)
     return schema

@@ -73,7 +73,7 @@ def cells_of_request(inputs: Sequence[Any], reading: Reading) -> dict[str, np.nd
     for place, column in enumerate(columns):
         cells = objects([row[place] for row in rows])
         if column["kind"] == "image":  # a frame's gap is NaN
-            cells[[isinstance(c, float | str) and not as_cell(c) for c in cells]] = None
+            cells[[not (isinstance(c, bytes | np.ndarray) or as_cell(c)) for c in cells]] = None
         elif column["kind"] == "vector" and not any(isinstance(cell, str) for cell in cells):
             cells = objects([[cell] if np.ndim(cell[0]) == 0 else cell for cell in cells])
         elif len(raw):

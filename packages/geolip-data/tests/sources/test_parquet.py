@@ -118,11 +118,12 @@ def test_what_is_left_out_is_reported(load, write, tmp_path, label):
     assert "extra.parquet" in data.describe()
 
 
-@pytest.mark.parametrize("broken", [b"not an image", None])
-def test_a_bad_image_is_reported_by_shard_and_row(load, write, encode, tmp_path, broken):
+def test_a_bad_or_missing_image_is_reported_by_shard_and_row(load, write, encode, tmp_path):
     good = encode(Image.new("L", (6, 5)))
     write("train/0.parquet", PETS)
-    write("train/1.parquet", PETS[:3], images=[good, broken, good])
+    write("train/1.parquet", PETS[:3], images=[good, None, good])
+    assert "1 rows of 1.parquet with no input or no label, on rows '1'" in load(tmp_path).describe()
+    write("train/1.parquet", PETS[:3], images=[good, b"not an image", good])
     with pytest.raises(DataError, match=r"1\.parquet, row 1\b"):
         load(tmp_path)
 

@@ -32,6 +32,9 @@ AMOUNTS = {
     "dollars": lambda v: f"{'-' * (v < 0)}${abs(v):,.2f}",
     "sign inside": lambda v: f"${v:,.2f}",
     "accounts": lambda v: f"(${-v:,.2f})" if v < 0 else f" $ {v:,.2f} ",
+    "brackets inside": lambda v: f"$({-v:,.2f})" if v < 0 else f"${v:,.2f}",
+    "ringgit": lambda v: f"RM{v:,.2f}",
+    "rand": lambda v: f"R {v:,.2f}",
     "pounds": lambda v: f"£{v:.2f}",
     "euros": lambda v: swapped(f"{v:,.2f}") + " €",
     "euros first": lambda v: "€ " + swapped(f"{v:,.2f}"),
@@ -70,6 +73,12 @@ def test_an_amount_is_its_number(read, name, separator):
         (["₹12,34,567", "₹1,000", "₹12"], [1234567, 1000, 12]),
         (["¥1,200", "¥980", "¥12,000"], [1200, 980, 12000]),
         (["1.200 €", "980 €", "12.000 €"], [1200, 980, 12000]),
+        (["7.450,-", "980,- ", "12,50"], [7450, 980, 12.5]),
+        (["Rs 7450/-", "Rs 980/-", "Rs 12"], [7450, 980, 12]),
+        (["118", "7.5k", "2M"], [118, 7500, 2e6]),
+        (["1 year", "3 years", "unknown", "12 years"], [1, 3, np.nan, 12]),
+        (["2024-01-01 05:30+05:30", "2023-12-31 19:00-05:00"], [1_704_067_200] * 2),
+        (["08:30", "17:00:10", "00:01"], [30_600, 61_210, 60]),
         (["inf", "-Infinity", "2.5"], [np.inf, -np.inf, 2.5]),
         (["∞", "-∞", "2.5"], [np.inf, -np.inf, 2.5]),
         (["TRUE", "false", "True"], [1, 0, 1]),
@@ -77,14 +86,17 @@ def test_an_amount_is_its_number(read, name, separator):
         (["WAHR", "FALSCH", "WAHR"], [1, 0, 1]),
     ],
 )
-def test_percentages_scales_infinities_and_booleans(read, cells, values):
-    assert read(cells * 4)[1].tolist() == pytest.approx(values * 4)
+def test_other_forms_of_numbers_booleans_and_times(read, cells, values):
+    assert read(cells * 4)[1].tolist() == pytest.approx(values * 4, 1e-9, nan_ok=True)
 
 
 @pytest.mark.parametrize(
     ("cells", "cause"),
     [
         (["1,250", "3,125", "7,500"], "data.decimal"),
+        (["$3.459", "$4.799", "$3.999"], "data.decimal"),
+        ([f"{n * n % 97} {['kg', 'lb'][n % 2]}" for n in range(60)], "mixes"),
+        ([f"2{n % 3}/0{n % 7 + 1}/{n % 28 + 1:02}" for n in range(60)], "year could come first"),
         ([f"{'$€'[n % 2]}{n}.50" for n in range(40)], "mixes"),
         ([*(f"{n}.5" for n in range(40)), "soon"], "line 42.*not a number"),
         ([f"0{n % 9 + 1}/0{n % 7 + 1}/2024" for n in range(40)], "data.day_first"),
@@ -106,7 +118,8 @@ DATES = [
     *("%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m/%d/%y", "%Y%m%d"),
     *("%-m/%-d/%Y", "%-d.%-m.%Y", "%d %B %Y", "%B %-d, %Y", "%d-%b-%y", "%a, %d %b %Y", "%Y.%m.%d"),
     *("%A, %B %d, %Y", "%Y年%-m月%-d日", "%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M:%SZ", "%d%b%Y"),
-    *("%m/%d/%Y %I:%M %p", "%Y-%m-%d %H:%M:%S+02:00", "%d.%m.%Y %H:%M", "%b %d %Y %H:%M:%S"),
+    *("%m/%d/%Y %I:%M %p", "%Y-%m-%d %H:%M:%S+00:00", "%d.%m.%Y %H:%M", "%b %d %Y %H:%M:%S"),
+    *("%-d.%-m.%y", "%Y%m%dT%H%M%S", "%d/%b/%Y:%H:%M:%S +0000", "%Y-%m-%d %H:%M:%S,000"),
     "%a %b %d %H:%M:%S %Y",
     "%a %b %d %H:%M:%S +0000 %Y",
     "%a, %d %b %Y %H:%M:%S GMT",
@@ -126,7 +139,7 @@ def test_a_date_is_its_moment(read, form):
 def test_counted_days_and_seconds_are_dates_under_a_dates_name(read, cells):
     kind, found = read(cells * 5, name="order_date")
     assert (kind, found.tolist()) == ("date", [1_704_067_200, 1_704_196_800] * 5)
-    assert read(cells * 5, name="salary")[0] == "number"
+    assert read(cells * 5, name="steps_per_day")[0] == "number"
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from hashlib import sha256
 
 import numpy as np
 
-from geolip_data.core.names import fold
+from geolip_data.core.names import bare, fold
 
 
 def hash_bytes(contents: Iterable[bytes]) -> np.ndarray:
@@ -15,6 +15,13 @@ def hash_bytes(contents: Iterable[bytes]) -> np.ndarray:
 def hash_texts(texts: Iterable[str]) -> np.ndarray:
     """Letter case, width and spacing make no difference."""
     return hash_bytes(fold(text).encode(errors="replace") for text in texts)
+
+
+def hash_names(names: np.ndarray) -> np.ndarray:
+    """Of categories and groups, as pandas and spreadsheets would save them again."""
+    distinct = set(names)
+    known = dict(zip(distinct, hash_texts(map(bare, distinct)).tolist(), strict=True))
+    return np.fromiter(map(known.__getitem__, names), np.uint64, len(names))
 
 
 def hash_numbers(values: np.ndarray, precision: type = np.float32) -> np.ndarray:

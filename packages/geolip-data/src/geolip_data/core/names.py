@@ -1,11 +1,13 @@
 """Which spellings name the same class or category."""
 
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 
 TRUE = {"true", "t", "yes", "y", "on", "wahr", "ja", "vrai", "oui", "verdadero", "sí", "si", "✓"}
 FALSE = {"false", "f", "no", "n", "off", "falsch", "nein", "nee", "faux", "non", "falso", "✗"}
+GAPS = {"na", "n/a", "#n/a", "<na>", "nan", "none", "null"}
 # A spelling is a slip if it has less than this share of the rows of the commonest.
 RARE_WORD, RARE_CODE = 0.25, 0.05
 
@@ -18,6 +20,11 @@ def tidy(name: object) -> str:
 def fold(text: str) -> str:
     """What is left of a text without letter case, width and runs of spaces."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def bare(name: str) -> str:
+    """Folded, without the zeros around a whole number, and empty if pandas takes it for a gap."""
+    return "" if (name := fold(name)) in GAPS else re.sub(r"^0*(\d+)(\.0)?$", r"\1", name)
 
 
 def in_order(names: Iterable[str]) -> list[str]:

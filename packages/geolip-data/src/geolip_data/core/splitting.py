@@ -12,6 +12,7 @@ import numpy as np
 from geolip_data.core.errors import DataError, listing
 from geolip_data.core.history import Assignments, History
 from geolip_data.core.identity import mix
+from geolip_data.core.names import fold
 from geolip_data.core.rows import SPLITS, TEST, TRAIN, UNKNOWN, VAL, Rows, Source
 
 Fold = tuple[np.ndarray, np.ndarray]  # places in the training split: to train on, and to score
@@ -55,6 +56,13 @@ class Selection:
 
 def split(source: Source, rule: SplitRule, history: History) -> Selection:
     """Keep the source's own splits, and cut the missing ones from its training rows."""
+    for each in history.lineage[:1]:
+        lacking = [name for name in each.columns if fold(name) not in map(fold, source.hashes)]
+        if 0 < len(lacking) <= len(each.columns) / 2:
+            raise DataError(
+                f"{source.origin} lacks {listing(lacking)}, so the rows that train.init_from has "
+                "seen cannot be found. Keep the column, and list it in data.ignore_columns."
+            )
     rows, seen = source.rows, history.places(source)
     before = seen if history.begun is None else np.minimum(seen, history.begun.places(source))
     places = np.where(True if source.usable is None else source.usable, rows.given, UNKNOWN)
@@ -108,8 +116,11 @@ def find(source: Source, rule: SplitRule, history: History) -> Selection:
     offered, seen = ((rows.given == place) | (not is_given)) & usable, history.places(source)
     if not rule.group_column and not (offered & (seen >= place)).any():
         seen = history.places(source, by_group=False)  # new variants of a protein that it knows
-    if own.repeats and (mine != UNKNOWN).sum() < sum(len(own.ids.get(s, ())) for s in SPLITS):
-        source.notes.append("So few inputs are possible that these rows cannot be told from old.")
+    if rule.group_column and rows.groups is None:
+        source.notes.append(f"With no column {rule.group_column!r}, no known group is left out.")
+    had, found = sum(len(own.ids.get(each, ())) for each in SPLITS), (mine != UNKNOWN).sum()
+    if own.repeats and found < max(0.9 * min(had, len(rows)), had / 3):
+        source.notes.append("These rows are taken for new ones, as they are unlike the model's.")
         seen[:] = UNKNOWN
     chosen = offered & (seen >= place)
     what = "trained or selected on" + ("" if rows.groups is None else ", or whose group it was")
@@ -198,9 +209,10 @@ def _keep_apart(source: Source, places: np.ndarray) -> int:
 def _note_times(source: Source, places: np.ndarray) -> None:
     if source.is_dated and (source.rows.given != places).any():
         held = ((places == VAL) | (places == TEST)).mean()
+        which = "latest rows" if source.groups is None else "whole groups that end last"
         source.notes.append(
-            f"The latest rows by {listing([source.info['source_table']['time_column']])} are held "
-            f"out, {held:.0%} of all. Later ones will join them, until data.split_seed changes. "
+            f"The {which} by {source.info['source_table']['time_column']!r} are held out, "
+            f"{held:.0%} of all. Later ones will join them, until data.split_seed changes. "
             "data.time_column=none splits at random."
         )
 

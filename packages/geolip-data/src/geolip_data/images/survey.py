@@ -56,7 +56,7 @@ def contents(cells: Iterable[Any]) -> Iterator[Any]:
             from geolip_data.tables.formats import packed_cells
 
             rows = np.array([item.row for item in run])
-            yield from (cell or b"" for cell in packed_cells(*where, rows))
+            yield from packed_cells(*where, rows)
         else:
             yield from run
 
@@ -74,6 +74,8 @@ def survey(
         facts = np.load(path, allow_pickle=False) if path else facts
     unknown = np.flatnonzero(facts[:, 1] == 0)
     for place, item in zip(unknown, contents(cells[rows[unknown]]), strict=True):
+        if item is None:
+            continue
         try:
             pixels = native(where(rows[place]), item)
         except DataError as error:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from geolip_data.core.errors import DataError, listing
-from geolip_data.core.names import fold, spellings
+from geolip_data.core.names import bare, fold, spellings
 from geolip_data.inputs.base import Cells, Input, Parts
 
 CATEGORIES = 250  # of a column. Rarer ones count as a gap.
@@ -81,10 +81,8 @@ class Fields(Input):
 
 def _codes(cells: np.ndarray, categories: list[str]) -> np.ndarray:
     exact = {name: code for code, name in enumerate(categories, 1)}
-    alike = {fold(name).rstrip("."): code for name, code in reversed(exact.items())}
-    folded = {cell: fold(cell) for cell in set(cells) - {""}}
-    codes = {cell: exact.get(f) or alike.get(f.rstrip("."), 0) for cell, f in folded.items()}
-    codes |= exact
+    alike = {bare(name).rstrip("."): code for name, code in reversed(exact.items())}
+    codes = {cell: alike.get(bare(cell).rstrip("."), 0) for cell in set(cells) - {""}} | exact
     return np.fromiter((codes.get(cell, 0) for cell in cells), np.int64, len(cells))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from geolip_data.core.arrays import check_sequence
 from geolip_data.core.errors import DataError
-from geolip_data.core.identity import hash_bytes, hash_numbers, hash_texts
+from geolip_data.core.identity import hash_bytes, hash_names, hash_numbers, hash_texts
 from geolip_data.core.rows import objects
 from geolip_data.reading import Reading
 from geolip_data.tables import Table
@@ -47,8 +47,10 @@ def read_cells(table: Table, index: int, column: Column, reading: Reading) -> np
         return objects([_vectors(table.where(row), cell) for row, cell in enumerate(cells)])
     if kind == "category":
         cells = cells.str.replace(r"^(-?\d+)\.0$", "$1")
-    elif not table.typed:  # as R writes a gap
-        cells = cells.replace(["NA", "#N/A", "NaN", "nan", "NULL"], "")
+    elif not table.typed:  # as R and pandas write a gap
+        cells = cells.replace(
+            ["NA", "#N/A", "NaN", "nan", "NULL", "N/A", "n/a", "null", "None"], ""
+        )
     return cells.to_numpy()
 
 
@@ -62,10 +64,7 @@ def hash_cells(table: Table, cells: np.ndarray, column: Column) -> np.ndarray:
         width: Any = column.setdefault("width", np.shape(cells[0])[-1])
         named = zip((f"{table.path}[{line}]" for line in table.lines), cells, strict=True)
         return hash_bytes(check_sequence(name, cell, width).tobytes() for name, cell in named)
-    if column["kind"] == "text":
-        return hash_texts(cells)
-    known = dict(zip(distinct := set(cells), hash_texts(distinct).tolist(), strict=True))
-    return np.fromiter(map(known.__getitem__, cells), np.uint64, len(cells))
+    return hash_texts(cells) if column["kind"] == "text" else hash_names(cells)
 
 
 def decimal_of(reading: Reading) -> str | None:

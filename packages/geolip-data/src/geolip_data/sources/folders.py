@@ -32,12 +32,18 @@ def read_folders(root: Path, files: list[str], reading: Reading) -> Source:
     while (top := _wrapper(images, reading)) and not split_named(top):
         root, images = root / top, [name.removeprefix(f"{top}/") for name in images]
         files = [name.removeprefix(f"{top}/") for name in files if name.startswith(f"{top}/")]
-    splits = {}
-    for prefix, split in _split_folders(root, images).items():
+    splits, wrappers = {}, set()
+    for prefix, split in sorted(
+        _split_folders(root, images).items(), key=lambda f: f[1] != "train"
+    ):
         inside = [name.removeprefix(prefix) for name in images if name.startswith(prefix)]
         while (top := _wrapper(inside, reading)) and (
-            split == "train" or place(f"{top}.png")[0] or prefix.endswith(f"{top}/")
+            split == "train"
+            or top in wrappers
+            or place(f"{top}.png")[0]
+            or prefix.endswith(f"{top}/")
         ):
+            wrappers.add(top)
             prefix, inside = f"{prefix}{top}/", [name.removeprefix(f"{top}/") for name in inside]
         splits[prefix] = split
     members: dict[str, dict[str, str]] = defaultdict(dict)  # each file's folder within its split

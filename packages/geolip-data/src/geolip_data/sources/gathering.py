@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from geolip_data.core.errors import DataError, listing
-from geolip_data.core.identity import hash_texts
+from geolip_data.core.identity import hash_names
 from geolip_data.core.layout import remember_whole, split_named
 from geolip_data.core.names import fold
 from geolip_data.core.rows import SPLITS, TRAIN, UNKNOWN, Source
@@ -21,6 +21,7 @@ from geolip_data.sources.plan import Plan, make_plan
 from geolip_data.tables.kinds import kind_of
 
 NAMED = 10  # of the images that cannot be read
+FEW_INPUTS = 16  # which are too few to hold some out
 IN_ORDER = 0.9  # of the steps from one date to another go the same way, in a file in date order
 
 Arrays = dict[str, np.ndarray]
@@ -66,17 +67,19 @@ def gather(
         return {name: np.concatenate([each[name][mask] for each, mask in found]) for name in shared}
 
     cells, marks, given = joined("cells"), joined("marks"), given[kept]
-    name = _date_order(cells, info["columns"], given)
+    name = _date_order(dates := joined("dates"), given)
     if name and not (reading.time_column or reading.like):
-        marks["times"], info["source_table"]["time_column"] = cells[name], name
+        marks["times"], info["source_table"]["time_column"] = dates[name], name
     if labels.target != "number":
         info["classes" if labels.target == "class" else "labels"] = labels.names[: labels.known]
+    if repeats := _repeats_by_chance(cells, info["columns"], given):
+        said.append("So few inputs are possible that equal rows are not taken for copies.")
     return Source(
         *(str(origin), cells, joined("hashes"), labels.values[kept], given, labels.names),
         groups=marks.get("groups"),
         times=np.nan_to_num(marks["times"], nan=-1e300) if "times" in marks else None,
         is_dated="times" in marks,
-        repeats=_repeats_by_chance(cells, info["columns"], given),
+        repeats=repeats,
         usable=usable,
         info=info,
         notes=said + complaints,
@@ -92,6 +95,7 @@ class _Piece:
         self.cells: Arrays = {}
         self.hashes: Arrays = {}
         self.marks: Arrays = {}
+        self.dates: Arrays = {}
 
     def read(self, plan: Plan, labels: Labels, span: slice, notes: list[str]) -> None:
         """`span` is where its rows are among the `labels`."""
@@ -128,17 +132,19 @@ class _Piece:
             self.broken[list(errors)] = True
             if named := " ".join([*errors.values()][:NAMED]):
                 notes.append(f"Skipped {len(errors):,} as unreadable: {named}")
+        if column["kind"] == "date":
+            self.dates[column["name"]] = cells
         self.hashes[column["name"]] = hash_cells(self.table, cells, column)
         return cells
 
     def _read_marks(self, plan: Plan) -> None:
         table, reading = self.table, self.reading
         if (group := roles.named_column(table, "group_column", reading)) is not None:
-            names = table.cells(group).str.replace(r"^(-?\d+)\.0$", "$1")
+            names = table.cells(group)
             if (empty := self.kept & (names == "").to_numpy()).any():
                 where = table.where(empty.argmax())
                 raise DataError(f"{where}: the group {table.names[group]!r} is empty.")
-            self.marks["groups"] = hash_texts(names)
+            self.marks["groups"] = hash_names(names.to_numpy())
         time = None if reading.like else roles.named_column(table, "time_column", reading, True)
         if time is not None:
             column = {"name": "", "kind": "date" if kind_of(table, time) == "date" else "number"}
@@ -181,31 +187,36 @@ def _no_labels(count: int, path: Path) -> str:
     return f"Not used, as they have no labels: the {count:,} rows of {path}."
 
 
-def _date_order(cells: Arrays, columns: list[Column], given: np.ndarray) -> str | None:
-    """The first column of dates that the training rows follow, forwards or backwards."""
-    for name in (column["name"] for column in columns if column["kind"] == "date"):
-        steps = np.diff(cells[name][(given == TRAIN) & ~np.isnan(cells[name])])
-        if max((steps > 0).sum(), (steps < 0).sum()) >= max(9, IN_ORDER * np.count_nonzero(steps)):
+def _date_order(dates: Arrays, given: np.ndarray) -> str | None:
+    """The first of these columns that the training rows follow, forwards or backwards."""
+    for name, cells in dates.items():
+        steps = np.diff(cells[(given == TRAIN) & ~np.isnan(cells)])
+        if max((steps > 0).sum(), (steps < 0).sum()) >= max(4, IN_ORDER * np.count_nonzero(steps)):
             return name
     return None
 
 
 def _repeats_by_chance(cells: Arrays, columns: list[Column], given: np.ndarray) -> bool:
-    """Whether the rows fill most of the inputs that are possible, as two booleans' four do.
+    """Whether so few inputs are possible that rows repeat without being copies.
 
-    Holding out whole inputs would then test a model on what it can never have learnt. A fine scale
-    of numbers counts only if the source has splits, since those would lose most of their rows.
+    Holding out whole inputs would then test a model on what it can never have learnt. Copies show
+    in fewer different rows than the same columns give when each is shuffled. A fine scale of
+    numbers counts only if the source has splits, since those would lose most of their rows.
     """
     if any(column["kind"] in roles.RICH for column in columns):
         return False
-    possible, codes = 1.0, np.zeros(len(given), np.int64)
+    possible, has_splits, rng = 1.0, np.ptp(given) > 0, np.random.RandomState(0)
+    codes, shuffled = np.zeros((2, len(given)), np.int64)
     for values in cells.values():
         distinct, places = np.unique(values, return_inverse=True)
         if values.dtype.kind == "f" and len(finite := distinct[np.isfinite(distinct)]) > 20:
-            possible *= np.ptp(finite) / np.diff(finite).min() if np.ptp(given) else np.inf
+            possible *= np.ptp(finite) / np.diff(finite).min() if has_splits else np.inf
         else:
             possible *= len(distinct)
         if possible > 2 * len(given):
             return False
         codes = codes * len(distinct) + places
-    return bool(possible / 2 <= len(np.unique(codes)) < 0.8 * len(given))
+        shuffled = shuffled * len(distinct) + rng.permutation(np.sort(places))
+    found, expected = (len(np.unique(each)) for each in (codes, shuffled))
+    is_chance = found <= FEW_INPUTS or found >= (0.5 if has_splits else 0.9) * expected
+    return is_chance and found < 0.8 * len(given)

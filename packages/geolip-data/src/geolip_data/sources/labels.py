@@ -75,8 +75,10 @@ def read_labels(
     for row, each in zip(matrix, numbered, strict=True):
         row[each] = True
     # Where there are no lists, an empty cell is the only way to write that no label applies.
-    present = [(p != "") | ((p != "").any() and not p.str.starts_with("[").any()) for p in parts]
-    return Labels(target, matrix[codes], pl.concat(present).to_numpy(), list(place), len(classes))
+    present = (cells != "").to_numpy()
+    if not distinct.str.starts_with("[").any():
+        present = np.isin(given, given[present])
+    return Labels(target, matrix[codes], present, list(place), len(classes))
 
 
 def _guess_target(
@@ -133,13 +135,15 @@ def _cells(table: Table, columns: list[int]) -> pl.Series:
         raise DataError(f"{table.where(row)}: {table.names[columns[column]]} is not 0 or 1.")
     kinds, codes = np.unique(flags == 1, axis=0, return_inverse=True)
     names = np.array([table.names[index] for index in columns], object)
-    return pl.Series([str(names[kind].tolist()) for kind in kinds])[codes]
+    is_blank = np.isnan(flags).all(1) & ((flags == 0).any() or np.isnan(flags).all())
+    cells = pl.Series([str(names[kind].tolist()) for kind in kinds])[codes]
+    return cells.set(pl.Series(is_blank), "")
 
 
 def _without_missing(
     tables: Located, parts: list[pl.Series], given: np.ndarray, reading: Reading, notes: list[str]
 ) -> pl.Series:
-    """With the labels that stand for none left empty, in `parts` too."""
+    """With the labels that stand for none left empty."""
     distinct = pl.concat(parts).unique()
     seen = set(distinct.filter(distinct.is_in(NO_LABEL)))
     missing = set(map(str, reading.missing_labels or ()))
@@ -154,8 +158,8 @@ def _without_missing(
         notes.append(f"{listing(gone)} means no label. data.missing_labels=[] keeps it.")
     if kept:
         notes.append(f"{listing(kept)} is a class. If it means none, set data.missing_labels.")
-    # A published split whose labels are all -1 keeps them secret.
-    hidden = (cells == "-1").to_numpy()
+    # A published split whose labels are all -1 or ? keeps them secret.
+    hidden = cells.is_in(["-1", "?"]).to_numpy()
     is_class = TRAIN in given[hidden] or "-1" in reading.known_labels
     for place in () if is_class else set(given[hidden]):
         if (hidden | (cells == "").to_numpy())[given == place].all():

@@ -65,13 +65,15 @@ def label_columns(
     free = [i for i in kinds if kinds[i][0] not in ("image", "vector") or names[i] in LABEL_NAMES]
     free = [index for index in free if index not in table.held]
     flags = [index for index in free if kinds[index][0] == "boolean"]
-    for other in others:  # a contest's test file has every column but the label
-        theirs = {name.lower() for name in other.names}
-        lacking = [index for index in free if names[index] not in theirs]
-        if theirs < set(names) and (len(lacking) == 1 or (lacking and set(lacking) <= set(flags))):
-            return lacking
-
     usual = [*USUAL_LABELS, set() if "x" in names else {"y"}]
+    for other in others if not set(names) & USUAL_LABELS[1] else ():
+        # A contest's test file lacks the label, or leaves it blank.
+        theirs = {name.lower() for index, name in enumerate(other.names) if kind_of(other, index)}
+        lacking = [index for index in free if names[index] not in theirs and kinds[index][0]]
+        if lacking and theirs & set(names):
+            if len(lacking) == 1 or set(lacking) <= set(flags):
+                return lacking
+            free = lacking
     named = next(filter(None, ([i for i in free if names[i] in each] for each in usual)), [])
     has_rich = any(kind in RICH and not why for kind, why in kinds.values())
     plain = [i for i in free if kinds[i][0] not in (*RICH, None, "date") and not kinds[i][1]]
@@ -81,9 +83,9 @@ def label_columns(
     found = found or (plain if has_rich else [])
     found = found or [i for i in free if has_rich and len(kinds) == 2 and kinds[i][0] not in RICH]
     # Any column of numbers and categories could be the label, so a guess needs more.
-    if len(found) == 1 and (named or has_rich or found[0] == len(names) - 1):
+    if len(found) == 1 and (named or found[0] == len(names) - 1 or (has_rich and not plain[1:])):
         return found
-    options = listing((table.names[index] for index in (found if found[1:] else free)), 30)
+    options = listing((table.names[index] for index in free), 30)
     raise DataError(f"{table.path}: the label could be any of {options}. Set data.label_column.")
 
 
@@ -114,7 +116,8 @@ def later_labels(
         return found
     new = [i for i, name in enumerate(table.names) if fold(name) not in map(fold, first.names)]
     found = [index for index in new if table.names[index].lower() in LABEL_NAMES]
-    found = found or [index for index in new if _recurs(table, index)]
+    if len(table.names) == 2 or "1" in (first.names[0], table.names[0]):  # or there is no header
+        found = found or [index for index in new if _recurs(table, index)]
     if len(found) != 1 and split == "train":
         raise DataError(f"{table.path} lacks the label {listing(first.names[i] for i in label)}.")
     return found if len(found) == 1 else []
@@ -138,7 +141,10 @@ def input_column(
         return header.index(name)
     if is_lone and kind in USUAL:
         return lone_column(table, kind, taken)
-    raise DataError(f"{table.path} lacks the column {name!r}, and has {listing(table.names)}.")
+    advice = "" if reading.like else " Add it there, or list it in data.ignore_columns."
+    raise DataError(
+        f"{table.path} lacks the column {name!r}, and has {listing(table.names)}.{advice}"
+    )
 
 
 def lone_column(table: Table, kind: str, taken: Collection[int | None] = ()) -> int:

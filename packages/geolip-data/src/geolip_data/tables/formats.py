@@ -141,7 +141,8 @@ def _read_workbook(
         for index, (text, number) in enumerate(zip(frame, numbers[name], strict=True)):
             # As text, the reader rounds to nine decimals.
             small = number.cast(pl.Float64).abs().is_between(0, 1e-3, "none").fill_null(False)
-            exact = number.cast(pl.String).zip_with(small, text.cast(pl.String))
+            long = text.cast(pl.String).str.contains(r"^-?\d+\.\d{7,}$") & number.is_not_null()
+            exact = number.cast(pl.String).zip_with(small | long, text.cast(pl.String))
             frame.replace_column(index, exact.alias(str(index)))
         return below_header(path, frame, np.arange(1, len(frame) + 1), header, hints)
 

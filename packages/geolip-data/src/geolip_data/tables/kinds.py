@@ -8,12 +8,12 @@ import polars as pl
 
 from geolip_data.core.layout import IMAGE_SUFFIXES
 from geolip_data.tables.dates import COUNTED, parse_dates
-from geolip_data.tables.numbers import NO_NUMBER, is_number, parse_numbers
+from geolip_data.tables.numbers import NO_NUMBER, Numbers, is_number, parse_numbers
 from geolip_data.tables.table import BOOLEANS, Table
 
 TEXT_NAMES = ("text", "sentence", "message", "sms", "review", "content", "body", "tweet", "comment")
 ID_NAME = re.compile(r"(?i:|index|unnamed: 0|(.*[ _.-])?(id|uuid|guid)|id[ _.-].*)|.*[a-z]I[dD]")
-DATE_NAME = re.compile(r"Date|(?i:(?<![a-z])(date|day$|created|joined|opened|closed)|_(at|on)$)")
+DATE_NAME = re.compile(r"Date|(?i:(?<![a-z])date|^(day|created|joined|opened|closed)$|_(at|on)$)")
 EMPTY, IDENTIFIER, ABSENT = NEVER_INPUTS = (
     "is empty",
     "looks like an identifier",
@@ -38,7 +38,7 @@ def kind_of(table: Table, index: int) -> str | None:
         return "boolean"
     if some.str.contains(r"^\[[\[\s]*[-+.0-9][-+.,0-9e\s\[\]]*\]$").all():
         return "vector"
-    if all(cell.endswith(IMAGE_SUFFIXES) and "://" not in cell for cell in lower):
+    if np.mean([cell.endswith(IMAGE_SUFFIXES) and "://" not in cell for cell in lower]) > 0.5:
         return "image"
     is_named = DATE_NAME.search(name) or ("time" in name.lower() and len(some[0]) >= 10)
     is_count = some.str.contains(COUNTED).any() and not is_named
@@ -62,20 +62,19 @@ def why_unused(table: Table, index: int, kind: str | None, others: list[int]) ->
     cells, name = table.cells(index), table.names[index]
     if kind == "image":
         return None if folder_of(table, index) else ABSENT
-    count, is_named = cells.n_unique(), bool(ID_NAME.fullmatch(name))
+    count = cells.n_unique()
     if count <= 10 or name.lower() in TEXT_NAMES:
         return None
     rows = int((cells != "").sum())
     if rows / 50 < count < 0.98 * rows and _numbers_copies(table, index, others[:50]):
         rows = count
-    if count < 0.9 * rows:
+    if kind == "number" and count > rows / 5 and _is_serial(table.parsed(index), count / rows):
+        return IDENTIFIER
+    if count < 0.9 * rows or kind == "number":
         return None
-    if kind == "number":
-        is_serial = count >= 0.98 * rows and _is_serial(table, index)
-    else:  # such as `Sample 12`
-        is_short = bool(cells.head(1000).str.count_matches(" ").to_numpy().mean() <= 2)
-        is_serial = kind == "category" or (is_short and wordings(cells) < 3)
-    return IDENTIFIER if is_serial or is_named else None
+    is_short = cells.head(1000).str.count_matches(" ").to_numpy().mean() <= 2  # as `Sample 12` is
+    is_numbered = kind == "category" or wordings(cells) < (3 if is_short else 2)
+    return IDENTIFIER if is_numbered or ID_NAME.fullmatch(name) else None
 
 
 def wordings(cells: pl.Series) -> int:
@@ -95,7 +94,8 @@ def folder_of(table: Table, index: int) -> Path | None:
 def _is_numeric(table: Table, index: int, distinct: int) -> bool:
     found = table.parsed(index)
     wrong, given = found.wrong.sum(), np.count_nonzero(~np.isnan(found.values))
-    if len(found.units) > 1 and (distinct <= 20 or all(map(str.isalpha, found.units))):
+    are_letters = all(len(unit) == 1 and unit.isalpha() for unit in found.units)
+    if len(found.units) > 1 and (distinct <= 20 or len(found.units) > 6 or are_letters):
         return False  # such as seats and sizes
     has_strays = wrong < STRAY * (given + wrong) and distinct > 20
     return not wrong or has_strays or found.unclear is not None
@@ -117,12 +117,22 @@ def _numbers_copies(table: Table, index: int, others: list[int]) -> bool:
     return count >= 0.98 * rows.n_unique()
 
 
-def _is_serial(table: Table, index: int) -> bool:
-    """Whole numbers that follow the rows' order, or lie too densely never to recur by chance."""
-    found = table.parsed(index)
+def _is_serial(found: Numbers, unique: float) -> bool:
+    """Whole numbers that count the rows, or that lie too densely never to recur by chance.
+
+    `unique` is the share of the rows that have a number of their own.
+    """
     values = found.values[np.isfinite(found.values)]
-    if found.units or (values % 1).any():
-        return False
     distinct, first = np.unique(values, return_index=True)
-    rising = (np.diff(first) > 0).mean()
-    return max(rising, 1 - rising) > 0.95 or len(distinct) ** 2 > 16 * np.ptp(distinct)
+    if len(distinct) < 10 or any(not unit.isalpha() or unit[1:] for unit in found.units):
+        return False
+    is_whole, steps = not (found.units or (distinct % 1).any()), np.diff(distinct)
+    is_even = np.isclose(steps, np.median(steps), rtol=1e-3, atol=0).mean() > 0.9
+    if unique <= 0.9:  # as when each specimen has two rows
+        moves = np.sign(np.diff(values))
+        in_runs = (moves == 0).mean() > 0.3 and abs(moves[moves != 0].mean()) > 0.9
+        return bool(is_whole and is_even and in_runs)
+    follows = abs(np.sign(np.diff(first)).mean()) > 0.9
+    if not is_whole:  # such as 100A or 2024.0001
+        return bool(follows and is_even and (found.units or np.ptp(distinct) < 1e-3 * distinct[0]))
+    return bool(follows or (unique >= 0.98 and len(distinct) ** 2 > 16 * np.ptp(distinct)))

@@ -23,6 +23,8 @@ def label_cells(table: Table, index: int) -> pl.Series:
     """With the names that the file declares for its numbers. It is empty where a row has none."""
     cells, declared = table.cells(index), declared_names(table, index)
     cells = cells.str.normalize("NFC").str.replace(r"^(-?\d+)[.,]0{1,2}$", "$1")  # a sheet's 1.0
+    if not declared and cells[:20].str.starts_with("[").any():
+        return _without_flags(cells)
     if not declared or table.columns[index].dtype == pl.String:
         return cells
     names = {str(number): name for number, name in enumerate(declared)} | {"-1": "", "": ""}
@@ -36,6 +38,17 @@ def label_cells(table: Table, index: int) -> pl.Series:
     return cells.replace_strict(names)
 
 
+def _without_flags(cells: pl.Series) -> pl.Series:
+    """Lists with a 0 or 1 for each label become lists of the labels' numbers."""
+    lists = {cell: re.findall(r"[^][\s,]+", cell.lower()) for cell in cells.unique() if cell}
+    flags = {"0": 0, "0.0": 0, "0.": 0, "false": 0, "1": 1, "1.0": 1, "1.": 1, "true": 1}
+    widths, used = set(map(len, lists.values())), set().union(*lists.values())
+    if len(widths) > 1 or widths == {1} or not used <= set(flags):
+        return cells
+    numbers = {cell: [n for n, f in enumerate(each) if flags[f]] for cell, each in lists.items()}
+    return cells.replace({cell: str(each) for cell, each in numbers.items()})
+
+
 def declared_names(table: Table, index: int) -> list[str]:
     """ImageNet has two classes called "crane", which matching by name would merge."""
     names: dict[str, None] = {}
@@ -46,7 +59,10 @@ def declared_names(table: Table, index: int) -> list[str]:
 
 def missing_among(labels: Collection[str]) -> set[str]:
     """Among codes in capitals, such as `EMEA` and `APAC`, `NA` is one more."""
-    codes = (re.fullmatch("(?!YES$|TRUE$)[A-Z][A-Z&/ -]{1,5}", c) for c in set(labels) - NO_LABEL)
+    codes = (
+        re.fullmatch("(?!(YES|TRUE|POS|SPAM)$)[A-Z][A-Z&/ -]{1,5}", c)
+        for c in set(labels) - NO_LABEL
+    )
     return NO_LABEL - {"NA"} if all(codes) else NO_LABEL
 
 
@@ -93,6 +109,13 @@ def choose_target(
         if len(distinct) and marks_between(distinct.to_list()):
             return "labels", "Rows have several labels. See data.target=class."
         return "class", ""
+    is_whole = ~distinct.str.contains(",").to_numpy()
+    may_list = not found.units and distinct.str.extract(",(.*)").n_unique() > 4
+    if may_list and found.mark == "," and counts @ is_whole > sizes.sum() / 4:
+        raise DataError(
+            f"{where}: a label such as {distinct.filter(~is_whole)[0]} could be a number, or "
+            "several labels. Set data.target=number or data.target=labels."
+        )
     low, high, rows, kinds = values[0], values[-1], sizes.sum(), len(values)
     seen = f"{kinds:,} different numbers from {low:g} to {high:g}"
     as_class = "class", f"The labels, {seen}, are read as classes. See data.target=number."

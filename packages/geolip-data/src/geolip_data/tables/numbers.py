@@ -8,12 +8,14 @@ import polars as pl
 
 NO_NUMBER = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—", "nd", "?", "."}
 NO_NUMBER |= {"#div/0!", "#value!", "#num!", "#ref!", "#nv", "--", "n.a.", "<na>", "nat"}
+NO_NUMBER |= {"unknown", "missing", "tbd", "n.d."}
 CODES = "usd|eur|gbp|jpy|chf|cad|aud|nzd|inr|cny|rmb|krw|sek|nok|dkk|pln|czk|huf|brl|mxn|zar|rub"
-CURRENCY = rf"[a-z]{{0,3}}\p{{Sc}}|{CODES}|(?:kr|rs|fr|rp)\.?|zł|kč|元|円|원"
+CODES += "|try|sgd|aed|hkd|twd|thb|idr|myr|php|vnd|ngn|kes|egp|sar|ils|ars|clp|cop|uah|ron|pkr|bdt"
+CURRENCY = rf"[a-z]{{0,3}}\p{{Sc}}|{CODES}|(?:kr|rs|fr|rp|rm|ksh|tl)\.?|zł|kč|元|円|원"
 SAME_UNIT = {"usd": "$", "us$": "$", "eur": "€", "gbp": "£", "jpy": "¥", "円": "¥", "inr": "₹"}
-SCALES = {"k": 1e3, "m": 1e6, "bn": 1e9, "b": 1e9}  # of an amount of money
+SCALES = {"k": 1e3, "m": 1e6, "bn": 1e9, "b": 1e9}  # of money, or of a column that has 7.5k
 WRITTEN = (
-    rf"^(?P<open>\()? ?(?P<sign>[-+])? ?(?P<before>{CURRENCY}|%)? ?(?P<inner>[-+])?"
+    rf"^(?P<open>\()? ?(?P<sign>[-+])? ?(?P<before>{CURRENCY}|r |%)? ?(?P<inner>[-+(])? ?"
     r"(?P<digits>[0-9][0-9.,' ]*|[.,][0-9]+)(?P<power>e[-+]?[0-9]+)?"
     r" ?(?P<after>[^0-9()+.,:#-][^0-9()+,:#-]{0,7}[23]?)?(?P<minus>-)?\)?$"
 )
@@ -58,7 +60,7 @@ def parse_numbers(cells: pl.Series, likely: str | None = None, separator: str = 
     mark = shown[0] if shown else likely or _guess(found["digits"], units, separator)
     unclear = only[","] if shown[1:] else (point != comma).fill_null(False) & (mark is None)
     values = found[mark or "."]
-    if "%" in units and ((unit == "") & (values != 0)).any():
+    if {"%", *SCALES} & set(units) and ((unit == "") & (values != 0)).any():
         units.append("plain numbers")
     wrong = (values.is_null() & ~found["gap"]).to_numpy()
     row = unclear.arg_max() if unclear.any() else None
@@ -68,14 +70,17 @@ def parse_numbers(cells: pl.Series, likely: str | None = None, separator: str = 
 def _either_way(cells: pl.Series) -> pl.DataFrame:
     """Each cell's value with `.` and with `,` as the decimal mark, its `digits` and its `unit`."""
     text, col = pl.col("cell").str.normalize("NFKC").str.to_lowercase(), pl.col
-    parts = cells.unique().to_frame("cell").lazy().with_columns(text=text.str.replace_many(SPELLED))
+    text = text.str.replace_many(SPELLED).str.replace(r"([0-9])[.,/]--?", "$1")  # 50,- has no sign
+    parts = cells.unique().to_frame("cell").lazy().with_columns(text=text)
     parts = parts.with_columns(col("text").str.extract_groups(WRITTEN).struct.unnest())
     unit = pl.concat_str("before", "after", ignore_nulls=True).str.replace_all(" ", "")
     amount = unit.str.extract_groups(rf"^(?P<a>{CURRENCY})?(?P<scale>k|m|bn|b)(?P<b>{CURRENCY})?$")
     parts = parts.with_columns(amount.struct.unnest(), unit=unit)
     signs = pl.concat_str("open", "sign", "inner", "minus", ignore_nulls=True)
     money, digits = pl.coalesce("a", "b"), col("digits").str.strip_chars()
-    scale = pl.when(money.is_not_null()).then(col("scale").replace_strict(SCALES, default=1.0))
+    has_thousands = col("text").str.contains(r"\dk$").any()
+    is_scaled = col("scale").is_not_null() & (money.is_not_null() | has_thousands)
+    scale = pl.when(is_scaled).then(col("scale").replace_strict(SCALES, default=1.0))
     factor = scale.fill_null(1.0) * (1 - 2 * signs.str.contains("[-(]"))
 
     def value(mark: str, grouping: str) -> pl.Expr:
@@ -86,7 +91,8 @@ def _either_way(cells: pl.Series) -> pl.DataFrame:
         word = pl.when(digits.is_null()).then(col("text").cast(pl.Float64, strict=False))  # inf
         return pl.when(fits).then(number).otherwise(word).fill_nan(None).alias(mark)
 
-    unit = pl.when(digits.is_not_null()).then(money.fill_null(col("unit")).replace(SAME_UNIT))
+    unit = pl.when(is_scaled).then(money.fill_null("")).otherwise(col("unit")).replace(SAME_UNIT)
+    unit = pl.when(digits.is_not_null()).then(unit.str.replace(r"^([a-z]{2,})s$", "$1"))  # years
     gap = col("text").is_in(NO_NUMBER)
     found = parts.select("cell", digits, value(".", ","), value(",", "."), unit=unit, gap=gap)
     rows = cells.to_frame("cell").lazy()
@@ -96,9 +102,11 @@ def _either_way(cells: pl.Series) -> pl.DataFrame:
 def _guess(digits: pl.Series, units: list[str], separator: str) -> str | None:
     """The decimal mark of cells that each have three digits after their one mark."""
     marked, has_comma = digits.str.contains("[.,]"), digits.str.contains(",").any()
-    if pl.Series(units, dtype=pl.String).str.contains(f"^({CURRENCY})$").any():
-        return "." if has_comma else ","  # money has two decimals
     hundreds = (~marked & (digits.str.len_chars() == 3)).any()
+    if pl.Series(units, dtype=pl.String).str.contains(f"^({CURRENCY})$").any():
+        is_round = digits.filter(marked).str.ends_with("0").all()  # unlike the price of fuel
+        is_sure = hundreds or is_round or (has_comma and "€" not in units)
+        return ("." if has_comma else ",") if is_sure else None
     if has_comma:
         return "." if hundreds and separator == "," else None
     is_padded = digits.filter(marked).str.ends_with("0").any()

@@ -11,7 +11,7 @@ import polars as pl
 
 from geolip_data.core.errors import DataError, listing
 from geolip_data.core.names import FALSE, TRUE
-from geolip_data.tables.dates import parse_dates
+from geolip_data.tables.dates import parse_dates, year_may_lead
 from geolip_data.tables.numbers import NO_NUMBER, Numbers, parse_numbers
 
 BOOLEANS = dict.fromkeys(TRUE, "1") | dict.fromkeys(FALSE, "0")
@@ -126,6 +126,11 @@ class Table:
     def dates(self, index: int, day_first: bool | None) -> tuple[np.ndarray, bool | None]:
         """Seconds, with NaN for a gap, and whether the day came first, where that matters."""
         cells, either = self.cells(index), parse_dates(self.cells(index))
+        if day_first is None and year_may_lead(cells):
+            raise DataError(
+                f"{self.where(0)}: in {cells[0]}, the year could come first. Write it with four "
+                "digits, or set data.day_first=true."
+            )
         if np.array_equal(either[True], either[False], equal_nan=True):
             shown = day_first
         elif (lead := np.isnan(either[False]).sum() - np.isnan(either[True]).sum()) != 0:
