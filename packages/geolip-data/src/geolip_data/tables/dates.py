@@ -9,12 +9,15 @@ import polars as pl
 
 CLOCK = (
     r"(?:t|:|,? (?:at )?)(?P<h>[0-9]{1,2}):(?P<m>[0-9]{2})(?::(?P<s>[0-9]{2})(?:[.,][0-9]+)?)?"
-    r" ?(?P<half>[ap])?(?:\.?m\.?)? ?(?:z|[a-z]{3,4})?"
-    r" ?(?:(?P<zh>[-+][0-9]{2}):?(?P<zm>[0-9]{2})?)?$"
+    r" ?(?P<half>[ap])?(?:\.?m\.?)? ?[a-z]{0,4}"
+    r" ?(?:(?P<zh>[-+][0-9]{1,2}):?(?P<zm>[0-9]{2})?(?: [a-z]{3,4})?)?$"
 )
 REWRITTEN = {
     r"( [0-9]{2}:[0-9]{2}:[0-9]{2}.*)( [0-9]{4})$": "$2$1",  # the year last, as Unix writes it
-    r"^([0-9]{8}t[0-9]{2})([0-9]{2})([0-9]{2})": "$1:$2:$3",
+    r"^(\d{4}-?\d\d-?\d\d)[ _t]?(\d\d)[-.]?(\d\d)[-.]?(\d\d)(z|\b)": "$1 $2:$3:$4",
+    r" (\d\d?)[h時](\d\d)分?": " $1:$2",
+    r" (\d\d?) ?([ap]m)$": " $1:00$2",
+    r"^(\d\d?:\S+(?: [ap]m)?),? (.*\d.*)$": "$2 $1",
     r"^([0-9]{1,2}:[0-9]{2})": "1970-01-01 $1",  # a time of day alone
 }
 # Unix's seconds or milliseconds since 1970, and a spreadsheet's days since 1900.
@@ -66,12 +69,9 @@ def _parts(day: str) -> str:
     if len(day) > 40 or re.fullmatch(r"\d+[.,]\d+", day):
         return ""
     day = re.sub(r"^((?:19|20)\d\d)(\d\d)(\d\d)$", r"\1-\2-\3", day)
-    day = re.sub(
-        r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|^[^\W\d]+\.?,|(?<=\d)(st|nd|rd|th|er)\b|\b(of|de)\b",
-        "",
-        day,
-    )
+    day = re.sub(r"(?<=\d)(st|nd|rd|th|er)\b|\b(of|de)\b", "", day)
     words = re.findall(r"\d+|[^\W\d_年月日년월일]+", day)
+    words = words[1:] if len(words) == 4 and words[0].isalpha() else words  # without its weekday
     months = list(zip(ABBREVIATED, MONTHS, strict=True))
     return "-".join(next((m for m, start in months if re.match(start, w)), w) for w in words)
 

@@ -16,7 +16,7 @@ SAME_UNIT = {"usd": "$", "us$": "$", "eur": "€", "gbp": "£", "jpy": "¥", "�
 SCALES = {"k": 1e3, "m": 1e6, "bn": 1e9, "b": 1e9}  # of money, or of a column that has 7.5k
 WRITTEN = (
     rf"^(?P<open>\()? ?(?P<sign>[-+])? ?(?P<before>{CURRENCY}|r |%)? ?(?P<inner>[-+(])? ?"
-    r"(?P<digits>[0-9][0-9.,' ]*|[.,][0-9]+)(?P<power>e[-+]?[0-9]+)?"
+    r"(?P<digits>[0-9][0-9.,' ]*|[.,][0-9]+)(?P<power>e[-+]?[0-9]+)?\)?"
     r" ?(?P<after>[^0-9()+.,:#-][^0-9()+,:#-]{0,7}[23]?)?(?P<minus>-)?\)?$"
 )
 GROUPED = r"^([0-9]*|[1-9][0-9]{{0,2}}([{0}' ][0-9]{{2,3}})*[{0}' ][0-9]{{3}})([{1}][0-9]*)?$"
@@ -70,7 +70,8 @@ def parse_numbers(cells: pl.Series, likely: str | None = None, separator: str = 
 def _either_way(cells: pl.Series) -> pl.DataFrame:
     """Each cell's value with `.` and with `,` as the decimal mark, its `digits` and its `unit`."""
     text, col = pl.col("cell").str.normalize("NFKC").str.to_lowercase(), pl.col
-    text = text.str.replace_many(SPELLED).str.replace(r"([0-9])[.,/]--?", "$1")  # 50,- has no sign
+    text = text.str.replace_many(SPELLED).str.replace(r"([0-9][.,])--?", "${1}00")  # as in 50,-
+    text = text.str.strip_suffix("/-").str.replace(r"^(\p{Sc} *-+|-+ *\p{Sc})$", "0")
     parts = cells.unique().to_frame("cell").lazy().with_columns(text=text)
     parts = parts.with_columns(col("text").str.extract_groups(WRITTEN).struct.unnest())
     unit = pl.concat_str("before", "after", ignore_nulls=True).str.replace_all(" ", "")
