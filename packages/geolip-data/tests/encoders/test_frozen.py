@@ -12,6 +12,7 @@ from PIL import Image
 from geolip_data import DataError, load_images, load_text
 from geolip_data.encoders import FrozenEncoder, downloaded
 
+pytestmark = pytest.mark.slow
 transformers = pytest.importorskip("transformers")
 
 SMALL = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}

@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
 from geolip_data.core.errors import DataError
+from geolip_data.core.identity import among, distinct
 from geolip_data.core.names import fold
 from geolip_data.core.rows import SPLITS, UNKNOWN, Rows, Source
 
@@ -31,7 +32,7 @@ class Assignments:
     def of(cls, source: Source, splits: Mapping[str, Rows]) -> "Assignments":
         ids = {name: rows.ids for name, rows in splits.items()}
         ids |= {f"{n} groups": r.groups for n, r in splits.items() if r.groups is not None}
-        return cls(list(source.columns), source.repeats, {k: np.unique(v) for k, v in ids.items()})
+        return cls(list(source.columns), source.repeats, {k: distinct(v) for k, v in ids.items()})
 
     def places(self, source: Source, by_group: bool = False) -> np.ndarray:
         """The earliest split in which the run had each row of `source`, or else its group."""
@@ -44,7 +45,7 @@ class Assignments:
         places = np.full(len(source.rows), UNKNOWN, np.int8)
         for place, name in reversed(list(enumerate(SPLITS))):
             for kind, values in marks:
-                places[np.isin(values, self.ids.get(name + kind, values[:0]))] = place
+                places[among(values, self.ids.get(name + kind, values[:0]))] = place
         return places
 
 
@@ -73,8 +74,8 @@ class History:
     def recall(self, cut: str, keys: np.ndarray) -> np.ndarray:
         """1 for a row that this cut has held out before, 0 if it kept it, and else UNKNOWN."""
         known, found = self._read(cut), np.full(len(keys), UNKNOWN, np.int8)
-        found[np.isin(keys, known["held"])] = 1
-        found[np.isin(keys, known["kept"])] = 0
+        found[among(keys, known["held"])] = 1
+        found[among(keys, known["kept"])] = 0
         return found
 
     def record(self, cut: str, keys: np.ndarray, held: np.ndarray) -> None:
@@ -85,9 +86,9 @@ class History:
         try:
             with FileLock(path.with_suffix(".lock")):
                 known = self._read(cut)
-                if (new := ~np.isin(keys, np.concatenate([*known.values()]))).any():
-                    known["held"] = np.union1d(known["held"], keys[new & held])
-                    known["kept"] = np.union1d(known["kept"], keys[new & ~held])
+                if (new := ~among(keys, np.concatenate([*known.values()]))).any():
+                    known["held"] = distinct(np.append(known["held"], keys[new & held]))
+                    known["kept"] = distinct(np.append(known["kept"], keys[new & ~held]))
                     save_file(known, draft := path.with_suffix(".partial"), {"cut": cut})
                     draft.replace(path)
         except (OSError, SafetensorError) as error:

@@ -19,8 +19,8 @@ def hash_texts(texts: Iterable[str]) -> np.ndarray:
 
 def hash_names(names: np.ndarray) -> np.ndarray:
     """Of categories and groups, as pandas and spreadsheets would save them again."""
-    distinct = set(names)
-    known = dict(zip(distinct, hash_texts(map(bare, distinct)).tolist(), strict=True))
+    each = set(names)
+    known = dict(zip(each, hash_texts(map(bare, each)).tolist(), strict=True))
     return np.fromiter(map(known.__getitem__, names), np.uint64, len(names))
 
 
@@ -45,6 +45,19 @@ def numbered(ids: np.ndarray) -> np.ndarray:
     turns = np.empty(len(ids), np.uint64)
     turns[order] = np.arange(len(ids)) - ids[order].searchsorted(ids[order])
     return mix(mix(ids) + turns)
+
+
+def distinct(hashes: np.ndarray) -> np.ndarray:
+    """In order. For hashes, sorting is many times quicker than the table that `np.unique` fills."""
+    ordered = np.sort(hashes)
+    return np.delete(ordered, np.flatnonzero(ordered[1:] == ordered[:-1]))
+
+
+def among(hashes: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """As `np.isin`, and quicker for the same reason."""
+    if not len(known := np.sort(known)):
+        return np.zeros(len(hashes), bool)
+    return known.take(known.searchsorted(hashes), mode="clip") == hashes
 
 
 def mix(x: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from geolip_data.core.identity import combine, hash_bytes, hash_numbers, mix, numbered
+from geolip_data.core.identity import combine, distinct, hash_bytes, hash_numbers, mix, numbered
 
 SPLITS = ("train", "val", "test")
 TRAIN, VAL, TEST = range(3)
@@ -84,7 +84,7 @@ class Source:
         keys = ids = self.identify(list(self.columns), self.repeats)
         if len(self.hashes) > len(self.columns):
             whole = self.identify(list(self.hashes), self.repeats)
-            keys = whole if len(np.unique(ids)) > 0.9 * len(np.unique(whole)) else ids
+            keys = whole if len(distinct(ids)) > 0.9 * len(distinct(whole)) else ids
         marks = ids, keys, self._answers, strata, self.groups, self.times
         self.rows = Rows(self.columns, self.labels, self.given, *marks)
 
@@ -103,8 +103,8 @@ class Source:
         if self.labels.ndim == 1:
             return names[self.labels], names[self.labels]
         answers, strata = np.zeros((2, len(self.labels)), np.uint64)
-        distinct = np.unique(self.identify(list(self.columns), False), return_index=True)[1]
-        for label in np.lexsort((names, -self.labels[distinct].sum(0))):
+        firsts = np.unique(self.identify(list(self.columns), False), return_index=True)[1]
+        for label in np.lexsort((names, -self.labels[firsts].sum(0))):
             answers[self.labels[:, label]] ^= names[label]
             strata[self.labels[:, label]] = names[label]
         return answers, strata

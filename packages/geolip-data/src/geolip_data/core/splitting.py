@@ -11,7 +11,7 @@ import numpy as np
 
 from geolip_data.core.errors import DataError, listing
 from geolip_data.core.history import Assignments, History
-from geolip_data.core.identity import mix
+from geolip_data.core.identity import among, distinct, mix
 from geolip_data.core.names import fold
 from geolip_data.core.rows import SPLITS, TEST, TRAIN, UNKNOWN, VAL, Rows, Source
 
@@ -67,7 +67,7 @@ def split(source: Source, rule: SplitRule, history: History) -> Selection:
     before = seen if history.begun is None else np.minimum(seen, history.begun.places(source))
     places = np.where(True if source.usable is None else source.usable, rows.given, UNKNOWN)
     repeated = _keep_apart(source, places)
-    total = len(np.unique(rows.units[places == TRAIN]))
+    total = len(distinct(rows.units[places == TRAIN]))
     cut = f"seed {rule.split_seed}, groups {rule.group_column}, time {rule.time_column}"
     for place, fraction in ((TEST, rule.test_fraction), (VAL, rule.val_fraction)):
         name, pool = SPLITS[place], np.flatnonzero(places == TRAIN)
@@ -183,7 +183,7 @@ def _is_sound(source: Source, rows: Rows, held: np.ndarray, fraction: float) -> 
     if not held.any() or held.all():
         return False
     if rows.times is None or not source.is_dated:
-        return len(np.unique(rows.units[~held])) > (0.5 - fraction) * len(np.unique(rows.units))
+        return len(distinct(rows.units[~held])) > (0.5 - fraction) * len(distinct(rows.units))
     unit = np.unique(rows.units, return_inverse=True)[1]
     times = -_lowest(unit, -rows.times)[unit]
     return times[~held].max() <= times[held].min()
@@ -197,7 +197,7 @@ def _keep_apart(source: Source, places: np.ndarray) -> int:
             continue
         for place in (VAL, TRAIN):
             later = values[(places > place) & (places != UNKNOWN)]
-            if (shared := (places == place) & np.isin(values, later)).any():
+            if (shared := (places == place) & among(values, later)).any():
                 places[shared] = UNKNOWN
                 left = f"Left {shared.sum():,} rows out of {SPLITS[place]}"
                 source.notes.append(f"{left}: a later split has their {what}.")

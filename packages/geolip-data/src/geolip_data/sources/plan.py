@@ -63,7 +63,7 @@ def make_plan(
 
 def _without_constants(table: Table, kinds: Kinds) -> Kinds:
     plain = (i for i, (_, why) in kinds.items() if not why and i not in table.held)
-    constant = [index for index in plain if table.cells(index).n_unique() == 1]
+    constant = [index for index in plain if len(table.distinct(index)) == 1]
     return kinds | {i: (kinds[i][0], "has one value") for i in constant if len(kinds) > 1}
 
 

@@ -27,7 +27,7 @@ def classify(table: Table, free: Sequence[int], task: str) -> Kinds:
         return kinds
     worded = [i for i, (kind, _) in kinds.items() if kind in ("text", "category")]
     worded = [index for index in worded if not ID_NAME.fullmatch(table.names[index])]
-    best = max(worded, key=lambda index: table.cells(index).n_unique(), default=None)
+    best = max(worded, key=lambda index: len(table.distinct(index)), default=None)
     if best is not None and (kinds[best][0] == "text" or wordings(table.cells(best)) > 10):
         kinds[best] = "text", None
     return kinds
@@ -51,7 +51,7 @@ def split_column(table: Table, reading: Reading, must: bool = False) -> int | No
     found = table.find("data.split_column", None, ["split"])
     if found is None or str(reading.label_column).lower() == "split":
         return None
-    names_splits = any(split_named(fold(cell)) for cell in table.cells(found).unique()[:50])
+    names_splits = any(split_named(fold(cell)) for cell in table.distinct(found)[:50])
     return found if names_splits else None
 
 
@@ -168,6 +168,6 @@ def _if_there(table: Table, *names: str | None) -> int | None:
 
 def _recurs(table: Table, index: int) -> bool:
     """A few short values, each used again and again."""
-    distinct = (cells := table.cells(index).filter(table.cells(index) != "")).unique()
+    distinct = table.distinct(index).filter(table.distinct(index) != "")
     is_short = distinct.str.len_chars().sum() < 30 * len(distinct)
-    return is_short and 1 < len(distinct) <= len(cells) / 2
+    return is_short and 1 < len(distinct) <= int((table.cells(index) != "").sum()) / 2

@@ -34,7 +34,8 @@ ABBREVIATED = [datetime(2000, month, 1).strftime("%b") for month in range(1, 13)
 
 def parse_dates(cells: pl.Series) -> dict[bool, np.ndarray]:
     """Their values if the day comes before the month, and if not. NaN is no date."""
-    text = cells.str.to_lowercase()
+    text = (written := cells.unique()).str.to_lowercase()
+    places = cells.cast(pl.Enum(written)).to_physical().to_numpy()
     for pattern, plainer in REWRITTEN.items():
         text = text.str.replace(pattern, plainer)
     clock = text.str.extract_groups(CLOCK).struct.unnest()
@@ -52,7 +53,7 @@ def parse_dates(cells: pl.Series) -> dict[bool, np.ndarray]:
     for day_first, formats in ORDERED.items():
         starts = pl.Series([_start(each, (*PLAIN, *formats)) for each in dashed], dtype=pl.Float64)
         values = days.replace_strict(distinct, starts, return_dtype=pl.Float64).to_numpy() + seconds
-        found[day_first] = np.where(np.isnan(counted), values, counted)
+        found[day_first] = np.where(np.isnan(counted), values, counted)[places]
     return found
 
 

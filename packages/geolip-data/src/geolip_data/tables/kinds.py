@@ -28,11 +28,12 @@ def kind_of(table: Table, index: int) -> str | None:
     if index in table.held:
         return table.held[index][0]
     name, cells = table.names[index], table.cells(index)
-    distinct = cells.unique()
+    distinct = table.distinct(index)
     distinct = distinct.filter(~distinct.str.slice(0, 8).str.to_lowercase().is_in(NO_NUMBER))
     if not len(distinct):
         return None
-    some = distinct.filter(distinct.hash().rank("ordinal") <= SAMPLE)
+    hashes = distinct.hash()  # so that the sample does not depend on their order
+    some = distinct.filter(hashes <= hashes.bottom_k(SAMPLE).max())
     lower = some.str.to_lowercase()
     if lower.is_in([*BOOLEANS, "0", "1", "0.0", "1.0"]).all():
         return "boolean"
@@ -62,8 +63,10 @@ def why_unused(table: Table, index: int, kind: str | None, others: list[int]) ->
     cells, name = table.cells(index), table.names[index]
     if kind == "image":
         return None if folder_of(table, index) else ABSENT
-    count = cells.n_unique()
+    count = len(table.distinct(index))
     if count <= 10 or name.lower() in TEXT_NAMES:
+        return None
+    if kind == "number" and not _may_count(table.parsed(index)):
         return None
     rows = int((cells != "").sum())
     if rows / 50 < count < 0.98 * rows and _numbers_copies(table, index, others[:50]):
@@ -110,11 +113,18 @@ def _is_prose(cells: pl.Series, distinct: pl.Series, some: pl.Series) -> bool:
 
 def _numbers_copies(table: Table, index: int, others: list[int]) -> bool:
     """Whether its values recur only in rows that are copies, among rows that otherwise vary."""
-    count = table.cells(index).n_unique()
-    if not any(table.cells(other).n_unique() > count / 2 for other in others):
+    count = len(table.distinct(index))
+    pairs = (pl.DataFrame({"a": table.cells(index), "b": table.cells(each)}) for each in others)
+    is_key = all(count >= 0.98 * pair.n_unique() for pair in pairs)
+    return is_key and any(len(table.distinct(other)) > count / 2 for other in others)
+
+
+def _may_count(found: Numbers) -> bool:
+    """Whether they are written as serial numbers can be, like 17, 100A and 2024.0001."""
+    values = found.values[np.isfinite(found.values)]
+    if not len(values) or any(not unit.isalpha() or unit[1:] for unit in found.units):
         return False
-    rows = pl.DataFrame({str(each): table.cells(each) for each in [index, *others]})
-    return count >= 0.98 * rows.n_unique()
+    return bool((values == values.round()).all() or np.ptp(values) < 1e-3 * values.min())
 
 
 def _is_serial(found: Numbers, unique: float) -> bool:
@@ -124,7 +134,7 @@ def _is_serial(found: Numbers, unique: float) -> bool:
     """
     values = found.values[np.isfinite(found.values)]
     distinct, first = np.unique(values, return_index=True)
-    if len(distinct) < 10 or any(not unit.isalpha() or unit[1:] for unit in found.units):
+    if len(distinct) < 10:
         return False
     is_whole, steps = not (found.units or (distinct % 1).any()), np.diff(distinct)
     is_even = np.isclose(steps, np.median(steps), rtol=1e-3, atol=0).mean() > 0.9
@@ -133,6 +143,6 @@ def _is_serial(found: Numbers, unique: float) -> bool:
         in_runs = (moves == 0).mean() > 0.3 and abs(moves[moves != 0].mean()) > 0.9
         return bool(is_whole and is_even and in_runs)
     follows = abs(np.sign(np.diff(first)).mean()) > 0.9
-    if not is_whole:  # such as 100A or 2024.0001
-        return bool(follows and is_even and (found.units or np.ptp(distinct) < 1e-3 * distinct[0]))
+    if not is_whole:
+        return bool(follows and is_even)
     return bool(follows or (unique >= 0.98 and len(distinct) ** 2 > 16 * np.ptp(distinct)))

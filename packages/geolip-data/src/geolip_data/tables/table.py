@@ -40,6 +40,7 @@ class Table:
 
     def __post_init__(self) -> None:
         self._cells: dict[int, pl.Series] = {}
+        self._distinct: dict[int, pl.Series] = {}
         self._numbers: dict[tuple[int, str | None], Numbers] = {}
 
     @classmethod
@@ -89,6 +90,12 @@ class Table:
             cells = cells.fill_nan(None) if cells.dtype.is_float() else cells
             self._cells[index] = cells.cast(pl.String).str.strip_chars().fill_null("")
         return self._cells[index]
+
+    def distinct(self, index: int) -> pl.Series:
+        """Its different cells, in no fixed order."""
+        if index not in self._distinct:
+            self._distinct[index] = self.cells(index).unique()
+        return self._distinct[index]
 
     def text(self, index: int) -> list[str]:
         return self.cells(index).to_list()
