@@ -107,6 +107,12 @@ def test_rows_that_repeat_by_chance_are_known_in_an_edited_copy(home, tmp_path):
     assert lab.evaluate(run["run_id"], frame[1:])["rows"] in (119, 120)
 
 
+def test_a_copy_that_was_left_out_of_training_does_not_join_the_models_test_rows(home):
+    rows = noise(130)
+    run = lab.train("text", QUICK, data={"train": rows[:100], "test": rows[90:]})
+    assert lab.evaluate(run["run_id"])["rows"] == 40
+
+
 def test_a_new_config_with_a_format_is_read_by_todays_rules(home, tmp_path):
     splits = pl.Series("split", ["train"] * 60 + ["val"] * 25 + ["test"] * 15)
     noise(100).with_columns(splits).write_csv(path := tmp_path / "rows.csv")

@@ -102,11 +102,14 @@ def split(source: Source, rule: SplitRule, history: History) -> Selection:
 def find(source: Source, rule: SplitRule, history: History) -> Selection:
     """A trained model's rows of one split: its very own, or those that it could have had."""
     name, rows = history.wanted[0], source.rows
-    place, usable = SPLITS.index(name), True if source.usable is None else source.usable
+    place = SPLITS.index(name)
+    usable = np.ones(len(rows), bool) if source.usable is None else source.usable.copy()
     own = history.lineage[0] if history.lineage else Assignments(["?"], False, {})
     mine, expected = own.places(source), len(own.ids.get(name, ()))
     is_given = (rows.given == place).any() and (place != TRAIN or not (mine == TRAIN).any())
     if history.is_own or not (is_given or place == TEST):
+        for later in (VAL, TEST):  # a copy in an earlier split of the source was left out
+            usable &= (rows.given >= later) | ~among(rows.ids, rows.ids[rows.given == later])
         chosen = (mine == place) & usable
         if expected and not chosen.any():
             raise DataError(f"The model's {expected:,} {name} rows are gone from {source.origin}.")
