@@ -215,6 +215,14 @@ def test_several_labels_come_in_any_form(save, rng, form):
     assert model.predict(["help post my bill"])[0]["labels"] == ["bill", "post"]
 
 
+def test_a_transformer_that_has_learnt_little_does_not_hide_rare_labels(save, rng):
+    tags = [[f"tag{chr(97 + n)}" for n in rng.sample(range(24), 2)] for _ in range(300)]
+    rows = [{"text": f"{words(rng)} {' '.join(own)}", "labels": ";".join(own)} for own in tags]
+    setup = Setup.load(load_config("text", {"data.source": save(rows), "train.epochs": 6}))
+    *_, last = Trainer(setup.config, setup.data).epochs()
+    assert last.metrics["val/micro_f1"] >= setup.baselines[0]["metrics"]["val/micro_f1"]
+
+
 def test_lists_of_flags_are_several_labels_and_a_blank_test_file_is_no_split(save, rng, tmp_path):
     flags = np.random.default_rng(0).integers(2, size=(60, 3))
     texts = [words(rng) for _ in flags]

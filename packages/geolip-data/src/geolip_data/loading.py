@@ -100,7 +100,7 @@ def _about_labels(found: Source, chosen: Selection) -> dict[str, Any]:
         seen = np.flatnonzero(train.any(0)) if train.ndim == 2 else train
         if absent := sorted(np.delete(found.names, np.unique(seen))):
             found.notes.append(f"No training rows for {listing(absent)}.")
-        return {}
+        return {"label_shares": train.mean(0).tolist()} if train.ndim == 2 else {}
     for name, rows in chosen.splits.items():
         if name != "test" and len(np.unique(rows.labels)) < 2:
             raise DataError(

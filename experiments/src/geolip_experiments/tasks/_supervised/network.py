@@ -43,9 +43,13 @@ class Network(nn.Module):
     On fields alone, the transformer then learns what the linear model misses. On richer inputs
     that model makes few errors on its training rows, so the transformer trains by itself, and the
     output moves to the mean of the two.
+
+    Of several labels, the head learns only how a row changes each one's `prior` odds. The linear
+    model has those odds already, so the mean leaves them out of the head's part.
     """
 
     share: Tensor
+    prior: Tensor
     neighbours: Tensor
 
     def __init__(self, config: Config, info: dict[str, Any]) -> None:
@@ -74,6 +78,8 @@ class Network(nn.Module):
         if self.linear:
             nn.init.zeros_(self.head.weight)
             nn.init.zeros_(self.head.bias)
+        prior = torch.tensor(info.get("label_shares", 0.5)).logit(1e-4)
+        self.register_buffer("prior", prior, persistent=False)
         if self.is_mean:
             self.register_buffer("share", torch.zeros(()))
         if "neighbours" in info:
@@ -86,7 +92,7 @@ class Network(nn.Module):
         if self.is_mean and self.training:
             self.share += (0.5 - self.share) / RAMP
         if self.linear is None or (self.is_mean and self.training):
-            return own
+            return own + self.prior
         linear = self.linear(batch)
         return linear.lerp(own.float(), self.share) if self.is_mean else linear + own
 
