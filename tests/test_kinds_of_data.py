@@ -216,9 +216,9 @@ def test_several_labels_come_in_any_form(save, rng, form):
 
 
 def test_a_transformer_that_has_learnt_little_does_not_hide_rare_labels(save, rng):
-    tags = [[f"tag{chr(97 + n)}" for n in rng.sample(range(24), 2)] for _ in range(300)]
-    rows = [{"text": f"{words(rng)} {' '.join(own)}", "labels": ";".join(own)} for own in tags]
-    setup = Setup.load(load_config("text", {"data.source": save(rows), "train.epochs": 6}))
+    tags = [[f"tag{chr(97 + n)}" for n in rng.sample(range(24), 3)] for _ in range(600)]
+    rows = [{"text": f"{words(rng)} {' '.join(own)}", "labels": ";".join(own[:2])} for own in tags]
+    setup = Setup.load(load_config("text", {"data.source": save(rows), "train.lr": 1e-3}))
     *_, last = Trainer(setup.config, setup.data).epochs()
     assert last.metrics["val/micro_f1"] >= setup.baselines[0]["metrics"]["val/micro_f1"]
 
