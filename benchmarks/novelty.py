@@ -1,78 +1,76 @@
 """How well each score tells classes that training never saw from those that it did, as AUROC.
 
-python -m benchmarks.novelty FOLDER    # which holds Banking77's train.csv and test.csv
+python -m benchmarks.novelty BANKING77 [MODEL...]    # models as in benchmarks.readout
+
+The rows of 15 classes are left out of training and validation, and are the new ones in test.
 """
 
 import random
+import statistics
 import sys
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from collections import defaultdict
+from dataclasses import replace
 
-import polars as pl
 import torch
-import torch.nn.functional as F
 from sklearn.metrics import roc_auc_score
+from torch import Tensor
 
-from geolip_data import Split
-from geolip_data.core import objects
-from geolip_data.inputs import inputs_of
-from geolip_data.reading import Reading
-from geolip_experiments.config import load_config
+from benchmarks.heads import RIVALS, built_as, trained
+from geolip_data import Batch, Dataset
+from geolip_experiments.config import load_config, override
+from geolip_experiments.home import Home
 from geolip_experiments.preparation import Setup
-from geolip_experiments.training.loop import Trainer
+from geolip_experiments.tasks._supervised.baselines import with_start
+from geolip_experiments.tasks._supervised.network import Network
 from geolip_model.analysis import watch
 
 HELD_OUT = 15
 
 
 @torch.no_grad()
-def rivals(network: torch.nn.Module, batch: dict[str, torch.Tensor]) -> tuple[torch.Tensor, ...]:
-    """A row's mean state, its mean place on the last layer's sphere, and its nearest anchor."""
+def scores(network: Network, batch: Batch) -> dict[str, Tensor]:
     with watch(network) as layers:
-        network(batch)
-    real = (torch.arange(batch["states"].shape[1]) < batch["length"][:, None])[..., None]
-    place = F.normalize((layers[-1].state["embedding"] * real).sum(1))
-    anchor = (place @ F.normalize(layers[-1].layer.observer.anchors).T).amax(1)
-    return F.normalize(batch["states"].float().sum(1)), place, anchor
+        logits = network(batch)
+    found = {
+        "novelty": network.novelty(batch, logits),
+        "top probability": -logits.softmax(1).amax(1),
+    }
+    if layers and "peak" in layers[-1].state:
+        found["nearest anchor"] = -layers[-1].state["peak"].amax(1)
+    return found
 
 
-def main(folder: Path, scratch: Path) -> None:
-    train, test = (pl.read_csv(folder / f"{name}.csv") for name in ("train", "test"))
+def without(data: Dataset, classes: Tensor) -> Dataset:
+    kept = {
+        name: split.take((~torch.isin(split.labels(), classes)).nonzero()[:, 0])
+        for name, split in data.splits.items()
+    }
+    seen = with_start(
+        replace(data, train=kept["train"], val=kept["val"], test=None), Home().datasets
+    )
+    return replace(seen, test=data.test)
+
+
+def main(source: str, *names: str) -> None:
+    setup, found = (
+        Setup.load(load_config("text-pretrained", {"data.source": source})),
+        defaultdict(list),
+    )
     for seed in range(3):
-        unseen = random.Random(seed).sample(sorted(set(train["category"])), HELD_OUT)
-        train.filter(~pl.col("category").is_in(unseen)).write_csv(source := scratch / "seen.csv")
-        settings = {"data.source": source, "data.test_fraction": 0, "seed": seed}
-        setup = Setup.load(load_config("text-pretrained", settings))
-        list((trainer := Trainer(setup.config, setup.data)).epochs())
-        model = trainer.best_model()
-        answers = model.predict(test["text"].to_list())
-        cells = {"text": objects(test["text"].to_list())}
-        inputs = inputs_of(model.info, Reading(cache=scratch))
-        batches = Split({k: v for each in inputs for k, v in each.encode(cells).items()}).batches(
-            128
-        )
-        known, new = (
-            [
-                torch.cat(part)
-                for part in zip(*(rivals(model.network, b) for b in each), strict=True)
-            ]
-            for each in (trainer.train_split.batches(128), batches)
-        )
-        scores = {
-            "novelty": [answer["novelty"] for answer in answers],
-            "top probability": [-answer["probability"] for answer in answers],
-            "nearest row in the encoder's space": -(new[0] @ known[0].T).amax(1),
-            "nearest row on the sphere": -(new[1] @ known[1].T).amax(1),
-            "nearest anchor": -new[2],
-        }
-        is_new = test["category"].is_in(unseen)
-        print(
-            *(f"{k} {roc_auc_score(is_new, v):.3f}" for k, v in scores.items()),
-            sep="; ",
-            flush=True,
-        )
+        unseen = random.Random(seed).sample(range(len(setup.data.info["classes"])), HELD_OUT)
+        data = without(setup.data, torch.tensor(unseen))
+        assert data.test
+        is_new = torch.isin(data.test.labels(), torch.tensor(unseen))
+        for name in names or RIVALS:
+            with built_as(name, override(setup.config, {"seed": seed}), data) as config:
+                network = trained(config, data).network
+            assert isinstance(network, Network)
+            parts = [scores(network, batch) for batch in data.test.batches(128)]
+            for key in parts[0]:
+                found[name, key].append(roc_auc_score(is_new, torch.cat([p[key] for p in parts])))
+    for (name, key), values in found.items():
+        print(f"{name}, {key}: {statistics.mean(values):.3f} ± {statistics.stdev(values):.3f}")
 
 
 if __name__ == "__main__":
-    with TemporaryDirectory() as directory:
-        main(Path(sys.argv[1]), Path(directory))
+    main(*sys.argv[1:])

@@ -46,7 +46,7 @@ def encoded(monkeypatch):
 
 
 def test_a_model_starts_at_the_best_linear_baseline(settings):
-    setup = Setup.load(load_config("text-pretrained", settings))
+    setup = Setup.load(load_config("text-pretrained", settings, ["model.architecture=plain"]))
     network = setup.task.network().eval()
     network.load_state_dict(setup.data.start, strict=False)
     model = TrainedModel(setup.config, setup.data.info, network.state_dict(), {}, "")
@@ -68,7 +68,43 @@ def test_texts_are_encoded_once_and_predicted_as_they_were_scored(settings, enco
     cat, dog, other = model.predict(["the old cat", "dog runs by the pond", "tax law"])
     assert (cat["label"], dog["label"]) == ("feline", "canine")
     assert other["novelty"] > max(cat["novelty"], dog["novelty"])
-    assert model.embed(["cat", "a dog"]).shape == (2, 16)
+    assert model.embed(["cat", "a dog"]).shape == (2, model.config.model.n_anchors)
+    encoded.clear()
+    assert model.explain()["anchors"][0]["examples"][0]["token"] in ("cat", "dog") and not encoded
+
+
+@pytest.mark.parametrize("layers", [None, 2])
+def test_each_state_of_a_text_is_traced_to_its_characters(bert, layers):
+    encoder, special = FrozenEncoder(str(bert)), [] if layers else [""]
+    encoder.prompt = "tax law "
+    text = "The  old CAT, dog"
+    names = [text[a:b] for a, b in encoder.text_spans(text, 64, layers)]
+    assert names == [*special * 3, "The", "old", "CAT", ",", "dog", *special]
+    for text, most in [
+        ("The  old CAT, dog", 64),
+        ("The old CAT, dog", 3),
+        ("red dog " * 600, 50),
+        ("red dog " * 600, 2000),
+    ]:
+        spans, ((states, _),) = (
+            encoder.text_spans(text, most, layers),
+            encoder.text_states([text], most, layers),
+        )
+        assert len(spans) == len(states)
+        covered = {place for span in spans for place in range(*span)}
+        assert all(place in covered for place, letter in enumerate(text) if letter != " ")
+
+
+def test_top_layers_are_averaged_over_the_words_alone(bert):
+    encoder = FrozenEncoder(str(bert))
+    ((ids,),) = encoder.windows(["the old cat"], 64)
+    hidden = encoder.run(
+        encoder.model, torch.tensor([ids]), output_hidden_states=True
+    ).hidden_states
+    expected = torch.nn.functional.layer_norm(torch.cat(hidden[-2:]), (32,)).mean(0)[1:-1]
+    ((states, summary),) = encoder.text_states(["the old cat"], 64, 2)
+    assert torch.allclose(states.float(), expected, atol=1e-2)
+    assert torch.equal(summary, encoder.text_states(["the old cat"], 64)[0][1])
 
 
 def test_an_interrupted_pass_goes_on_where_it_stopped(tmp_path, monkeypatch):
@@ -105,12 +141,14 @@ def test_images_and_numbers_go_through_an_encoder(tmp_path, home):
     (folder / "preprocessor_config.json").write_text('{"image_mean": [0.5], "image_std": [0.3]}')
     levels = np.random.default_rng(0).uniform(90, 170, 120)
     images = [Image.new("L", (9, 9), int(level)) for level in levels]
-    settings = {"data.encoder": folder, "data.image_size": 12, "train.epochs": 1}
+    settings = {"data.encoder": folder, "data.image_size": 12, "train.epochs": 30}
     run = lab.train("images-pretrained", settings, data=(images, levels))
     assert run["metrics"]["test/r2"] > 0.9
     assert lab.load(run["run_id"]).predict(images[:1])[0]["value"] == pytest.approx(
         levels[0], abs=8
     )
+    boxes = {tuple(each["box"]) for each in lab.explain(run["run_id"], images[0])["evidence"]}
+    assert boxes <= {(x, y, x + 4, y + 4) for x in (0, 4, 8) for y in (0, 4, 8)} and boxes
     assert lab.tables(run["run_id"])["predictions"].columns == ["true", "predicted"]
     with pytest.raises(lab.UserError, match=r"data\.flip cannot act"):
         lab.train("images-pretrained", settings | {"data.flip": True}, data=(images, levels))

@@ -6,6 +6,7 @@ import torch
 from geolip_data import DataError
 from geolip_data.protein.encoder import Encoder
 from geolip_data.protein.variants import AMINO_ACIDS, every_substitution
+from geolip_experiments.analysis.anchors import describe_anchors
 from geolip_experiments.analysis.inspection import inspect_model
 from geolip_experiments.config import load_config, override
 from geolip_experiments.errors import UserError
@@ -178,3 +179,21 @@ def test_reports_can_inspect_the_model(data, model):
 def test_the_preset_asks_for_a_source(tmp_path):
     with pytest.raises(UserError, match=r"set data\.source"):
         load_data(load_config("protein", []), tmp_path)
+
+
+@pytest.mark.parametrize("architecture", ["readout", "geometric"])
+def test_a_read_out_traces_a_variants_score_to_its_neighbours(config, data, architecture):
+    changes = {"model.architecture": architecture, "model.pooling": "readout", "train.epochs": 40}
+    model = train(override(config, changes | {"train.weight_decay": 0.01}), data)
+    assert model.score(data.test, "test")["test/spearman"] > 0.4
+    sequence = protein(150, 9)
+    raw = sequence, f"{sequence[0]}1W:{sequence[139]}140W"
+    why = model.explain(raw, None)
+    assert why.output == pytest.approx(model.predict([raw])[0]["value"], abs=1e-5)
+    assert why.bias + sum(e.contribution for e in why.evidence) == pytest.approx(
+        why.output, abs=1e-4
+    )
+    near = {f"{sequence[n]}{n + 1}" for n in (0, 1, 2, 137, 138, 139, 140, 141)}
+    assert {e.token.name for e in why.evidence if e.anchor is not None} <= near
+    examples = [e for each in describe_anchors(model, data, "train") for e, _ in each.examples]
+    assert examples and {each.name for each in examples} <= set(AMINO_ACIDS)

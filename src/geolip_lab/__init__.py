@@ -17,7 +17,7 @@ from geolip_experiments.errors import TrainingError, UserError
 from geolip_lab._data import data
 from geolip_lab._housekeeping import delete, du, export, gc, import_
 from geolip_lab._machines import check, node
-from geolip_lab._models import Model, align, evaluate, load, predict, promote
+from geolip_lab._models import Model, align, evaluate, explain, load, predict, promote
 from geolip_lab._results import compare, doctor, report, runs, tables, ui
 from geolip_lab._steering import add, status, stop
 from geolip_lab._training import autotune, presets, sweep, train
@@ -50,6 +50,7 @@ __all__ = [
     "doctor",
     "du",
     "evaluate",
+    "explain",
     "export",
     "gc",
     "import_",

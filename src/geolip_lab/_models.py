@@ -9,8 +9,16 @@ from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
 from geolip_experiments.files import write_atomically
 from geolip_experiments.home import Home
+from geolip_lab._explaining import anchors_of, evidence_for
 from geolip_lab._notebook import shown
-from geolip_lab.types import Alignment, Evaluation, ModelVersion, Prediction, Predictions
+from geolip_lab.types import (
+    Alignment,
+    Evaluation,
+    Explanation,
+    ModelVersion,
+    Prediction,
+    Predictions,
+)
 
 if TYPE_CHECKING:
     import numpy as np
@@ -30,7 +38,7 @@ class Model:
 
     @property
     def network(self) -> "nn.Module":
-        """The torch module, in eval mode. Its `backbone` is the transformer."""
+        """The torch module, in eval mode. Its `backbone` is the transformer or the read-out."""
         return self._trained.network
 
     @property
@@ -54,6 +62,35 @@ class Model:
     def embed(self, inputs: Any) -> "np.ndarray":
         """A float32 row for each of `inputs`: the vector from which the model's head predicts."""
         return self._trained.embed([raw for _, raw in self._trained.read_inputs(inputs)]).numpy()
+
+    def explain(
+        self,
+        input: Any = None,
+        *,
+        anchor: int | None = None,
+        row: int | None = None,
+        label: str | None = None,
+        output: str | Path | None = None,
+    ) -> Explanation:
+        """What the `anchors` stand for, or one `anchor`; or the `evidence` for one `input`.
+
+        `row` picks one row of a file or a frame, counting from 1. `label` is the label to explain,
+        by default the likeliest. A notebook draws the result, and so does a page at `output`.
+        """
+        if input is None and not (row is None and label is None):
+            raise UserError("--row and --label are about one prediction, so give an input.")
+        if input is not None and anchor is not None:
+            raise UserError("Give an input or --anchor, and not both.")
+        if input is None:
+            result, title, drawing = anchors_of(self._trained, anchor)
+        else:
+            result, title, drawing = evidence_for(self._trained, input, row, label)
+        if output and drawing:
+            from geolip_dashboards.report import explanation_page
+
+            page = explanation_page(self._reference, title, drawing)
+            result["page"] = _written(page, output, "explanation.html")
+        return shown(result, drawing=drawing)
 
 
 def load(model: str | Path, overrides: Overrides = ()) -> Model:
@@ -159,6 +196,21 @@ def predict(
         page = predictions_page(loaded._reference, charts)
         result["heat_map"] = _written(page, output, task.predictions_page)
     return shown(result)
+
+
+def explain(
+    model: str | Model,
+    input: Any = None,
+    overrides: Overrides = (),
+    *,
+    anchor: int | None = None,
+    row: int | None = None,
+    label: str | None = None,
+    output: str | Path | None = None,
+) -> Explanation:
+    """`Model.explain`, for a model that is named as for `load`."""
+    loaded = _loaded(model, overrides)
+    return loaded.explain(input, anchor=anchor, row=row, label=label, output=output)
 
 
 def align(

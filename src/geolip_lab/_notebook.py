@@ -15,13 +15,14 @@ class _Result(dict[str, Any]):
     """A dict that Jupyter draws, with a link for each run."""
 
     links: Mapping[str, str]
+    drawing: str
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         """Pickled without this class. `torch.save` uses protocol 2, and can load no bare `dict`."""
         return dict if int(protocol) > 2 else OrderedDict, (), None, None, iter(self.items())
 
     def _repr_html_(self) -> str:
-        return self._html(self)
+        return self.drawing or self._html(self)
 
     def _html(self, value: Any) -> str:
         if isinstance(value, Mapping):
@@ -53,10 +54,13 @@ for _dumper in (yaml.SafeDumper, yaml.Dumper):
     yaml.add_representer(_Result, yaml.SafeDumper.represent_dict, _dumper)
 
 
-def shown(result: Mapping[str, Any], links: Mapping[str, str] | None = None) -> Any:
-    """`links` gives the page in the MLflow UI for each run id."""
+def shown(
+    result: Mapping[str, Any], links: Mapping[str, str] | None = None, drawing: str = ""
+) -> Any:
+    """`links` gives the page in the MLflow UI for each run id. A `drawing` is HTML to show in the
+    place of the table."""
     drawn = _Result(result)
-    drawn.links = links or {}
+    drawn.links, drawn.drawing = links or {}, str(drawing)
     return drawn
 
 

@@ -159,6 +159,29 @@ class Predictions(TypedDict):
     heat_map: NotRequired[str]
 
 
+class Explanation(TypedDict, total=False):
+    """A model's `anchors`, or a `Prediction` with its `evidence`, largest first.
+
+    Each anchor has its `layer`, its number as `anchor`, the `share` of rows that use it, its
+    `influence`, `classes` and `examples`. Each piece of evidence has an `anchor`, a `token` and a
+    `contribution`, and `tokens` adds these up for each word or patch. With the `bias`, they sum to
+    the `logit` of the label that it `explains`, or to the predicted `value`.
+    """
+
+    anchors: list[dict[str, Any]]
+    input: str | int
+    label: str
+    labels: list[str]
+    value: float | str
+    explains: str
+    logit: float
+    bias: float
+    evidence: list[dict[str, Any]]
+    tokens: list[dict[str, Any]]
+    note: str
+    page: str
+
+
 class Comparison(TypedDict):
     """The settings in which runs differ, and their metrics, each as a list in `run_ids` order.
 

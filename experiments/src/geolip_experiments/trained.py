@@ -29,7 +29,7 @@ from geolip_experiments.config import (
 from geolip_experiments.device import device_or_best
 from geolip_experiments.errors import UserError
 from geolip_experiments.migrations.weights import migrate_model
-from geolip_experiments.tasks import Task, as_user_error, make_task
+from geolip_experiments.tasks import Explanation, Task, as_user_error, make_task
 
 
 @dataclass
@@ -127,6 +127,11 @@ class TrainedModel:
             return self.embed([self.task.example()])[:0]
         with as_user_error():
             return self.task.embeddings(self.network, inputs).float().cpu()
+
+    @torch.no_grad()
+    def explain(self, raw: Any, label: str | None) -> Explanation:
+        with as_user_error():
+            return self.task.explain(self.network, raw, label)
 
     def changed(self, *overrides: Overrides) -> Self:
         """The same network, with other `predict.*` keys, or another way to read tables."""

@@ -234,6 +234,35 @@ def predict(
 
 
 @app.command()
+def explain(
+    model: Model,
+    words: Annotated[
+        list[str] | None,
+        Argument(metavar="[INPUT] [data.KEY=VALUE]...", help="A text or a file, as for predict."),
+    ] = None,
+    anchor: Annotated[int | None, Option(metavar="N", help="Show this anchor alone.")] = None,
+    row: Annotated[int | None, Option(metavar="N", help="The row of a file, from 1.")] = None,
+    label: Annotated[
+        str | None, Option(help="The label to explain. Default: the likeliest.")
+    ] = None,
+    output: Annotated[str | None, Option(metavar="PATH", help="Draw it as an HTML page.")] = None,
+    json: Json = False,
+) -> None:
+    """Show what a model's anchors stand for, or the evidence for one prediction."""
+    inputs, overrides = _overrides_apart(words or [])
+    if len(inputs) > 1:
+        raise typer.BadParameter("Give one input. Put a text in quotes.", param_hint="INPUT")
+    given = inputs[0] if inputs else None
+    _show(
+        lambda: lab.explain(
+            model, given, overrides, anchor=anchor, row=row, label=label, output=output
+        ),
+        printing.anchors if given is None else printing.evidence,
+        json,
+    )
+
+
+@app.command()
 def align(
     a: Annotated[str, Argument(help="A run id, models:/NAME@ALIAS or hf:OWNER/NAME.")],
     b: Annotated[str | None, Argument(help="Another. Without it, A is only profiled.")] = None,

@@ -3,6 +3,9 @@
 import shlex
 import sys
 from collections import Counter
+from itertools import groupby
+from pathlib import Path
+from textwrap import shorten
 from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_json
@@ -19,6 +22,7 @@ if TYPE_CHECKING:
 Result = dict[str, Any]
 
 LEADERS = 10
+ANCHORS = 20  # of each layer
 
 
 def json(result: Any) -> None:
@@ -335,6 +339,68 @@ def predictions(result: Result) -> None:
         _table(plain_table(keys, ([cell(row[key]) for key in keys] for row in rows)))
     if "heat_map" in result:
         _line(f"Charts: {result['heat_map']}")
+
+
+def anchors(result: Result) -> None:
+    found = result["anchors"]
+    role = "common in" if found[0]["influence"] is None else "speaks for"
+    keys = ["layer"] * (len({each["layer"] for each in found}) > 1) + ["anchor"]
+    shown = [each for _, own in groupby(found, lambda a: a["layer"]) for each in [*own][:ANCHORS]]
+    rows = (
+        [*map(each.get, keys), f"{each['share']:.0%}", cell(each["classes"]), _nearest(each)]
+        for each in shown
+    )
+    _table(plain_table([*keys, "rows", role, "nearest"], rows))
+    if len({each["anchor"] for each in found}) == 1:
+        examples = (e for each in found for e in each["examples"])
+        _line("")
+        _table(
+            plain_table(
+                ["token", "cosine", "in"],
+                ([e["token"], e["cosine"], e.get("input")] for e in examples),
+            )
+        )
+    if len(shown) < len(found):
+        _line(
+            f"These are {len(shown)} of {len(found)}. --anchor N shows any, and --json lists all."
+        )
+    if "page" in result:
+        _line(f"Page: {result['page']}")
+
+
+def _nearest(anchor: Result) -> str:
+    names = (
+        f"{Path(each.get('input', '')).name} {each['token']}".strip()
+        if "box" in each
+        else each["token"]
+        for each in anchor["examples"][: 2 if "box" in anchor["examples"][0] else None]
+    )
+    return "; ".join(shorten(name, 50, placeholder="…") or repr(name) for name in names)
+
+
+def evidence(result: Result) -> None:
+    own = ("explains", "logit", "bias", "evidence", "tokens", "note", "page")
+    predictions({"predictions": [{k: v for k, v in result.items() if k not in own}]})
+    if "note" in result:
+        _line(f"\n{result['note']}")
+        return
+    largest = sorted(result["tokens"], key=lambda each: -abs(each["contribution"]))[:LEADERS]
+    rows = [
+        [each["token"], each["contribution"], cell(each["anchors"][:3]) or "the linear model"]
+        for each in result["tokens"]
+        if each in largest
+    ]
+    if rest := [each["contribution"] for each in result["tokens"] if each not in largest]:
+        rows.append([f"({len(rest)} other tokens)", sum(rest), ""])
+    rows.append(["(the bias)", result["bias"], ""])
+    total = result.get("logit", result.get("value"))
+    what = f"The logit of {result['explains']}" if "explains" in result else "The value"
+    _line(f"\n{what} is {total:.4g}, which is the sum of these:")
+    _table(
+        plain_table(["token", "adds", "chief anchors"], ([a, f"{b:+.3g}", c] for a, b, c in rows))
+    )
+    if "page" in result:
+        _line(f"Page: {result['page']}")
 
 
 def presets(texts: dict[str, str]) -> None:

@@ -8,6 +8,7 @@ import polars as pl
 from mlflow.entities import Run
 
 from geolip_dashboards.queries.frames import Tables, typed
+from geolip_experiments.analysis.anchors import Anchor, describe_anchors
 from geolip_experiments.analysis.doctor import diagnose
 from geolip_experiments.analysis.inspection import inspect_model, task_charts
 from geolip_experiments.console import say
@@ -44,8 +45,9 @@ def findings_of(store: Store, run: Run, history: list[EpochMetrics]) -> list[Fin
     return diagnose(store.config_of(run), history, own[tags.STATE], own.get(tags.REASON, ""))
 
 
-def run_tables(store: Store, run: Run) -> tuple[Tables, list[Chart]]:
-    """`curves`, `geometry` and `findings`; if weights were kept, more, and the task's charts."""
+def run_tables(store: Store, run: Run) -> tuple[Tables, list[Chart], list[Anchor]]:
+    """`curves`, `geometry` and `findings`; if weights were kept, more tables, the task's charts and
+    the anchors."""
     history = read_history(store, run)
     curves, geometry = [], []
     for report in history:
@@ -56,26 +58,31 @@ def run_tables(store: Store, run: Run) -> tuple[Tables, list[Chart]]:
             else:
                 curves.append((key, report.epoch, value))
     findings = [tuple(asdict(finding).values()) for finding in findings_of(store, run, history)]
-    tables, charts = _from_weights(store, run)
-    return {
-        "curves": typed(curves, metric=str, epoch=int, value=float),
-        "geometry": typed(sorted(geometry), statistic=str, layer=int, epoch=int, value=float),
-        "findings": typed(findings, rule=str, evidence=str, advice=str),
-        **tables,
-    }, charts
+    tables, charts, anchors = _from_weights(store, run)
+    return (
+        {
+            "curves": typed(curves, metric=str, epoch=int, value=float),
+            "geometry": typed(sorted(geometry), statistic=str, layer=int, epoch=int, value=float),
+            "findings": typed(findings, rule=str, evidence=str, advice=str),
+            **tables,
+        },
+        charts,
+        anchors,
+    )
 
 
-def _from_weights(store: Store, run: Run) -> tuple[Tables, list[Chart]]:
+def _from_weights(store: Store, run: Run) -> tuple[Tables, list[Chart], list[Anchor]]:
     if tags.WEIGHTS not in run.data.tags:
-        return {}, []
+        return {}, [], []
     try:
         model = load_model(store, run.info.run_id)
-        val = own_rows(model, "val").val
+        data = own_rows(model, "val")
     except UserError as error:
         say(f"Leaving out the charts that need the task and its data. {error}", "yellow")
-        return {}, []
-    if val is None:
-        return {}, []
+        return {}, [], []
+    if (val := data.val) is None:
+        return {}, [], []
     charts = task_charts(model, val)
+    anchors = describe_anchors(model, data, "val")
     tables = [inspect_model(model, val), *(chart.tables for chart in charts)]
-    return {name: pl.DataFrame(each[name]) for each in tables for name in each}, charts
+    return {name: pl.DataFrame(each[name]) for each in tables for name in each}, charts, anchors

@@ -10,7 +10,9 @@ from geolip_dashboards.queries.frames import Tables
 from geolip_dashboards.queries.sweeps import sweep_tables
 from geolip_dashboards.report.alignment import alignment_page as alignment_page
 from geolip_dashboards.report.comparison import comparison_page as comparison_page
-from geolip_dashboards.report.html import page, task_chart
+from geolip_dashboards.report.explanations import evidence as evidence
+from geolip_dashboards.report.explanations import gallery as gallery
+from geolip_dashboards.report.html import page, section, task_chart
 from geolip_dashboards.report.run_page import run_page
 from geolip_dashboards.report.sweep_page import sweep_page
 from geolip_experiments.files import write_atomically
@@ -19,6 +21,7 @@ from geolip_experiments.tracking.store import Store
 from geolip_tuning.results.sweep_results import SweepResults
 
 if TYPE_CHECKING:
+    from geolip_experiments.analysis.anchors import Anchor
     from geolip_experiments.tasks import Chart
 
 ARTIFACT = "report.html"
@@ -38,7 +41,7 @@ def page_of(store: Store, run: Run) -> str:
     return run_page(run, config, *_run_tables(store, run))
 
 
-def _run_tables(store: Store, run: Run) -> "tuple[Tables, list[Chart]]":
+def _run_tables(store: Store, run: Run) -> "tuple[Tables, list[Chart], list[Anchor]]":
     from geolip_dashboards.queries.runs import run_tables  # which imports torch
 
     return run_tables(store, run)
@@ -46,6 +49,10 @@ def _run_tables(store: Store, run: Run) -> "tuple[Tables, list[Chart]]":
 
 def predictions_page(model: str, charts: "Iterable[Chart]") -> str:
     return page("Predictions", f"From {model}.", map(task_chart, charts))
+
+
+def explanation_page(model: str, title: str, drawing: str) -> str:
+    return page("Explanation", f"From {model}.", [section(title, "", drawing)])
 
 
 def attach(store: Store, run: Run) -> None:

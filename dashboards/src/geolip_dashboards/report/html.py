@@ -15,18 +15,18 @@ from geolip_tuning.results.tables import show
 if TYPE_CHECKING:
     from geolip_experiments.tasks import Chart
 
-_TEMPLATES = Environment(
+TEMPLATES = Environment(
     loader=PackageLoader("geolip_dashboards.report", ""),
     autoescape=True,
     finalize=lambda value: redact(value) if type(value) is str else value,
 )
-_TEMPLATES.filters["show"] = show
-_PIECES: Any = _TEMPLATES.get_template("pieces.html").module
+TEMPLATES.filters["show"] = show
+_PIECES: Any = TEMPLATES.get_template("pieces.html").module
 paragraph, code, headline = _PIECES.paragraph, _PIECES.code, _PIECES.headline
 
 
 def page(title: str, subtitle: str, sections: Iterable[str]) -> str:
-    return _TEMPLATES.get_template("page.html").render(
+    return TEMPLATES.get_template("page.html").render(
         title=title, subtitle=subtitle, sections=sections, plotly=Markup(get_plotlyjs())
     )
 

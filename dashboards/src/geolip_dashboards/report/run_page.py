@@ -8,6 +8,7 @@ from mlflow.entities import Run
 
 from geolip_dashboards.queries.frames import Tables
 from geolip_dashboards.report import run_charts as charts
+from geolip_dashboards.report.explanations import gallery
 from geolip_dashboards.report.html import (
     chart,
     code,
@@ -25,6 +26,7 @@ from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.baselines import baselines_in, standing
 
 if TYPE_CHECKING:
+    from geolip_experiments.analysis.anchors import Anchor
     from geolip_experiments.tasks import Chart
 
 # A title, how to read it, and its statistics.
@@ -51,7 +53,9 @@ _DETAILS = [
 _SHARES = ("similarity", "agreement", "validity", "opening", "collisions", "slot_use", "arm_")
 
 
-def run_page(run: Run, config: Config, tables: Tables, own_charts: "list[Chart]") -> str:
+def run_page(
+    run: Run, config: Config, tables: Tables, own_charts: "list[Chart]", anchors: "list[Anchor]"
+) -> str:
     own, architecture = run.data.tags, config.model.architecture
     state = own[tags.STATE].lower().replace("fail", "failed")
     subtitle = (
@@ -62,6 +66,7 @@ def run_page(run: Run, config: Config, tables: Tables, own_charts: "list[Chart]"
         section("Result", "", *_result(run)),
         _findings(run, tables),
         *_curves(own[tags.METRIC], tables),
+        _gallery(config, anchors),
         *_from_weights(config, tables),
         *map(task_chart, own_charts),
         _health(config, tables),
@@ -111,6 +116,15 @@ def _curves(metric: str, tables: Tables) -> Iterator[str]:
         yield chart("Score", hint, figure)
 
 
+def _gallery(config: Config, anchors: "list[Anchor]") -> str:
+    hint = "Each anchor is shown with the nearest tokens of the validation rows. "
+    if config.model.reads_out:
+        hint += "Those that move the answer most come first."
+    else:
+        hint += "This shows what the layers notice, and not why the model answers as it does."
+    return section("What the anchors stand for", hint, gallery(anchors)) if anchors else ""
+
+
 def _from_weights(config: Config, tables: Tables) -> Iterator[str]:
     if "constellation" in tables:
         hint = (
@@ -132,6 +146,8 @@ def _health(config: Config, tables: Tables) -> str:
         "near 1), and the geometry changes what the layer computes (a film_distance above 0)."
     )
     names = "embedding_similarity film_distance"
+    if config.model.architecture == "readout":
+        hint = "In a healthy read-out many anchors are active, and the similarity is well below 1."
     if config.model.attention == "anchor":
         hint += " Collisions near 1 mean that the memory is crowded."
         names += " collisions slot_use"

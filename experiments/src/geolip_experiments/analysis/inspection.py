@@ -8,7 +8,7 @@ from torch import Tensor
 from geolip_data import Split
 from geolip_experiments.tasks import Chart
 from geolip_experiments.trained import TrainedModel
-from geolip_model.analysis import LayerCall, routed_to, watch
+from geolip_model.analysis import LayerCall, geometric_layers, nearest_anchors, watch
 from geolip_model.geometry import unit
 
 MAX_POINTS = 1000
@@ -28,21 +28,25 @@ def inspect_model(model: TrainedModel, val: Split) -> dict[str, Columns]:
         )
         true, predicted = ([classes[i] for i in column] for column in cells.T.tolist())
         tables["confusion"] = {"true": true, "predicted": predicted, "count": counts.tolist()}
-    if model.config.model.architecture == "plain":
+    if not geometric_layers(model.network):
         return tables
 
     sample, uses, points = Split(val.sample(MAX_POINTS)), [], []
     for batch in sample.batches(size):
         with watch(model.network) as layers:
             model.network(batch)
+        layers = [seen for seen in layers if seen.state]
         uses.append(torch.stack([_use(seen) for seen in layers]))
         embedding, real = layers[-1].state["embedding"], _real(layers[-1])
         points.append(unit((embedding * real[..., None]).sum(1)))
 
     use = sum(uses[1:], uses[0])
-    depth, anchor = torch.ones_like(use).nonzero().T.tolist()
+    rank, anchor = torch.ones_like(use).nonzero().T.tolist()
+    depth = [layers[each].depth for each in rank]
     shares = (use / use.sum(-1, keepdim=True)).flatten().tolist()
     tables["anchor_use"] = {"layer": depth, "anchor": anchor, "share": shares}
+    if model.config.model.reads_out:  # whose anchors meet single tokens, and not a row's mean
+        return tables
     labels = [classes[i] for i in sample.tensors["label"].tolist()] if classes else None
     anchors = unit(layers[-1].layer.observer.anchors)
     tables["constellation"] = _constellation(torch.cat(points), anchors, labels)
@@ -56,13 +60,18 @@ def task_charts(model: TrainedModel, val: Split) -> list[Chart]:
 
 
 def _real(seen: LayerCall) -> Tensor:
-    return torch.ones_like(seen.state["nearest"]) > 0 if seen.padding is None else ~seen.padding
+    return (
+        torch.ones_like(seen.state["embedding"][..., 0]) > 0
+        if seen.padding is None
+        else ~seen.padding
+    )
 
 
 def _use(seen: LayerCall) -> Tensor:
-    anchors, state = seen.layer.observer.anchors, seen.state
-    nearest = routed_to(state["keys"], anchors) if "keys" in state else state["nearest"]
-    return nearest[_real(seen)].flatten().bincount(minlength=len(anchors))
+    anchors = seen.layer.observer.anchors
+    return (
+        nearest_anchors(seen.state, anchors)[_real(seen)].flatten().bincount(minlength=len(anchors))
+    )
 
 
 def _constellation(points: Tensor, anchors: Tensor, labels: list[str] | None) -> Columns:

@@ -1,27 +1,28 @@
-# Your labelled texts, through a frozen MiniLM that is downloaded once. Set data.source.
+# Your labelled texts, read out by anchors from a frozen MiniLM. Set data.source.
 task: text
-data: {encoder: sentence-transformers/all-MiniLM-L6-v2, max_length: 64}
+data: {encoder: sentence-transformers/all-MiniLM-L6-v2, max_length: 64, state_layers: 4}
 model:
+  architecture: readout
+  n_anchors: 512
+  manifold_dim: 64
+  n_comp: 4
+  dropout: 0.3
+  # The rest is for a transformer, if model.architecture names one.
   preset: modern
   d_model: 64
   n_heads: 4
   n_layers: 1
-  n_anchors: 16
-  manifold_dim: 16
-  n_comp: 4
   d_comp: 8
   context_dim: 16
   quat_dim: 8
 train:
-  epochs: 6
+  epochs: 10
   batch_size: 64
-  lr: 2e-3
+  lr: 1e-2
   weight_decay: 0.05
 sweep:
   trials: 16
   space:
-    model.n_anchors: {low: 4, high: 64, log: true}
-    model.manifold_dim: {low: 4, high: 64, log: true}
+    model.n_anchors: {low: 16, high: 1024, log: true}
+    model.manifold_dim: {low: 4, high: 128, log: true}
     model.n_comp: {low: 1, high: 8}
-    model.dropout: {low: 0, high: 0.3}
-    train.lr: {low: 5e-4, high: 5e-3, log: true}

@@ -3,6 +3,7 @@
 Each public module `geolip_experiments.tasks.NAME` offers a built-in task as `TASK`.
 """
 
+from geolip_experiments.tasks._evidence import Evidence, Explanation, Token
 from geolip_experiments.tasks._interface import Chart, Finding, Task
 from geolip_experiments.tasks._loading import (
     as_user_error,

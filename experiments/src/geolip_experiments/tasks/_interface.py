@@ -11,9 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from geolip_data import Batch, Dataset, Split
+from geolip_data.inputs import Cells
 from geolip_experiments.errors import UserError
 from geolip_experiments.history import EpochMetrics
 from geolip_experiments.schema import Config, Settings, section
+from geolip_experiments.tasks._evidence import Explanation, Token
 
 MAX_FEATURES = 4096  # of an example, in a profile
 
@@ -159,6 +161,15 @@ class Task(ABC):
                 "so it should define embeddings."
             )
         return torch.stack(rows)
+
+    def tokens(self, network: nn.Module, batch: Batch, cells: Cells) -> list[list[Token]]:
+        """What each position stands for, in each row that the backbone gets from `batch`, whose
+        raw inputs are `cells` if a built-in loader read them. The default numbers them."""
+        return []
+
+    def explain(self, network: nn.Module, raw: Any, label: str | None) -> Explanation:
+        """For a network that ends in the read-out: the evidence for `label`, or for its answer."""
+        raise UserError(f"task {self.config.task} should define explain.")
 
     @classmethod
     def recognise_files(cls, source: str, files: Sequence[Path]) -> float:

@@ -51,7 +51,13 @@ def _check(task: type[Task], config: Config) -> None:
             f"model.architecture is {' or '.join(task.architectures)} for the task {config.task}, "
             f"not {model.architecture}."
         )
-    noisy = model.dropout and model.n_layers > 1 and model.architecture != "conv"
+    if model.reads_out and "readout" not in task.architectures:
+        raise UserError(f"model.pooling is mean for the task {config.task}, not readout.")
+    if config.loss.bridge and model.reads_out and model.architecture != "geometric":
+        raise UserError("loss.bridge needs a patchwork, which the read-out does not have.")
+    noisy = model.dropout and (
+        model.reads_out or (model.n_layers > 1 and model.architecture != "conv")
+    )
     own = getattr(task.Data, "model_fields", {})
     augmented = any(getattr(config.data, key) for key in own if Role.AUGMENTS in own[key].metadata)
     if config.loss.contrastive and not (noisy or augmented):

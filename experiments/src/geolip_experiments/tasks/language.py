@@ -16,6 +16,7 @@ from geolip_data.corpus import IGNORED, encode_characters, load_corpus
 from geolip_experiments.errors import UserError
 from geolip_experiments.schema import Config, Options
 from geolip_experiments.tasks import Task
+from geolip_experiments.tasks._evidence import Token
 from geolip_experiments.tasks._shared import PROSE, prose_evidence, reading_of
 from geolip_experiments.tasks._tokens import TokenData, TokenEmbedding, file_named
 from geolip_model import build_transformer
@@ -82,6 +83,11 @@ class LanguageModelling(Task):
 
     def predict(self, network: nn.Module, inputs: Sequence[Any]) -> list[dict[str, Any]]:
         return [{"value": self._continue(network, prompt)} for prompt in inputs]
+
+    def tokens(self, network: nn.Module, batch: Batch, cells: Any) -> list[list[Token]]:
+        letters = [each if len(each) == 1 else "\ufffd" for each in self.info["vocabulary"]]
+        texts = ("".join(letters[n] for n in row) for row in batch["tokens"].tolist())
+        return [[Token(c, None, text, (n, n + 1)) for n, c in enumerate(text)] for text in texts]
 
     def read_inputs(self, argument: Any) -> list[tuple[str | None, Any]]:
         """A prompt, or a file that holds one."""

@@ -14,6 +14,7 @@ from geolip_data import Batch, DataError, Dataset, Split
 from geolip_experiments import schema as settings
 from geolip_experiments.schema import Config
 from geolip_experiments.tasks import Finding, Task
+from geolip_experiments.tasks._evidence import Token
 from geolip_experiments.tasks._memory import memory_findings
 from geolip_experiments.tasks._shared import accuracy_and_loss, as_floats, outputs_and
 from geolip_model import build_transformer
@@ -111,6 +112,19 @@ class Recall(Task):
             probability, value = network(batch)[0, 0].softmax(-1).max(-1)
             predictions.append({"label": str(value.item()), "probability": probability.item()})
         return predictions
+
+    def tokens(self, network: nn.Module, batch: Batch, cells: Any) -> list[list[Token]]:
+        assert isinstance(network, RecallNetwork)
+        rows = zip(*(batch[name].tolist() for name in ("keys", "values", "questions")), strict=True)
+        names = (
+            [
+                *map("{}:{}".format, keys, values),
+                *["(blank)"] * network.gap,
+                *map("{}?".format, asked),
+            ]
+            for keys, values, asked in rows
+        )
+        return [list(map(Token, row)) for row in names]
 
     def example(self) -> str:
         return "0:1 1:0 0?"

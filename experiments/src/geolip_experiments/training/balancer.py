@@ -18,7 +18,14 @@ from geolip_experiments.analysis.doctor import (
 from geolip_experiments.config import Config
 from geolip_experiments.tasks._memory import FEW_SLOTS
 from geolip_experiments.training.optimizer import Optimizer
-from geolip_model.analysis import MERGED, geometric_layers, merged_anchors, observe, routed_to
+from geolip_model.analysis import (
+    MERGED,
+    geometric_layers,
+    merged_anchors,
+    nearest_anchors,
+    observe,
+    sphere_points,
+)
 from geolip_model.geometry import unit
 from geolip_model.layers import SelfAttention
 
@@ -71,20 +78,14 @@ class Balancer:
 
     @torch.no_grad()
     def _reseed(self, anchors: nn.Parameter, rows: Batch) -> int:
-        """Move idle anchors among the embeddings or, if they route, their compartment's keys."""
-        everyone = torch.arange(len(anchors), device=anchors.device)
-        if "keys" in rows:
-            n_comp = rows["keys"].shape[1]
-            nearest, merged = routed_to(rows["keys"], anchors), merged_anchors(anchors, n_comp)
-            groups = [(everyone[c::n_comp], rows["keys"][:, c]) for c in range(n_comp)]
-        else:
-            nearest, merged = rows["nearest"], merged_anchors(anchors)
-            groups = [(everyone, rows["embedding"])]
-        idle = merged | (nearest.flatten().bincount(minlength=len(anchors)) == 0)
-        moved = []
-        for members, points in groups:
+        """Move idle anchors among the points on their own sphere."""
+        everyone, points = torch.arange(len(anchors), device=anchors.device), sphere_points(rows)
+        use = nearest_anchors(rows, anchors).flatten().bincount(minlength=len(anchors))
+        idle, moved = merged_anchors(anchors, rows) | (use == 0), []
+        for sphere, own in enumerate(points.unbind(1)):
+            members = everyone[sphere :: points.shape[1]]
             busy = members[~idle[members]] if (~idle[members]).any() else members[:1]
-            places = _farthest(points.to(anchors.dtype), unit(anchors[busy]), "keys" in rows)
+            places = _farthest(own.to(anchors.dtype), unit(anchors[busy]), "keys" in rows)
             for index, point in zip(members[idle[members]].tolist(), places, strict=False):
                 anchors[index] = point
                 moved.append(index)

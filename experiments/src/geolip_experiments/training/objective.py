@@ -15,7 +15,8 @@ def objective(task: Task, network: nn.Module, batch: Batch) -> tuple[Tensor, dic
     """The total, and the means to log. Their `loss` is the task's alone, whatever the weights."""
     config = task.config.loss
     weights = {name: weight for name, weight in config if weight and name != "cv_target"}
-    if not weights or task.config.model.architecture == "plain":
+    model = task.config.model
+    if not weights or (model.architecture == "plain" and not model.reads_out):
         means = task.loss(network, batch)
         return means["loss"], means
 
@@ -29,7 +30,10 @@ def objective(task: Task, network: nn.Module, batch: Batch) -> tuple[Tensor, dic
     }
     for name in weights:
         if name in by_layer:
-            means[f"{name}_loss"] = torch.stack([by_layer[name](seen) for seen in layers]).mean()
+            having = (
+                s for s in layers if ("bridge" if name == "bridge" else "embedding") in s.state
+            )
+            means[f"{name}_loss"] = torch.stack([by_layer[name](seen) for seen in having]).mean()
     if other is not None:
         last = layers[-1]
         means["contrastive_loss"] = contrastive_loss(last.state["embedding"], other, last.padding)

@@ -73,6 +73,8 @@ def load(source: str | Path, reading: Reading, *, preview: bool = False) -> Data
             labels = labels[:, : len(reading.known_labels)]
         splits[name] = Split(parts | truth(labels))
     data = Dataset.of(found, chosen, splits, like or info)
+    if reading.history.wanted:
+        data = replace(data, cells={name: rows.columns for name, rows in chosen.splits.items()})
     return data if preview else reading.finished(data, chosen)
 
 

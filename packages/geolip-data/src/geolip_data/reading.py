@@ -50,6 +50,7 @@ class Reading(SplitRule):
     stream: bool | None = None
     max_length: int = 128
     vocab_size: int = 20_000
+    state_layers: int | None = None
     encoder: str | None = None
 
     kind: str = "table"

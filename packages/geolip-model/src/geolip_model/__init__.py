@@ -20,6 +20,7 @@ else:
 
 __all__ = [
     "MODERN",
+    "AnchorReadout",
     "CayleyOrthogonal",
     "ConstellationObserver",
     "ContentAttention",
@@ -39,6 +40,7 @@ __all__ = [
     "build_transformer",
     "cloud_similarity",
     "cm_validity",
+    "compartment_outputs",
     "contrastive_loss",
     "cv_loss",
     "fit_procrustes",

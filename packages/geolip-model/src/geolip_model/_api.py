@@ -22,4 +22,5 @@ from geolip_model.presets import (
     geo_transformer_small,
     geo_transformer_vision,
 )
+from geolip_model.readout import AnchorReadout, compartment_outputs
 from geolip_model.transformer import GeometricTransformer

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, fields
 from typing import Any, Literal, get_args, get_origin
 
-Architecture = Literal["geometric", "plain", "conv"]
+Architecture = Literal["geometric", "plain", "conv", "readout"]
 
 MODERN: dict[str, Any] = {
     "pre_norm": True,
@@ -21,7 +21,8 @@ class ModelConfig:
     """The transformer's settings, under the model card's names and with its defaults."""
 
     architecture: Architecture = "geometric"
-    """The card's model; a plain transformer of its size; or `ConvGeometricBackbone`, for images."""
+    """The card's model, a plain transformer of its size, `ConvGeometricBackbone` for images, or the
+    anchor read-out alone."""
     d_model: int = 512
     """Width of each token."""
     n_heads: int = 8
@@ -29,7 +30,7 @@ class ModelConfig:
     n_layers: int = 4
     """Number of geometric layers."""
     n_anchors: int = 32
-    """Anchors in each layer's constellation."""
+    """Anchors in each layer's constellation, and in the read-out."""
     manifold_dim: int = 256
     """Dimension of the space whose unit sphere holds the embeddings and anchors."""
     n_comp: int = 8
@@ -41,7 +42,7 @@ class ModelConfig:
     quat_dim: int = 64
     """Quaternions in the composition of the two streams."""
     dropout: float = 0.1
-    """Dropout on attention weights and on each feed-forward output."""
+    """Dropout on attention weights, on each feed-forward output and on the read-out's input."""
     cross_layer_rotation: bool = True
     """Whether a learned rotation sits between consecutive layers."""
     geo_residual: bool = True
@@ -80,6 +81,8 @@ class ModelConfig:
     """Stream B reads stream A's output, and not the layer's input."""
     output: Literal["gated", "additive"] = "gated"
     """Whether the composition replaces a share of the input, or is added to the streams' output."""
+    pooling: Literal["mean", "readout"] = "mean"
+    """Whether a transformer leaves its positions for a head to average, or ends in the read-out."""
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -111,7 +114,7 @@ class ModelConfig:
             raise ValueError(f"gate_bias ({self.gate_bias!r}) must be a finite number")
         if not (isinstance(self.dropout, int | float) and 0 <= self.dropout < 1):
             raise ValueError(f"dropout ({self.dropout!r}) must be at least 0 and below 1")
-        if self.d_model % self.n_heads:
+        if self.d_model % self.n_heads and self.architecture != "readout":
             raise ValueError(f"n_heads ({self.n_heads}) must divide d_model ({self.d_model})")
         if self.n_comp > self.n_anchors:
             raise ValueError(f"n_comp ({self.n_comp}) cannot exceed n_anchors ({self.n_anchors})")
@@ -122,7 +125,16 @@ class ModelConfig:
         """Whether no part attends over all pairs of positions, so that cost is linear in length."""
         return bool(self.window) and (self.attention == "anchor" or self.architecture == "plain")
 
+    @property
+    def reads_out(self) -> bool:
+        """Whether the model ends in the anchor read-out."""
+        return "readout" in (self.architecture, self.pooling)
+
     def _check_options(self) -> None:
+        if self.reads_out and self.architecture == "conv":
+            raise ValueError("architecture conv has no tokens, so its pooling cannot be readout")
+        if self.reads_out and self.vocab_size is not None:
+            raise ValueError("the read-out gives one vector for each row, so it has no vocab_size")
         for name in ("n_anchors", "manifold_dim"):
             if (self.cm_gate or self.architecture == "conv") and getattr(self, name) < 4:
                 raise ValueError(
@@ -140,7 +152,8 @@ class ModelConfig:
             raise ValueError("tap_dim reads earlier layers, so n_layers must be at least 2")
         if self.input_rotor and self.composition != "quaternion":
             raise ValueError("input_rotor needs composition to be quaternion")
-        if self.rope and (width := self.d_model // self.n_heads) % 2:
+        width = self.d_model // self.n_heads
+        if self.rope and width % 2 and self.architecture != "readout":
             raise ValueError(
                 f"rope turns pairs of channels, but d_model / n_heads is odd ({width})"
             )

@@ -56,13 +56,13 @@ class PlainTransformer(Stack):
         mask = self._mask(x, attn_mask, key_padding_mask, is_causal, memory)
         for layer in self.layers:
             x = layer(x, mask)
-        return self._read_out(x)
+        return self._read_out(x, mask)
 
 
 def _matching_size(config: ModelConfig) -> tuple[int, int]:
     """The nearest depth with an FFN of 4·d_model, and the FFN width that closes the gap."""
     d = config.d_model
-    settings = asdict(replace(config, architecture="geometric", vocab_size=None))
+    settings = asdict(replace(config, architecture="geometric", vocab_size=None, pooling="mean"))
     with torch.device("meta"):
         geometric = GeometricTransformer(**settings)
         standard = _count(PlainLayer(config, 4 * d))

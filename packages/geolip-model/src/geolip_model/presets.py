@@ -5,6 +5,8 @@ from typing import Any
 
 from geolip_model.config import ModelConfig
 from geolip_model.plain import PlainTransformer
+from geolip_model.readout import AnchorReadout
+from geolip_model.stack import Stack
 from geolip_model.transformer import GeometricTransformer
 
 _SMALL = ModelConfig(
@@ -14,10 +16,10 @@ _VISION = replace(_SMALL, d_model=384, n_anchors=32, n_comp=8)
 _ESM2 = ModelConfig(d_model=1280, n_heads=16, n_layers=6)
 
 
-def build_transformer(config: ModelConfig) -> GeometricTransformer | PlainTransformer:
+def build_transformer(config: ModelConfig) -> Stack:
     """The model that `config.architecture` names."""
-    kind = PlainTransformer if config.architecture == "plain" else GeometricTransformer
-    return kind(**asdict(config))
+    others = {"plain": PlainTransformer, "readout": AnchorReadout}
+    return others.get(config.architecture, GeometricTransformer)(**asdict(config))
 
 
 def geo_transformer_small(name: str = "geo_small", **overrides: Any) -> GeometricTransformer:

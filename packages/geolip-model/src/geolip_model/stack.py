@@ -1,4 +1,4 @@
-"""What the geometric and the plain transformer share: both ends, and saving."""
+"""What the transformers and the anchor read-out share: both ends, and saving."""
 
 import warnings
 from collections.abc import Mapping
@@ -14,11 +14,13 @@ from geolip_model import storage
 from geolip_model.config import Architecture, ModelConfig
 from geolip_model.layers.masks import AttentionMask, Memory, merge_masks, require_causal
 from geolip_model.layers.parts import Parts
+from geolip_model.layers.readout import ReadoutLayer
 from geolip_model.swaps import swapped_parts
 
 
 class Stack(Parts):
-    """Optional token embeddings, the layers that a subclass adds, a norm and an optional head."""
+    """Optional token embeddings, the layers that a subclass adds, a norm, and an optional head or
+    read-out."""
 
     architecture: ClassVar[Architecture]
 
@@ -30,7 +32,7 @@ class Stack(Parts):
         if config.architecture != self.architecture:
             raise ValueError(
                 f"architecture ({config.architecture!r}) is not that of {type(self).__name__}; "
-                "build_transformer builds either transformer; ConvGeometricBackbone takes images"
+                "build_transformer builds any model of tokens; ConvGeometricBackbone takes images"
             )
         if config.vocab_size is not None:
             self.embed = nn.Embedding(config.vocab_size, config.d_model)
@@ -38,7 +40,10 @@ class Stack(Parts):
                 None if config.rope else nn.Embedding(config.max_seq_len, config.d_model)
             )
         self._add_layers()
-        self.final_norm = nn.LayerNorm(config.d_model)
+        # The read-out begins with a linear map, which would absorb the norm's weights.
+        self.final_norm = nn.LayerNorm(config.d_model, elementwise_affine=not config.reads_out)
+        if config.reads_out:
+            self.readout = ReadoutLayer(config)
         if config.vocab_size is not None:
             self.head = nn.Linear(config.d_model, config.vocab_size, bias=False)
 
@@ -116,8 +121,10 @@ class Stack(Parts):
             )
         return tokens
 
-    def _read_out(self, x: Tensor) -> Tensor:
+    def _read_out(self, x: Tensor, mask: AttentionMask) -> Tensor:
         x = self.final_norm(x)
+        if self.config.reads_out:
+            return self.readout(x, mask)[0]
         return x if self.config.vocab_size is None else self.head(x)
 
 

@@ -31,6 +31,7 @@ class GeometricTransformer(Stack):
     ) -> Tensor | tuple[Tensor, list[GeoState]]:
         """Map (B, L, D) to (B, L, D) or, with `vocab_size`, ids (B, L) to logits (B, L, V).
 
+        With `pooling="readout"`, the result is (B, n_anchors).
         The masks are those of `merge_masks`. With `return_geo_state`, each layer's state follows.
         To generate, pass one dict as `memory` to every call, at first empty: each call then
         continues the last, and the dict stays the same size.
@@ -51,5 +52,5 @@ class GeometricTransformer(Stack):
             if return_geo_state:
                 states.append(state)
 
-        out = self._read_out(x)
+        out = self._read_out(x, mask)
         return (out, states) if return_geo_state else out

@@ -16,6 +16,7 @@ from geolip_tuning.autotune.budget import Budget
 from geolip_tuning.space import check_validates
 
 LIMITED = "autotune_rows"  # the config's tag for a data.limit that autotune chose
+FROM_SCRATCH = ("data.", "model.architecture", "model.dropout", "model.rope")
 ENCODING_SHARE = 0.4  # of the time that is left
 ROWS_A_SECOND = 200  # of the budget: more would take a CPU too long to score and fit baselines to
 FEWEST_ENCODED = 500  # training rows, and ten for each class
@@ -53,7 +54,7 @@ def choose_inputs(plain: Config, encoded: Config | None, budget: Budget) -> Inpu
             if fewest is None:
                 with_encoder.variants.append(setup)
             changes = differences(encoded, plain).items()
-            scratch = {k: v for k, (_, v) in changes if k.startswith(("data.", "model.rope"))}
+            scratch = {k: v for k, (_, v) in changes if k.startswith(FROM_SCRATCH)}
             return Inputs(with_encoder, scratch | {"data.encoder": None}, reasons | _why(fewest))
     return Inputs(Setup.load(_limited(plain, limit)) if limit else setup, {}, reasons | _why(limit))
 

@@ -21,8 +21,14 @@ from geolip_tuning.autotune.schedule import (
     Schedule,
     Size,
 )
-from geolip_tuning.autotune.search import ATTENTION, first_config, search_space, starts
-from geolip_tuning.autotune.sizes import CARD, ON_AN_ENCODER, SIZES, sized
+from geolip_tuning.autotune.search import (
+    ATTENTION,
+    default_geometry,
+    first_config,
+    search_space,
+    starts,
+)
+from geolip_tuning.autotune.sizes import SIZES, sized
 from geolip_tuning.autotune.timing import measure_pace
 from geolip_tuning.profile.fields import Profile
 from geolip_tuning.ray_backend.cluster import Cluster
@@ -80,7 +86,7 @@ def make_plan(
     seconds, first = cost.start.takes(steps, scorings), first_config(config, width)
     chosen = {
         **sizes[cost.size],
-        **CARD,
+        **default_geometry(config),
         "train.lr": first["train.lr"],
         "train.steps": steps,
         "train.eval_every": steps // scorings,
@@ -112,31 +118,36 @@ def make_plan(
         **{
             name: f"{value}, searched from {space[key]['low']} to {space[key]['high']}"
             for name, (key, value) in zip(names, first.items(), strict=True)
-            if "low" in space[key]
+            if "low" in space.get(key, ())
         },
         "confirmation": _describe_confirmation(config),
     }
-    task = setup.task
-    preset = (inputs.scratch and task.autotune_encoder_preset) or task.autotune_preset
+    task, preset = setup.task, setup.task.autotune_preset
+    if config.model.architecture == "readout":
+        del reasons["size"], reasons["attention"]
+        reasons, preset = (
+            {"model": "the anchor read-out"} | reasons,
+            task.autotune_encoder_preset or preset,
+        )
     return Plan(config, reasons | task.autotune_reasons(), preset)
 
 
 def _cost(config: Config, data: Dataset, sizes: dict[Size, Settings], size: Size) -> Cost:
-    configs = (
-        override(config, sizes[size] | each) for each in (first_config(config, size[0]), CARD)
-    )
+    geometries = first_config(config, size[0]), default_geometry(config)
+    configs = (override(config, sizes[size] | each) for each in geometries)
     return Cost(size, *(measure_pace(each, data) for each in configs))
 
 
 def _sizes(inputs: Inputs, rows: int) -> dict[Size, Settings]:
-    """Those that the data calls for, and at which the card's default is within the user's cap."""
+    """Those that the data calls for, and at which the default geometry is within the user's cap."""
     setup, space = inputs.setup, Space(inputs.setup)
     task = setup.variant(override(setup.config, inputs.scratch)).task  # which may have a stem
-    ladder = ON_AN_ENCODER if getattr(setup.task, "is_encoded", False) else SIZES
+    ladder = SIZES[: 1 if setup.config.model.architecture == "readout" else None]
     sizes = {size: sized(*size, task) for size in ladder if size[0] <= max(32, 2 * math.sqrt(rows))}
-    reasons = {size: space.why_invalid(settings | CARD) for size, settings in sizes.items()}
+    default = default_geometry(setup.config)
+    reasons = {size: space.why_invalid(settings | default) for size, settings in sizes.items()}
     if reason := reasons[ladder[0]]:
-        raise UserError(f"Autotune's smallest size cannot hold the card's default: {reason}")
+        raise UserError(f"Autotune's smallest size cannot hold the default geometry: {reason}")
     return {size: settings for size, settings in sizes.items() if not reasons[size]}
 
 
@@ -148,7 +159,7 @@ def _thoroughness(effort: Effort, config: Config, given: Collection[str]) -> Set
         "sweep.sampler": "prior",
         "sweep.pruner": "asha",
         "sweep.confirm_top": top,
-        "sweep.control": bool(top and effort.control),
+        "sweep.control": bool(top and effort.control and config.model.architecture == "geometric"),
         "sweep.prefer": "smallest" if top else "best",
     }
 
@@ -157,10 +168,10 @@ def _describe_confirmation(config: Config) -> str:
     sweep = config.sweep
     if not sweep.confirm_top:
         return "none, so the best trial wins on its one seed"
-    card = "{} anchors, {} dimensions, {} compartments of {}".format(*CARD.values())
+    sizes = "{} anchors, {} dimensions, {} compartments".format(*default_geometry(config).values())
     control = ", and then a plain control" if sweep.control else ""
     finalists = "the best config" if sweep.confirm_top == 1 else f"{sweep.confirm_top} finalists"
-    return f"{finalists} and the card's default ({card}), on {sweep.confirm_seeds} seeds{control}"
+    return f"{finalists} and the default ({sizes}), on {sweep.confirm_seeds} seeds{control}"
 
 
 def _batch_size(config: Config, rows: int, gpu: bool) -> int:

@@ -82,9 +82,11 @@ class Request:
         found, encoded = task_class(plain.task), None
         if found.caches_encoding and budget.seconds < SMALLEST_BUDGET:  # before it spends minutes
             raise UserError(budget.refusal(SMALLEST_BUDGET))
-        if found.autotune_encoder_preset and ENCODER not in given:
+        if found.autotune_encoder_preset:
             encoded = base_config(source, plain.task, overrides, found.autotune_encoder_preset)
             encoded = encoded if encoded.data.encoder else None
+        if encoded and ENCODER in given:
+            plain, encoded = encoded, None
         asked = [plain, encoded] if encoded else [plain]
         earlier = _planned_before(asked, budget, name, given) if resume and store_exists() else None
         inputs = Inputs(earlier) if earlier else choose_inputs(plain, encoded, budget)

@@ -3,16 +3,27 @@
 from typing import Any
 
 from geolip_experiments.config import Config, Settings, flatten
-from geolip_tuning.autotune.sizes import GEOMETRY
+from geolip_tuning.autotune.sizes import CARD, GEOMETRY
 
 RANGES = dict(zip(GEOMETRY, ((4, 128), (4, 256), (1, 8), (4, 32)), strict=True))
 SMALL: Settings = dict(zip(GEOMETRY, (8, 8, 2, 8), strict=True))
 RATE = 5e-3  # at a width of 32
+# A read-out needs far more anchors, and its compartments have no width.
+READOUT_RANGES = dict(zip(GEOMETRY[:3], ((16, 1024), (8, 128), (1, 8)), strict=True))
+SMALL_READOUT: Settings = dict(zip(GEOMETRY[:3], (128, 32, 2), strict=True))
+TRANSFORMER: Settings = dict(zip(GEOMETRY[:3], (16, 16, 4), strict=True)) | {"train.lr": RATE}
 ENCODER, ATTENTION = "data.encoder", "model.attention"
 ATTENTIONS = ("softmax", "anchor")
 
 
+def default_geometry(preset: Config) -> Settings:
+    """What the search must beat: the card's geometry or, for a read-out, the preset's own."""
+    return {key: flatten(preset)[key] for key in GEOMETRY} if _is_readout(preset) else CARD
+
+
 def learning_rate(preset: Config, width: int) -> float:
+    if _is_readout(preset):
+        return preset.train.lr
     return _rounded(max(RATE * 32, preset.train.lr * preset.model.d_model) / width)
 
 
@@ -28,10 +39,11 @@ def search_space(preset: Config, width: int, scratch: Settings, attention: bool)
     space |= {
         k: {"choices": [v], "when": {ENCODER: None}} for k, v in scratch.items() if k != ENCODER
     }
-    space |= {ATTENTION: list(ATTENTIONS)} if attention else {}
-    space["model.d_model"] = [width // 2, width]
+    if not _is_readout(preset):
+        space |= {ATTENTION: list(ATTENTIONS)} if attention else {}
+        space["model.d_model"] = [width // 2, width]
     first: dict[str, Any] = first_config(preset, width)
-    for key, (low, high) in RANGES.items():
+    for key, (low, high) in (READOUT_RANGES if _is_readout(preset) else RANGES).items():
         space[key] = {"low": min(low, first[key]), "high": max(high, 2 * first[key]), "log": True}
     low_rate, high_rate = _rounded(first["train.lr"] / 3), _rounded(first["train.lr"] * 3)
     return space | {"train.lr": {"low": low_rate, "high": high_rate, "log": True}}
@@ -43,7 +55,13 @@ def starts(preset: Config, width: int, scratch: Settings, attention: bool) -> li
     other = next(kind for kind in ATTENTIONS if kind != preset.model.attention)
     small = SMALL | {"model.d_model": width // 2, "train.lr": learning_rate(preset, width * 3 // 4)}
     changes: list[Settings] = [small, scratch, {ATTENTION: other} if attention else {}]
+    if _is_readout(preset):
+        changes = [SMALL_READOUT, scratch and scratch | TRANSFORMER]
     return [first, *(first | change for change in changes if change)]
+
+
+def _is_readout(preset: Config) -> bool:
+    return preset.model.architecture == "readout"
 
 
 def _rounded(rate: float) -> float:

@@ -6,7 +6,6 @@ from geolip_model.config import ModelConfig
 
 # Width and depth, each at least twice the cost of the last. The largest is the card's default.
 SIZES = ((32, 1), (32, 2), (64, 2), (128, 2), (256, 4), (512, 4))
-ON_AN_ENCODER = ((32, 1), (64, 1), (128, 1), (256, 2), (512, 2))  # which brings the depth
 
 GEOMETRY = ("model.n_anchors", "model.manifold_dim", "model.n_comp", "model.d_comp")
 CARD: Settings = {key: getattr(ModelConfig, key.removeprefix("model.")) for key in GEOMETRY}

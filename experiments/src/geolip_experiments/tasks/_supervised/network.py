@@ -1,6 +1,6 @@
-"""One network for any inputs: their stems, the transformer, and a head on what it made of each."""
+"""One network for any inputs: their stems, the backbone, and a head on what it made of each."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -13,8 +13,9 @@ from geolip_experiments.schema import Config
 from geolip_experiments.tasks._supervised.features import FEATURES
 from geolip_experiments.tasks._supervised.stems import STEMS, Segment
 from geolip_experiments.tasks._supervised.targets import target_of
-from geolip_model import ConvGeometricBackbone, build_transformer
+from geolip_model import ConvGeometricBackbone, build_transformer, compartment_outputs
 
+DOUBT = 0.25  # the weight of 1 less the top probability in novelty, beside an encoder's distance
 RAMP = 50  # steps over which the transformer gains most of its share
 
 
@@ -46,6 +47,9 @@ class Network(nn.Module):
 
     Of several labels, the head learns only how a row changes each one's `prior` odds. The linear
     model has those odds already, so the mean leaves them out of the head's part.
+
+    A read-out of one text, image or sequence has no linear model, so that its anchors account for
+    the whole answer. In training, it gives (compartments, B, outputs), and each part has a loss.
     """
 
     share: Tensor
@@ -54,7 +58,8 @@ class Network(nn.Module):
 
     def __init__(self, config: Config, info: dict[str, Any]) -> None:
         super().__init__()
-        inputs, width = info["inputs"], config.model.d_model
+        config, inputs = _at_encoder_width(config, info), info["inputs"]
+        model, width = config.model, config.model.d_model
         encoded = inputs.get("text states", ())  # whose tokens are for the linear model alone
         stems = {}
         for kind, names in inputs.items():
@@ -66,16 +71,18 @@ class Network(nn.Module):
         self.marks = nn.Parameter(0.3 * torch.randn(count, width)) if count > 1 else None
         """Tells the segments apart."""
         self.backbone: nn.Module
-        if config.model.architecture != "conv":
-            self.backbone = build_transformer(config.model)
+        if model.architecture != "conv":
+            self.backbone = build_transformer(model)
         elif list(inputs) == ["pixels"] and self.marks is None:
-            self.backbone = ConvGeometricBackbone(info["shape"][0], config.model, config.stem)
+            self.backbone = ConvGeometricBackbone(info["shape"][0], model, config.stem)
         else:
             raise UserError("model.architecture=conv reads the pixels of one image, and no more.")
-        self.head = target_of(info).head(width * count)
-        self.linear = FixedLinear(info) if info.get("linear") else None
+        self.n_comp = model.n_comp if model.reads_out else None
+        self.head = target_of(info).head(model.n_anchors if model.reads_out else width * count)
+        is_alone = model.reads_out and count == 1 and "fields" not in inputs
+        self.linear = FixedLinear(info) if info.get("linear") and not is_alone else None
         self.is_mean = self.linear is not None and list(inputs) != ["fields"]
-        if self.linear:
+        if self.linear or model.reads_out:
             nn.init.zeros_(self.head.weight)
             nn.init.zeros_(self.head.bias)
         prior = torch.tensor(info.get("label_shares", 0.5)).logit(1e-4)
@@ -87,8 +94,11 @@ class Network(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         segments = [segment for stem in self.stems.values() for segment in stem(batch)]
-        each = zip(self.owners, self._transformed(segments), segments, strict=True)
-        own = self.head(torch.cat([stem.pool(out, padding) for stem, out, (_, padding) in each], 1))
+        features = self._features(segments)
+        if self.n_comp and self.training:
+            own = compartment_outputs(self.head, features, self.n_comp)
+        else:
+            own = self.head(features)
         if self.is_mean and self.training:
             self.share += (0.5 - self.share) / RAMP
         if self.linear is None or (self.is_mean and self.training):
@@ -96,22 +106,44 @@ class Network(nn.Module):
         linear = self.linear(batch)
         return linear.lerp(own.float(), self.share) if self.is_mean else linear + own
 
-    def distance(self, batch: Batch) -> Tensor:
-        """1 less the cosine between a row's embedding and the nearest of the training rows'."""
+    def novelty(self, batch: Batch, logits: Tensor) -> Tensor:
+        """1 less the top probability. With an encoder, a share of that is added to the cosine
+        distance between a row's embedding and the nearest of the training rows'."""
+        doubt = 1 - logits.softmax(1).amax(1)
+        if not hasattr(self, "neighbours"):
+            return doubt
         summary = next(batch[key] for key in sorted(batch) if key.startswith("summary"))
         known = F.normalize(self.neighbours.float())
-        return 1 - (summary[:, -known.shape[1] :] @ known.T).amax(1)
+        return 1 - (summary[:, -known.shape[1] :] @ known.T).amax(1) + DOUBT * doubt
 
-    def _transformed(self, segments: list[Segment]) -> Sequence[Tensor]:
-        if self.marks is None:
-            tokens, padding = segments[0]
-            masks = {} if padding is None else {"key_padding_mask": padding}
-            return [self.backbone(tokens, **masks)]
+    def _features(self, segments: list[Segment]) -> Tensor:
+        """What the head reads."""
+        tokens, padding, order = (
+            (*segments[0], None) if self.marks is None else self._joined(segments)
+        )
+        outputs = self.backbone(tokens, **{} if padding is None else {"key_padding_mask": padding})
+        if self.n_comp:
+            return outputs
+        parts = [outputs]
+        if order is not None:
+            outputs = outputs.take_along_dim(order.argsort(1)[..., None], 1)
+            parts = outputs.split([each.shape[1] for each, _ in segments], 1)
+        each = zip(self.owners, parts, segments, strict=True)
+        return torch.cat([stem.pool(out, padding) for stem, out, (_, padding) in each], 1)
+
+    def _joined(self, segments: list[Segment]) -> tuple[Tensor, Tensor, Tensor]:
+        """The tokens of all segments, their padding, and where each came from."""
+        assert self.marks is not None
         parts = [each + mark for (each, _), mark in zip(segments, self.marks, strict=True)]
         paddings = [t.new_zeros(t.shape[:2]) if p is None else p for t, p in segments]
         # All padding goes last, or a token's position would depend on the other rows of its batch.
         padding, order = torch.cat(paddings, 1).byte().sort(dim=1, stable=True)
-        tokens = torch.cat(parts, 1).take_along_dim(order[..., None], 1)
-        outputs = self.backbone(tokens, key_padding_mask=padding > 0)
-        outputs = outputs.take_along_dim(order.argsort(1)[..., None], 1)
-        return outputs.split([each.shape[1] for each in parts], 1)
+        return torch.cat(parts, 1).take_along_dim(order[..., None], 1), padding > 0, order
+
+
+def _at_encoder_width(config: Config, info: dict[str, Any]) -> Config:
+    """The read-out alone takes an encoder's states as they are, so its tokens have their width."""
+    widths = [each[0] for key, each in info.items() if key.startswith("widths")]
+    if config.model.architecture != "readout" or not widths:
+        return config
+    return config.model_copy(update={"model": replace(config.model, d_model=max(widths))})

@@ -40,6 +40,9 @@ class LabelledData(TableData, TokenData):
     encoder: Annotated[str | None, Role.PATH, Role.PREPARES] = None
     """A frozen encoder of the texts or images: a folder, or OWNER/NAME[@REVISION] on
     huggingface.co."""
+    state_layers: Annotated[int | None, Role.PREPARES] = Field(None, ge=1)
+    """Read the mean of so many of the encoder's top layers, at the words or patches alone. The
+    default is its last layer, with the special tokens."""
     vocab_size: Annotated[int, Role.PREPARES] = Field(20_000, ge=8)
     """The most tokens that the vocabulary of the texts may have."""
     image_size: Annotated[int | None, Role.PREPARES] = Field(None, ge=1, le=4096)

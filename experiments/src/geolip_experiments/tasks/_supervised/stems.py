@@ -1,4 +1,4 @@
-"""From each kind of input to the transformer's tokens."""
+"""From each kind of input to the backbone's tokens."""
 
 from typing import Any
 
@@ -22,6 +22,7 @@ class Stem(nn.Module):
     def __init__(self, config: Config, info: dict[str, Any], columns: list[str]) -> None:
         super().__init__()
         self.slots, self.settings = [slots(info).get(name, "") for name in columns], config.data
+        self.columns = columns
 
     def forward(self, batch: Batch) -> list[Segment]:
         return [self.segment(batch, slot) for slot in self.slots]
@@ -52,9 +53,11 @@ class PixelStem(Stem):
         self.conv: nn.Module = nn.Identity()  # a convolutional backbone reads the pixels itself
         if config.model.architecture != "conv":
             self.conv = ConvSVD(tuple(info["shape"]), config.model.d_model, config.stem)
+        self.has_class_token = config.model.architecture != "readout"  # no layer would fill it
 
     def segment(self, batch: Batch, slot: str) -> Segment:
-        return self.conv(normalize(batch[f"image{slot}"], self.mean, self.std)), None
+        tokens = self.conv(normalize(batch[f"image{slot}"], self.mean, self.std))
+        return tokens if self.has_class_token else tokens[:, 1:], None
 
     def pool(self, outputs: Tensor, padding: Tensor | None) -> Tensor:
         return outputs if outputs.ndim == 2 else outputs[:, 0]
@@ -95,7 +98,10 @@ class StateStem(Stem):
     def __init__(self, config: Config, info: dict[str, Any], columns: list[str]) -> None:
         super().__init__(config, info, columns)
         width = info[f"widths{self.slots[0]}"][0]
-        self.project = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, config.model.d_model))
+        self.project: nn.Module = nn.Identity()
+        if config.model.architecture != "readout" or width != config.model.d_model:
+            linear = nn.Linear(width, config.model.d_model)
+            self.project = nn.Sequential(nn.LayerNorm(width), linear)
 
     def segment(self, batch: Batch, slot: str) -> Segment:
         states = batch[f"states{slot}"].float()

@@ -6,6 +6,7 @@ import timeit
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -17,23 +18,25 @@ from geolip_data import Batch, DataError, Dataset, Split
 from geolip_data.core import TABLE_SUFFIXES, objects
 from geolip_data.encoders import FrozenEncoder
 from geolip_data.images import images_in
-from geolip_data.inputs import Input, inputs_of, slots
+from geolip_data.inputs import Cells, Input, inputs_of, slots
 from geolip_data.loading import load
 from geolip_data.reading import Reading, reading_with
 from geolip_experiments.console import say
 from geolip_experiments.device import device_or_best
 from geolip_experiments.schema import Config, Role, Settings, keys_of
+from geolip_experiments.tasks._evidence import Explanation, Token
 from geolip_experiments.tasks._interface import Chart, Finding, Task
 from geolip_experiments.tasks._shared import TABLE_LIBRARIES, outputs_and, reading_of
 from geolip_experiments.tasks._supervised.baselines import fit_baselines, with_start
+from geolip_experiments.tasks._supervised.evidence import explanation
 from geolip_experiments.tasks._supervised.features import FEATURES
+from geolip_experiments.tasks._supervised.naming import NAMERS
 from geolip_experiments.tasks._supervised.network import Network
 from geolip_experiments.tasks._supervised.patches import patches_chart
 from geolip_experiments.tasks._supervised.settings import LabelledData
 from geolip_experiments.tasks._supervised.targets import OneClass, target_of
 from geolip_experiments.tasks._tokens import file_named
 
-DOUBT = 0.25  # the weight of 1 less the top probability in novelty, beside an encoder's distance
 PIECES = 1.15  # an encoder's tokens for each of ours, roughly
 CHUNK = 256  # rows that are decoded and encoded at a time in prediction
 LONE = {"text": ("text", "any"), "image": ("image", "binary"), "vector": ("features", "matrix")}
@@ -45,7 +48,7 @@ class Supervised(Task):
     kind: ClassVar[str]
     metrics = OneClass.metrics
     columns: ClassVar[dict[str, str]] = {}  # each model's are those of its data
-    architectures = ("geometric", "plain", "conv")
+    architectures = ("geometric", "plain", "conv", "readout")
     Data = LabelledData
 
     def __init__(self, config: Config, info: dict[str, Any]) -> None:
@@ -93,6 +96,8 @@ class Supervised(Task):
             batch = batch | stem.augmented(batch)  # type: ignore[operator]
         weights = self.class_weights if network.training else None
         outputs, truth = network(batch).float(), batch[self.target.key]
+        if outputs.ndim == 3:  # each of a read-out's compartments answers by itself
+            outputs, truth = outputs.flatten(0, 1), torch.cat([truth] * len(outputs))
         return self.target.loss(outputs, truth, self.smoothing(network), weights)
 
     def score(self, network: nn.Module, batches: Iterable[Batch]) -> dict[str, float]:
@@ -101,21 +106,36 @@ class Supervised(Task):
     def predict(self, network: nn.Module, inputs: Sequence[Any]) -> list[dict[str, Any]]:
         assert isinstance(network, Network)
         cells, device = self._cells(inputs), next(network.parameters()).device
-        outputs, distances = [], list[Tensor]()
+        outputs, novelties = [], []
         for start in range(0, len(inputs), CHUNK):
             some = {name: each[start : start + CHUNK] for name, each in cells.items()}
-            parts = (replace(each, first=start).encode(some) for each in self._inputs)
-            split = Split({key: part for each in parts for key, part in each.items()})
+            split = self._encoded(some, start)
             for batch in split.to(device).batches(self.config.train.batch_size):
-                outputs.append(network(batch).cpu())
-                distances += [network.distance(batch).cpu()] if self.is_encoded else []
-        logits = torch.cat(outputs)
+                outputs.append(network(batch))
+                novelties.append(network.novelty(batch, outputs[-1]))
+        logits, novelty = torch.cat(outputs).cpu(), torch.cat(novelties).cpu()
         if overflowed := (~logits.isfinite()).any(1).nonzero().flatten().tolist():
             raise DataError(f"input {overflowed[0]} is too far from the training data's scale.")
-        novelty = 1 - logits.softmax(1).amax(1)
-        novelty = torch.cat(distances) + DOUBT * novelty if distances else novelty
         novelty += torch.tensor(sum(each.unfamiliar(cells) for each in self._inputs))
         return self.target.answers(logits, self, novelty)
+
+    def explain(self, network: nn.Module, raw: Any, label: str | None) -> Explanation:
+        assert isinstance(network, Network)
+        cells = self._cells([raw])
+        batch = self._encoded(cells, 0).to(network.prior.device).sample(1)
+        return explanation(
+            network, self.target, batch, self.tokens(network, batch, cells)[0], label
+        )
+
+    def tokens(self, network: nn.Module, batch: Batch, cells: Cells) -> list[list[Token]]:
+        assert isinstance(network, Network)
+        inputs = dict(zip(self.info["inputs"], self._inputs, strict=True))
+        segments = [
+            rows
+            for kind, stem in network.stems.items()
+            for rows in NAMERS[kind](stem, inputs[kind], batch, cells)
+        ]
+        return [list(chain(*row)) for row in zip(*segments, strict=True)]
 
     def read_inputs(self, argument: Any) -> list[tuple[str | None, Any]]:
         """A table's rows, a `.txt` file's lines, a folder's images, or else the argument itself."""
@@ -175,12 +195,14 @@ class Supervised(Task):
         if "image" in encoder.reads and "pixels" in inputs:
             side, count = encoded.data.image_size or self.info["shape"][1], 8
             images = torch.zeros(count * len(inputs["pixels"]), 3, side, side, dtype=torch.uint8)
-            encode = partial(encoder.image_states, images)
+            encode = partial(encoder.image_states, images, encoded.data.state_layers)
         else:
             length = PIECES * self.info.get("mean_length", 1) + 2 * len(inputs.get("tokens", ()))
             count = max(2, int(1500 / length))
             texts = ["the " * int(length)] * count
-            encode = partial(encoder.text_states, texts, encoded.data.max_length)
+            encode = partial(
+                encoder.text_states, texts, encoded.data.max_length, encoded.data.state_layers
+            )
         return min(timeit.repeat(encode, number=1, repeat=3)) / count
 
     def autotune_size(self, width: int) -> Settings:
@@ -225,6 +247,10 @@ class Supervised(Task):
     def _inputs(self) -> list[Input]:
         reading = self.reading(self.config, None, self.info)
         return inputs_of(self.info, replace(reading, stream=False))
+
+    def _encoded(self, cells: Cells, first: int) -> Split:
+        parts = (replace(each, first=first).encode(cells) for each in self._inputs)
+        return Split({key: part for each in parts for key, part in each.items()})
 
     def _cells(self, inputs: Sequence[Any]) -> dict[str, np.ndarray]:
         if not self.lone:

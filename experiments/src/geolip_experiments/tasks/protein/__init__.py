@@ -29,7 +29,7 @@ from geolip_data.protein import (
 from geolip_experiments.console import say
 from geolip_experiments.device import device_or_best
 from geolip_experiments.schema import Config, Role
-from geolip_experiments.tasks import Chart, Finding, Task
+from geolip_experiments.tasks import Chart, Explanation, Finding, Task, Token
 from geolip_experiments.tasks._shared import (
     TABLE_LIBRARIES,
     TELLING,
@@ -38,6 +38,7 @@ from geolip_experiments.tasks._shared import (
     spearman,
     tables_among,
 )
+from geolip_experiments.tasks.protein.evidence import explanation, residues
 from geolip_experiments.tasks.protein.inputs import named_variants
 from geolip_experiments.tasks.protein.network import VariantScorer
 from geolip_experiments.tasks.protein.ridge import fit_ridge, ridge_effects, variant_values
@@ -52,6 +53,7 @@ class VariantEffects(Task):
     metrics = MappingProxyType({"spearman": True, "loss": False, "zero_shot_spearman": True})
     columns: ClassVar = {"sequence": "string", "mutant": "string"}
     requirements = (*TABLE_LIBRARIES, "transformers")
+    architectures = ("geometric", "plain", "readout")
     autotune_preset = "protein"
     caches_encoding = True
     predictions_page = "substitutions.html"
@@ -119,6 +121,18 @@ class VariantEffects(Task):
         for places, row in self._rows(network, inputs):
             vectors.update(zip(places, network.embeddings(row)[0], strict=True))
         return torch.stack([vectors[place] for place in range(len(inputs))])
+
+    def tokens(self, network: nn.Module, batch: Batch, cells: Any) -> list[list[Token]]:
+        assert isinstance(network, VariantScorer)
+        return residues(network, batch)
+
+    def explain(self, network: nn.Module, raw: Any, label: str | None) -> Explanation:
+        assert isinstance(network, VariantScorer)
+        if label is not None:
+            raise DataError(f"The model has no label {label!r}. It predicts a number.")
+        ((sequence, variants),) = _by_protein([raw]).items()
+        ((_, batch),) = self._rows(network, [raw])
+        return explanation(network, batch, sequence, variants[0])
 
     def baselines(self, data: Dataset, cache: Path) -> dict[str, dict[str, float]]:
         ridge = torch.tensor(self.info["ridge"])

@@ -1,5 +1,6 @@
-"""The ridge's prediction for each substitution, and a transformer's correction to it."""
+"""The ridge's prediction for each substitution, and a network's correction to it."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,9 +11,10 @@ from geolip_data import Batch
 from geolip_data.protein import RESIDUES
 from geolip_experiments.schema import Config
 from geolip_experiments.tasks.protein.ridge import ridge_effects, site_features, variant_values
-from geolip_model import build_transformer
+from geolip_model import ModelConfig, build_transformer
 
 INPUT_DROPOUT = 0.8  # a few proteins have fewer sites than the stem has weights
+REACH = 2  # neighbours on each side of a site
 
 
 class SubstitutionHead(nn.Module):
@@ -34,26 +36,55 @@ class SubstitutionHead(nn.Module):
         return F.gelu(site[..., None, :] + self.new + self.marginals(marginals))
 
 
+class SiteReadout(nn.Module):
+    """The read-out of each site with its neighbours in the window, which are marked by offset."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.offsets = nn.Parameter(0.3 * torch.randn(2 * REACH + 1, config.d_model))
+        self.model = build_transformer(replace(config, architecture="readout"))
+
+    def forward(self, states: Tensor, padding: Tensor) -> Tensor:
+        """From (windows, sites, width) to (windows, sites, n_anchors)."""
+        tokens = F.pad(states, (0, 0, REACH, REACH)).unfold(1, len(self.offsets), 1).mT
+        outside = F.pad(padding, (REACH, REACH), value=True).unfold(1, len(self.offsets), 1)
+        outside = (outside | padding[..., None]).flatten(0, 1)
+        return self.model((tokens + self.offsets).flatten(0, 1), outside).unflatten(
+            0, padding.shape
+        )
+
+
 class VariantScorer(nn.Module):
-    """From a protein's encoded windows to a score for each variant."""
+    """From a protein's encoded windows to a score for each variant.
+
+    A read-out takes each site's neighbours as its tokens, and scores all 20 residues there.
+    """
 
     ridge: Tensor
 
     def __init__(self, config: Config, info: dict[str, Any]) -> None:
         super().__init__()
         self.register_buffer("ridge", torch.tensor(info["ridge"]), persistent=False)
-        width = config.model.d_model
+        model, width = config.model, config.model.d_model
         self.stem = nn.Sequential(
             nn.Dropout(INPUT_DROPOUT), nn.Linear(info["width"] + RESIDUES + 3, width)
         )
-        self.backbone = build_transformer(config.model)
-        self.head = SubstitutionHead(width)
+        has_layers = model.architecture != "readout"
+        self.backbone = build_transformer(replace(model, pooling="mean")) if has_layers else None
+        self.readout = SiteReadout(model) if model.reads_out else None
+        self.head: Any = (
+            nn.Linear(model.n_anchors, RESIDUES) if self.readout else SubstitutionHead(width)
+        )
+        for weights in self.head.parameters() if self.readout else ():
+            nn.init.zeros_(weights)
 
     def forward(self, batch: Batch) -> Tensor:
         """(rows, variants). Each window passes through once, for all of its substitutions."""
         used, states = self._substitutions(batch)
         effects = ridge_effects(batch, self.ridge).float()
-        effects[used] += self.head.out(states)[..., 0]
+        effects[used] += (
+            self.head(states[:, :, 0]) if self.readout else self.head.out(states)[..., 0]
+        )
         return variant_values(effects, batch["cells"])
 
     def embeddings(self, batch: Batch) -> Tensor:
@@ -65,6 +96,9 @@ class VariantScorer(nn.Module):
     def _substitutions(self, batch: Batch) -> tuple[Tensor, Tensor]:
         used = batch["wild"][..., 0] >= 0
         windows = {name: batch[name][used] for name in ("wild", "hidden", "profile", "marginals")}
-        tokens = self.stem(site_features(windows))
-        states = self.backbone(tokens, key_padding_mask=windows["wild"] < 0)
+        states, padding = self.stem(site_features(windows)), windows["wild"] < 0
+        if self.backbone is not None:
+            states = self.backbone(states, key_padding_mask=padding)
+        if self.readout:
+            return used, self.readout(states, padding)[:, :, None].expand(-1, -1, RESIDUES, -1)
         return used, self.head(states, windows["wild"], windows["marginals"])

@@ -1,11 +1,13 @@
 """What every kind of data shares: rows, splits, the layout of files, limits and errors."""
 
+from geolip_data.core.errors import listing
 from geolip_data.core.files import read_text
 from geolip_data.core.history import Assignments, History
 from geolip_data.core.hub import is_on_hub
 from geolip_data.core.layout import ARRAY_SUFFIXES, TABLE_SUFFIXES, existing, is_image, list_files
 from geolip_data.core.limits import memory_bytes, memory_limits
 from geolip_data.core.names import fold, in_order
+from geolip_data.core.places import Span, covering, patch_grid
 from geolip_data.core.rows import SPLITS, objects
 
 __all__ = [
@@ -14,14 +16,18 @@ __all__ = [
     "TABLE_SUFFIXES",
     "Assignments",
     "History",
+    "Span",
+    "covering",
     "existing",
     "fold",
     "in_order",
     "is_image",
     "is_on_hub",
     "list_files",
+    "listing",
     "memory_bytes",
     "memory_limits",
     "objects",
+    "patch_grid",
     "read_text",
 ]

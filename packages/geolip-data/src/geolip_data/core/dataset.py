@@ -59,6 +59,8 @@ class Dataset:
     folds: tuple["Dataset", ...] = ()
     """For cross-validation: the training split, cut into `train` and `val` in several ways."""
     identity: Identity | None = None
+    cells: Mapping[str, Mapping[str, np.ndarray]] = field(default_factory=dict)
+    """The raw inputs of each split by column, if it was read for a trained model."""
 
     @classmethod
     def of(

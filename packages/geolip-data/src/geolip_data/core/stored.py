@@ -13,7 +13,6 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from geolip_data.core.errors import DataError
 
@@ -48,9 +47,11 @@ class Ragged(Stored):
         return len(self.lengths)
 
     def select(self, key: str, index: Tensor) -> dict[str, Tensor]:
-        spans = zip(self._ends[index.numpy()], self.lengths[index.numpy()], strict=True)
-        rows = [torch.tensor(self.values[end - length : end]) for end, length in spans]
-        return {key: pad_sequence(rows, batch_first=True)}
+        ends, lengths = self._ends[index.numpy()], self.lengths[index.numpy()]
+        rows = np.zeros((len(index), lengths.max(), *self.values.shape[1:]), self.values.dtype)
+        for row, end, length in zip(rows, ends.tolist(), lengths.tolist(), strict=True):
+            row[:length] = self.values[end - length : end]
+        return {key: torch.from_numpy(rows)}
 
     def content(self) -> Iterator[bytes]:
         yield from (self.lengths.tobytes(), self.values.tobytes())

@@ -4,10 +4,10 @@ import inspect
 import json
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from itertools import islice
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -15,15 +15,23 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from geolip_data.core.errors import DataError, listing
+from geolip_data.core.places import Span, covering, patch_grid
 from geolip_data.encoders.files import PROCESSOR, EncoderFiles
 
 TOKENS_PER_PASS = 4096
 E5 = re.compile(r"(?i)(\b|_)e5(\b|_)[^/]*( |$)")
 WINDOW = 512  # tokens, for a model that could take more
+LONGEST = 16 * WINDOW
 
 # A row's float16 states (L, D), and its summary: the first state and then the embedding that the
 # model's own library gives, or else the mean state. Each of the two has unit length.
 Encoded = tuple[Tensor, Tensor]
+
+
+class _Window(NamedTuple):
+    states: Tensor
+    first: Tensor  # the last layer's first state
+    embedding: Tensor
 
 
 class FrozenEncoder(EncoderFiles):
@@ -68,41 +76,59 @@ class FrozenEncoder(EncoderFiles):
 
     def windows(self, texts: Iterable[str], most: int) -> list[list[list[int]]]:
         """The ids of each text, in windows of up to `most` that each have the special tokens."""
-        bare, prompt = self._tokenized(["a", self.prompt])["input_ids"]
-        whole, unknown = self._tokenizer("a")["input_ids"], self._tokenizer.unk_token_id or 0
-        start = next(n for n in range(len(whole)) if whole[n : n + len(bare)] == bare)
-        head, tail = whole[:start], whole[start + len(bare) :]
-        size, skip = max(1, min(most, self._window) - len(head + prompt + tail)), len(prompt)
-        found = []
-        for row in self._tokenized(self.prompt + text for text in texts)["input_ids"]:
-            starts = range(skip, max(len(row), skip + 1), size)
-            found.append(
-                [head + row[:skip] + row[n : n + size] + tail or [unknown] for n in starts]
-            )
-        return found
+        head, _, tail = self._frame
+        rows = self._tokenized(self.prompt + text for text in texts)["input_ids"]
+        unknown = self._tokenizer.unk_token_id or 0
+        return [[head + part + tail or [unknown] for part in self._cut(row, most)] for row in rows]
 
-    def text_states(self, texts: Iterable[str], max_length: int) -> list[Encoded]:
-        """Past `max_length`, neighbouring states are averaged, so that all of the text counts."""
-        rows = self.windows(texts, max_length if self.is_plain else 16 * WINDOW)
+    def text_states(
+        self, texts: Iterable[str], max_length: int, layers: int | None = None
+    ) -> list[Encoded]:
+        """Past `max_length`, neighbouring states are averaged, so that all of the text counts.
+
+        With `layers`, they are the mean of so many top layers, and those of the words alone.
+        """
+        rows = self.windows(texts, max_length if self.is_plain else LONGEST)
         rows = [row[:1] for row in rows] if self.is_plain else rows
-        flat, done = [window for row in rows for window in row], dict[int, Encoded]()
+        flat, done = [window for row in rows for window in row], dict[int, _Window]()
         for length in set(map(len, flat)):  # windows of a length go together, unpadded
             places = torch.tensor([place for place, ids in enumerate(flat) if len(ids) == length])
             for chunk in map(Tensor.tolist, places.split(max(1, TOKENS_PER_PASS // length))):
                 ids = torch.tensor([flat[place] for place in chunk])
-                done.update(zip(chunk, self._encode(ids), strict=True))
+                done.update(zip(chunk, self._encode(ids, layers), strict=True))
         encoded, results = [], (done.pop(place) for place in range(len(flat)))
         for windows in ([*islice(results, len(row))] for row in rows):
-            states = torch.cat([part for part, _ in windows])
+            states = torch.cat([self._words(w.states) if layers else w.states for w in windows])
             if len(states) > max_length:
-                rest = F.adaptive_avg_pool1d(states[1:].float().T, max_length - 1).T
-                states = torch.cat([states[:1], rest.half()])
-            encoded.append(_summarised(states, sum(len(part) * each for part, each in windows)))
+                kept = 0 if layers else 1
+                rest = F.adaptive_avg_pool1d(states[kept:].float().T, max_length - kept).T
+                states = torch.cat([states[:kept], rest.half()])
+            embedding = sum(len(each.states) * each.embedding for each in windows)
+            encoded.append((states, _summary(windows[0].first, embedding)))
         return encoded
 
-    def image_states(self, images: Tensor) -> list[Encoded]:
-        """For uint8 (N, C, H, W)."""
-        return [_summarised(*row) for chunk in images.split(16) for row in self._encode(chunk)]
+    def text_spans(self, text: str, max_length: int, layers: int | None = None) -> list[Span]:
+        """The characters of `text` behind each of its states. A special token has an empty span."""
+        if not self._tokenizer.is_fast:
+            raise DataError(f"The tokenizer of {self.name} cannot say where its tokens lie.")
+        (offsets,) = self._tokenized([self.prompt + text], return_offsets_mapping=True)[
+            "offset_mapping"
+        ]
+        shift, none, (head, _, tail) = len(self.prompt), (0, 0), self._frame
+        own = [(max(0, start - shift), max(0, end - shift)) for start, end in offsets]
+        parts = self._cut(own, max_length if self.is_plain else LONGEST)[: self.is_plain or None]
+        windows = ([none] * len(head) + part + [none] * len(tail) or [none] for part in parts)
+        spans = [span for each in windows for span in (self._words(each) if layers else each)]
+        kept = 0 if layers else 1
+        count, bins = len(spans) - kept, min(max_length, len(spans)) - kept
+        edges = ((n * count // bins, -(-(n + 1) * count // bins)) for n in range(bins))
+        return spans[:kept] + [covering(spans[kept + start : kept + end]) for start, end in edges]
+
+    def image_states(self, images: Tensor, layers: int | None = None) -> list[Encoded]:
+        """For uint8 (N, C, H, W). With `layers`, the states are those of the patches alone."""
+        rows = [row for chunk in images.split(16) for row in self._encode(chunk, layers)]
+        patches = math.prod(patch_grid(len(rows[0].states), *images.shape[2:])) if layers else 0
+        return [(row.states[-patches:], _summary(row.first, row.embedding)) for row in rows]
 
     @torch.no_grad()
     def run(self, model: Any, inputs: Tensor, **options: Any) -> Any:
@@ -148,25 +174,52 @@ class FrozenEncoder(EncoderFiles):
         return self._encoding_part(model)
 
     @torch.no_grad()
-    def _encode(self, inputs: Tensor) -> Sequence[tuple[Tensor, Tensor]]:
-        """Each row's states and embedding."""
+    def _encode(self, inputs: Tensor, layers: int | None) -> list[_Window]:
         if inputs.dtype != torch.uint8 and self._sentences is not None:
             ids = inputs.to(self.device)
             features: dict[str, Any] = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
             if self.prompt:
                 features["prompt_length"] = len(self.windows([""], WINDOW)[0][0]) - 1
+            self._sentences[0].model.config.output_hidden_states = bool(layers)
             output = self._sentences(features)
             states, embeddings = output["token_embeddings"], output["sentence_embedding"]
+            hidden = output.get("all_layer_embeddings")
         else:
-            output, embeddings = self.run(self.model, inputs), None
-            states = output.last_hidden_state
-            states = states.flatten(2).mT if states.ndim == 4 else states  # a convolutional map
+            output = self.run(self.model, inputs, output_hidden_states=bool(layers))
+            states, hidden, embeddings = output.last_hidden_state, output.hidden_states, None
             kind = "visual" if inputs.dtype == torch.uint8 else "text"
             if not self.is_plain and (project := getattr(self.model, f"{kind}_projection", None)):
                 embeddings = project(output.pooler_output)
-        states = states.clamp(-6e4, 6e4).half().cpu()
-        embeddings = states.float().mean(1) if embeddings is None else embeddings.float().cpu()
-        return list(zip(states, embeddings, strict=True))
+        top = [each for each in (hidden or ())[-(layers or 1) : -1] if each.shape == states.shape]
+        *top, states = (t.flatten(2).mT if t.ndim == 4 else t for t in (*top, states))  # if a map
+        last = kept = states.clamp(-6e4, 6e4).half().cpu()
+        if layers:
+            normed = torch.stack([F.layer_norm(each, each.shape[-1:]) for each in (*top, states)])
+            kept = normed.mean(0).half().cpu()
+        embeddings = last.float().mean(1) if embeddings is None else embeddings.float().cpu()
+        return list(map(_Window, kept, last[:, 0].clone(), embeddings))
+
+    @cached_property
+    def _frame(self) -> tuple[list[int], list[int], list[int]]:
+        """The special tokens before a text, those of the prompt, and the special ones after."""
+        bare, prompt = self._tokenized(["a", self.prompt])["input_ids"]
+        whole = self._tokenizer("a")["input_ids"]
+        start = next(n for n in range(len(whole)) if whole[n : n + len(bare)] == bare)
+        return whole[:start], prompt, whole[start + len(bare) :]
+
+    def _cut(self, row: list[Any], most: int) -> list[list[Any]]:
+        """A prompted text's tokens, in parts that each repeat the prompt and fit in a window."""
+        size, skip = (
+            max(1, min(most, self._window) - sum(map(len, self._frame))),
+            len(self._frame[1]),
+        )
+        return [row[:skip] + row[n : n + size] for n in range(skip, max(len(row), skip + 1), size)]
+
+    def _words(self, window: Any) -> Any:
+        """The part of a window that is the text's own, or all of it if there is none."""
+        head, prompt, tail = map(len, self._frame)
+        own = window[head + prompt : len(window) - tail]
+        return own if len(own) else window
 
     def _encoding_part(self, model: Any) -> Any:
         if getattr(model.config, "is_encoder_decoder", False):
@@ -222,5 +275,5 @@ class FrozenEncoder(EncoderFiles):
             raise DataError(f"data.encoder: {path} is damaged: {error}") from None
 
 
-def _summarised(states: Tensor, embedding: Any) -> Encoded:
-    return states, torch.cat([F.normalize(each.float(), dim=0) for each in (states[0], embedding)])
+def _summary(first: Tensor, embedding: Any) -> Tensor:
+    return torch.cat([F.normalize(each.float(), dim=0) for each in (first, embedding)])

@@ -1,5 +1,6 @@
 """From files, bytes and arrays to pixels."""
 
 from geolip_data.images.decode import images_in, is_one_image
+from geolip_data.images.survey import Picture
 
-__all__ = ["images_in", "is_one_image"]
+__all__ = ["Picture", "images_in", "is_one_image"]

@@ -1,8 +1,19 @@
 """An `Input` for each kind of column, which makes tensors of its cells."""
 
-from geolip_data.inputs.base import Input, slots
+from geolip_data.inputs.base import Cells, Input, slots
 from geolip_data.inputs.choice import fit_inputs, inputs_of
 from geolip_data.inputs.fields import BINS
-from geolip_data.inputs.tokens import PAD, UNKNOWN
+from geolip_data.inputs.tokens import PAD, UNKNOWN, locator, whole_words
 
-__all__ = ["BINS", "PAD", "UNKNOWN", "Input", "fit_inputs", "inputs_of", "slots"]
+__all__ = [
+    "BINS",
+    "PAD",
+    "UNKNOWN",
+    "Cells",
+    "Input",
+    "fit_inputs",
+    "inputs_of",
+    "locator",
+    "slots",
+    "whole_words",
+]

@@ -19,10 +19,19 @@ class EncoderStates(Input):
 
     encoder: FrozenEncoder
 
+    def fit(self, train: Cells) -> list[str]:
+        if self.reading.state_layers:
+            self.info["state_layers"] = self.reading.state_layers
+        return []
+
+    @property
+    def layers(self) -> int | None:
+        return self.info.get("state_layers")
+
     def encode(self, cells: Cells) -> Parts:
         parts: Parts = {}
         for column, slot in self.keys("").items():
-            name = json.dumps([self.encoder.digest, *self._rest_on(cells[column])])
+            name = json.dumps([self.encoder.digest, self.layers, *self._rest_on(cells[column])])
             found = cached_states(self.reading.cache, name, cells[column], self._states)
             self.info.setdefault(f"widths{slot}", [found.values.shape[1], found.summaries.shape[1]])
             parts[f"states{slot}"] = found
@@ -39,13 +48,13 @@ class EncoderStates(Input):
 class TextStates(EncoderStates):
     def fit(self, train: Cells) -> list[str]:
         self.info["max_length"] = self.reading.max_length
-        return []
+        return super().fit(train)
 
     def _rest_on(self, cells: np.ndarray) -> list[object]:
         return [self.encoder.prompt, self.info["max_length"], cells.tolist()]
 
     def _states(self, cells: np.ndarray) -> list[Encoded]:
-        return self.encoder.text_states(cells, self.info["max_length"])
+        return self.encoder.text_states(cells, self.info["max_length"], self.layers)
 
 
 class ImageStates(EncoderStates, Pixels):
@@ -53,10 +62,11 @@ class ImageStates(EncoderStates, Pixels):
 
     def fit(self, train: Cells) -> list[str]:
         self.info.setdefault("fit", "crop" if self.encoder.crops else "pad")
-        return self.choose_frame(train, may_be_clear=False)
+        return super().fit(train) + self.choose_frame(train, may_be_clear=False)
 
     def _rest_on(self, cells: np.ndarray) -> list[object]:
         return [Frame.of(self.info), [getattr(cell, "id", None) for cell in cells]]
 
     def _states(self, cells: np.ndarray) -> list[Encoded]:
-        return self.encoder.image_states(torch.from_numpy(np.stack([*self.decoded(cells)])))
+        images = torch.from_numpy(np.stack([*self.decoded(cells)]))
+        return self.encoder.image_states(images, self.layers)

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from itertools import chain, pairwise
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from geolip_data.core.places import Span
 from geolip_data.core.stored import Ragged
 from geolip_data.inputs.base import Cells, Input, Parts
 
@@ -21,6 +22,7 @@ LETTER = r"\p{L}\p{Nl}\p{No}"
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
 SPACED = rf"[{LETTER}--[{UNSPACED}]][{LETTER}\p{{M}}\u200c\u200d--[{UNSPACED}]]*"
 WORD = rf"(?V1)[{UNSPACED}]+|{SPACED}|\d+|\S"
+WHOLE = rf"(?V1)(?:{SPACED}|\d)++(?:['’]{SPACED})*"  # a word as a reader sees it, such as `won't`
 
 
 class Tokens(Input):
@@ -64,8 +66,7 @@ class Tokens(Input):
 def words(text: str, info: Mapping[str, Any]) -> list[str]:
     """Words, numbers and marks, in lower case. `info` may give a `pattern` for a word, and a
     character that stands for all `digits`."""
-    plain = unicodedata.normalize("NFKC", text).casefold()
-    plain = re.sub(r"\d", info["digits"], plain) if "digits" in info else plain
+    plain = _plain(text, info)
     found = _compiled(info.get("pattern", WORD)).findall(plain)
     if plain.isascii() or "pattern" in info:
         return found
@@ -76,8 +77,48 @@ def words(text: str, info: Mapping[str, Any]) -> list[str]:
 
 def speller(info: Mapping[str, Any]) -> Callable[[str], list[int]]:
     """From a text to its ids. With `cuts` in `info`, there are at most `max_length` of them."""
+    pieces, end = _pieces(info), info["max_length"] if info.get("cuts") else None
+    return lambda text: [n for word in words(text, info) for n in pieces(word)][:end] or [UNKNOWN]
+
+
+def locator(info: Mapping[str, Any]) -> Callable[[str], list[Span]]:
+    """From a text to the span of the word behind each of its ids."""
+    pieces, end = _pieces(info), info["max_length"] if info.get("cuts") else None
+
+    def spans(text: str) -> Iterator[Span]:
+        for chunk in re.finditer(r"\S+", text):
+            plain, start, last = _plain(chunk[0], info), -1, ""
+            for word in words(chunk[0], info):
+                is_pair = bool(last) and word != last and plain.startswith(word, start)
+                start, last = plain.find(word, start + (not is_pair)), word
+                span = chunk.start() + start, chunk.start() + start + len(word)
+                yield from [span if len(plain) == len(chunk[0]) else chunk.span()] * len(
+                    pieces(word)
+                )
+
+    return lambda text: list(spans(text))[:end] or [(0, 0)]
+
+
+def whole_words(text: str, spans: Iterable[Span]) -> list[Span]:
+    """Each span without the space around it, and widened to the ends of its words."""
+    starts, ends = list(range(len(text) + 1)), list(range(len(text) + 1))
+    for word in _compiled(WHOLE).finditer(text):
+        for inside in range(word.start() + 1, word.end()):
+            starts[inside], ends[inside] = word.span()
+    trimmed = (
+        (end - len(text[start:end].lstrip()), start + len(text[start:end].rstrip()))
+        for start, end in spans
+    )
+    return [(starts[start], ends[end]) if end > start else (0, 0) for start, end in trimmed]
+
+
+def _plain(text: str, info: Mapping[str, Any]) -> str:
+    plain = unicodedata.normalize("NFKC", text).casefold()
+    return re.sub(r"\d", info["digits"], plain) if "digits" in info else plain
+
+
+def _pieces(info: Mapping[str, Any]) -> Callable[[str], list[int]]:
     ids = {token: number for number, token in enumerate(info["vocabulary"])}
-    end = info["max_length"] if info.get("cuts") else None
 
     @cache
     def pieces(word: str) -> list[int]:
@@ -90,7 +131,7 @@ def speller(info: Mapping[str, Any]) -> Callable[[str], list[int]]:
             start = stop
         return found
 
-    return lambda text: [n for word in words(text, info) for n in pieces(word)][:end] or [UNKNOWN]
+    return pieces
 
 
 @cache

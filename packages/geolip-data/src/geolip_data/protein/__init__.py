@@ -3,8 +3,9 @@
 from geolip_data.protein.assays import TABLE_SUFFIXES, is_assay, read_mutants
 from geolip_data.protein.encoder import Encoder
 from geolip_data.protein.loading import load_proteins
-from geolip_data.protein.rows import RESIDUES, stack_rows, variant_rows
+from geolip_data.protein.rows import RESIDUES, WINDOW, stack_rows, variant_rows
 from geolip_data.protein.variants import (
+    AMINO_ACIDS,
     FASTA_SUFFIXES,
     Variant,
     clean_sequence,
@@ -15,9 +16,11 @@ from geolip_data.protein.variants import (
 )
 
 __all__ = [
+    "AMINO_ACIDS",
     "FASTA_SUFFIXES",
     "RESIDUES",
     "TABLE_SUFFIXES",
+    "WINDOW",
     "Encoder",
     "Variant",
     "clean_sequence",

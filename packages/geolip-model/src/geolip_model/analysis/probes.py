@@ -16,7 +16,7 @@ from geolip_model.layers.context import FiLMLayer, PositionGeometricContext
 from geolip_model.layers.layer import GeoState
 from geolip_model.layers.quaternion import QuaternionCompose
 
-_FIELDS = ("embedding", "nearest", "bridge", "content", "geometric", "keys")
+_FIELDS = ("embedding", "nearest", "bridge", "content", "geometric", "keys", "points")
 
 
 def probe(module: nn.Module, /, *args: Any, **kwargs: Any) -> dict[str, float]:
@@ -38,7 +38,7 @@ def observe(module: nn.Module, /, *args: Any, **kwargs: Any) -> dict[int, GeoSta
         records = {i: hooks.enter_context(_recording(layer)) for i, layer in layers.items()}
         module(*args, **kwargs)
     rows = {i: {k: torch.cat(v) for k, v in record.items()} for i, record in records.items()}
-    return {i: state for i, state in rows.items() if len(state.get("nearest", ()))}
+    return {i: state for i, state in rows.items() if len(state.get("embedding", ()))}
 
 
 def summarise_all(module: nn.Module, observed: dict[int, GeoState]) -> dict[str, float]:
@@ -87,7 +87,7 @@ def _recording(layer: Any) -> Iterator[dict[str, list[Tensor]]]:
     record: dict[str, list[Tensor]] = defaultdict(list)
     calls: dict[nn.Module, tuple[Any, Tensor]] = {}
     films = [part for part in layer.modules() if isinstance(part, FiLMLayer)]
-    compose, context = getattr(layer, "compose", None), getattr(layer, "context", None)
+    gate, compose, context = (getattr(layer, key, None) for key in ("gate", "compose", "context"))
 
     def keep(_: nn.Module, args: tuple[Any, ...], result: tuple[Tensor, GeoState]) -> None:
         output, state = result
@@ -97,8 +97,11 @@ def _recording(layer: Any) -> Iterator[dict[str, list[Tensor]]]:
             return value.flatten(0, 1) if padding is None else value[~padding]
 
         fields = {key: state[key] for key in _FIELDS if key in state}
-        fields["gate"] = calls[layer.gate][1]
-        fields["output"] = output if output.ndim == 3 else output.mean((2, 3))[:, None]
+        if gate is None:  # a read-out, whose output is one for each row
+            record["output"].append(output)
+        else:
+            fields["gate"] = calls[gate][1]
+            fields["output"] = output if output.ndim == 3 else output.mean((2, 3))[:, None]
         if "keys" in state:
             fields["collisions"] = collisions(state["keys"], layer.observer.anchors, padding)
         if isinstance(compose, QuaternionCompose):
@@ -117,7 +120,7 @@ def _recording(layer: Any) -> Iterator[dict[str, list[Tensor]]]:
         calls[part] = args, output
 
     with ExitStack() as hooks:
-        for part in (layer.gate, compose, context, *films):
+        for part in (gate, compose, context, *films):
             if part is not None:
                 hooks.enter_context(part.register_forward_hook(note))
         hooks.enter_context(layer.register_forward_hook(keep))

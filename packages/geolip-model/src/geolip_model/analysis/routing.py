@@ -1,17 +1,31 @@
-"""How anchor attention uses its anchors, from a layer's unit `keys` (..., n_comp, dim)."""
+"""How a layer uses its anchors. Anchor attention does so by unit `keys` (..., n_comp, dim)."""
 
 import torch
 from torch import Tensor
 
 from geolip_model.geometry.numerics import unit, widen
 from geolip_model.geometry.routing import address, deal
+from geolip_model.layers.layer import GeoState
 
 
-def routed_to(keys: Tensor, anchors: Tensor) -> Tensor:
-    """(..., n_comp): the anchor that each key writes to most, by either of its two slots."""
-    n_comp = keys.shape[-2]
-    closeness = torch.einsum("...cm,chm->...ch", widen(keys), deal(unit(widen(anchors)), n_comp))
-    return closeness.abs().argmax(-1) * n_comp + torch.arange(n_comp, device=keys.device)
+def closeness(state: GeoState, anchors: Tensor) -> Tensor:
+    """(..., n_anchors): the cosine by which each position meets each anchor. A key may write to an
+    anchor by either sign."""
+    points = widen(sphere_points(state))
+    hands = deal(unit(widen(anchors)), points.shape[-2])
+    cos = torch.einsum("...cm,chm->...hc", points, hands).flatten(-2)[..., : len(anchors)]
+    return cos.abs() if "keys" in state else cos
+
+
+def nearest_anchors(state: GeoState, anchors: Tensor) -> Tensor:
+    """(..., spheres): each position's nearest anchor on each of the layer's spheres."""
+    cos, spheres = closeness(state, anchors), sphere_points(state).shape[-2]
+    return torch.stack([cos[..., c::spheres].argmax(-1) * spheres + c for c in range(spheres)], -1)
+
+
+def sphere_points(state: GeoState) -> Tensor:
+    """(..., spheres, dim): what meets the anchors. Anchor k lies on the sphere k mod `spheres`."""
+    return state.get("keys", state.get("points", state["embedding"][..., None, :]))
 
 
 def collisions(keys: Tensor, anchors: Tensor, padding: Tensor | None) -> Tensor:

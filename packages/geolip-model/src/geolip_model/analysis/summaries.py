@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from geolip_model.analysis.routing import routed_to, slot_use
+from geolip_model.analysis.routing import nearest_anchors, slot_use, sphere_points
 from geolip_model.geometry.numerics import unit, widen
 from geolip_model.geometry.simplex import cm_validity, draw_pentachora, volume_cv
 
@@ -26,22 +26,24 @@ def summarise(
 
     Under anchor attention, those of the anchors are of their use in routing.
     """
-    embedding, nearest, n_comp = widen(rows["embedding"]), rows["nearest"], None
+    embedding = widen(rows["embedding"])
+    nearest = rows["nearest"] if anchors is None else nearest_anchors(rows, anchors).flatten()
     if "keys" in rows and anchors is not None:
-        nearest, n_comp = routed_to(rows["keys"], anchors).flatten(), rows["keys"].shape[1]
         yield "slot_use", slot_use(rows["keys"], anchors.detach())
         yield "collisions", rows["collisions"].mean()
     counts = nearest.bincount()
     yield "anchor_entropy", torch.special.entr(counts / len(nearest)).sum()
     yield "active_anchors", counts.count_nonzero()
     if anchors is not None:
-        yield "collapsed_anchors", merged_anchors(anchors, n_comp).sum()
-    yield "bridge_agreement", (rows["bridge"].argmax(-1) == rows["nearest"]).float().mean()
-    yield "gate_opening", widen(rows["gate"]).mean()
+        yield "collapsed_anchors", merged_anchors(anchors, rows).sum()
+    if "bridge" in rows:
+        yield "bridge_agreement", (rows["bridge"].argmax(-1) == rows["nearest"]).float().mean()
+        yield "gate_opening", widen(rows["gate"]).mean()
 
     if len(embedding) >= 5 and embedding.isfinite().all():
         yield "embedding_similarity", mean_cosine(embedding)
-        yield "encoding_similarity", mean_cosine(rows["output"])
+        if len(rows["output"]) > 1:
+            yield "encoding_similarity", mean_cosine(rows["output"])
         yield "effective_rank", effective_rank(embedding)
         pentachora = draw_pentachora(embedding, _PENTACHORA, torch.Generator().manual_seed(0))
         yield "cm_validity", (validity := cm_validity(pentachora).mean())
@@ -62,15 +64,14 @@ def summarise(
         yield "residual_contribution", rows["residual"].mean()
 
 
-def merged_anchors(anchors: Tensor, n_comp: int | None = None) -> Tensor:
-    """(A,): True for each anchor that repeats one with a lower index.
+def merged_anchors(anchors: Tensor, state: dict[str, Tensor]) -> Tensor:
+    """(A,): True for each anchor that repeats one with a lower index, on its own sphere.
 
-    Anchors that route, in `n_comp` compartments, repeat only one of their own, by either sign.
+    Anchors that route repeat one another by either sign.
     """
     points, index = unit(widen(anchors.detach())), torch.arange(len(anchors), device=anchors.device)
-    cos = points @ points.T
-    if n_comp:
-        cos = cos.abs().where((index[:, None] - index) % n_comp == 0, 0)
+    cos, spheres = points @ points.T, sphere_points(state).shape[-2]
+    cos = (cos.abs() if "keys" in state else cos).where((index[:, None] - index) % spheres == 0, 0)
     return (cos.tril(-1) > MERGED).any(-1)
 
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from geolip_model.conv import ConvGeometricBackbone
 from geolip_model.layers.layer import GeoState
+from geolip_model.layers.readout import ReadoutLayer
 from geolip_model.stack import Stack
 
 
@@ -25,9 +26,10 @@ class LayerCall(NamedTuple):
 
 
 def layers_of(module: nn.Module) -> list[nn.Module]:
-    """The layers of each of our models within `module`, in order."""
+    """The layers of each of our models within `module`, in order. Read-outs come last."""
     models = (part for part in module.modules() if isinstance(part, Stack | ConvGeometricBackbone))
-    return [layer for model in models for layer in model.layers]
+    readouts = [part for part in module.modules() if isinstance(part, ReadoutLayer)]
+    return [*(layer for model in models for layer in model.layers), *readouts]
 
 
 def geometric_layers(module: nn.Module) -> dict[int, Any]:

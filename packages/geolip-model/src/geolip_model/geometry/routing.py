@@ -24,6 +24,12 @@ def deal(rows: Tensor, n_comp: int) -> Tensor:
     return rows.unflatten(0, (-1, n_comp)).transpose(0, 1)
 
 
+def associate(points: Tensor, anchors: Tensor) -> Tensor:
+    """(C, B, L, hand): the cosines of unit points (B, L, C, m) with their compartment's anchors."""
+    hands = deal(unit(anchors), points.shape[2])
+    return (points.flatten(0, 1).transpose(0, 1) @ hands.mT).unflatten(1, points.shape[:2])
+
+
 def address(points: Tensor, anchors: Tensor) -> Tensor:
     """φ = softmax([cos, −cos] / 0.1), from unit points (B, C, L, m) to (B, C, L, S).
 

@@ -2,5 +2,6 @@
 
 from geolip_model.layers.alignment import RunningAlignment
 from geolip_model.layers.attention import SelfAttention
+from geolip_model.layers.readout import ReadoutLayer
 
-__all__ = ["RunningAlignment", "SelfAttention"]
+__all__ = ["ReadoutLayer", "RunningAlignment", "SelfAttention"]

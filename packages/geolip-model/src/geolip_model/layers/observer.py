@@ -12,15 +12,19 @@ _TEMPERATURE = 0.1
 
 
 class ManifoldProjection(nn.Module):
-    """e = unit(LayerNorm(Linear(x))): each position's point on the unit sphere."""
+    """e = unit(LayerNorm(Linear(x))): each position's point on the unit sphere.
 
-    def __init__(self, d_model: int, manifold_dim: int) -> None:
+    With several `spheres`, the points on all of them stand side by side.
+    """
+
+    def __init__(self, d_model: int, manifold_dim: int, spheres: int = 1) -> None:
         super().__init__()
-        self.linear = nn.Linear(d_model, manifold_dim)
+        self.linear = nn.Linear(d_model, spheres * manifold_dim)
         self.norm = nn.LayerNorm(manifold_dim)
+        self.shape = spheres, manifold_dim
 
     def forward(self, x: Tensor) -> Tensor:
-        return unit(self.norm(self.linear(x)))
+        return unit(self.norm(self.linear(x).unflatten(-1, self.shape))).flatten(-2)
 
 
 class ConstellationObserver(nn.Module):

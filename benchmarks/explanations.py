@@ -1,0 +1,77 @@
+"""Whether explanations are faithful: hide the three tokens with the most evidence, or any three.
+
+python -m benchmarks.explanations text-pretrained data.source=PATH [KEY=VALUE...]
+
+Words are deleted from the text and patches are painted grey, so the encoder sees the change too.
+"""
+
+import random
+import statistics
+import sys
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchmarks.heads import trained
+from geolip_experiments.config import load_config
+from geolip_experiments.held_out import own_rows
+from geolip_experiments.preparation import Setup
+from geolip_experiments.tasks import Token
+
+ROWS, HIDDEN = 200, 3
+
+
+def without(tokens: list[Token]) -> Any:
+    """The raw input with these of its tokens hidden."""
+    if (text := tokens[0].text) is not None:
+        gone = {place for token in tokens for place in range(*token.span or (0,))}
+        return " ".join("".join(c for n, c in enumerate(text) if n not in gone).split()) or "."
+    picture = np.array(tokens[0].picture).transpose(1, 2, 0)
+    for left, top, right, bottom in (token.box for token in tokens if token.box):
+        picture[top:bottom, left:right] = 128
+    return picture
+
+
+@torch.no_grad()
+def measure(model: Any) -> dict[str, list[float]]:
+    """For test rows: how far each way of hiding lowers the probability of the likeliest label."""
+    data, rng = own_rows(model, "test"), random.Random(0)
+    assert data.test
+    ((column, cells),), drops = data.cells["test"].items(), dict[str, list[float]]()
+    for row in rng.sample(range(len(cells)), min(ROWS, len(cells))):
+        batch = data.test.take(torch.tensor([row])).sample(1)
+        (positions,) = model.task.tokens(model.network, batch, {column: cells[row : row + 1]})
+        tokens = {token.span or token.box: token for token in positions}
+        raw = without([positions[0]._replace(span=None, box=None)])
+        why, totals = model.explain(raw, None), Counter[Any]()
+        for _, token, contribution in why.evidence:
+            totals[token.span or token.box] += contribution
+        if len(tokens) > HIDDEN and totals.keys() <= tokens.keys():
+            top = [tokens[place] for place, _ in totals.most_common(HIDDEN)]
+            inputs = [raw, without(top), without(rng.sample(list(tokens.values()), HIDDEN))]
+            before, *after = (chance(each, why.label) for each in model.predict(inputs))
+            for name, value in zip(("most evidence", "at random"), after, strict=True):
+                drops.setdefault(name, []).append(before - value)
+    return drops
+
+
+def chance(answer: dict[str, Any], label: str) -> float:
+    listed = {each["label"]: each["probability"] for each in answer.get("top", ())}
+    return answer.get("probabilities", listed)[label]
+
+
+def main(preset: str, *overrides: str) -> None:
+    setup = Setup.load(load_config(preset, overrides))
+    model = trained(setup.config, setup.data)
+    drops = measure(model.changed({"predict.top_k": len(model.info.get("classes", ())) or None}))
+    top, anywhere = map(statistics.mean, drops.values())
+    print(
+        f"On {len(drops['at random'])} rows, the probability falls by {top:.3f} without the most "
+        f"evidence and by {anywhere:.3f} at random: {top / anywhere:.1f} times as much."
+    )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,56 @@
+"""One output of a read-out, as its bias plus a term for each anchor and each linear input."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from torch import Tensor
+
+from geolip_data import Batch
+from geolip_data.core import listing
+from geolip_experiments.errors import UserError
+from geolip_experiments.tasks._evidence import Evidence, Explanation, Token, evidence_of
+from geolip_experiments.tasks._supervised.features import FieldFeatures
+from geolip_experiments.tasks._supervised.network import FixedLinear, Network
+from geolip_experiments.tasks._supervised.targets import Target
+from geolip_model.analysis import watch
+
+
+def explanation(
+    network: Network, target: Target, batch: Batch, tokens: list[Token], label: str | None
+) -> Explanation:
+    """For a batch of one row. The default `label` is the likeliest."""
+    if label is not None and label not in target.names:
+        known = f"It has {listing(target.names)}." if target.names else "It predicts a number."
+        raise UserError(f"The model has no label {label!r}. {known}")
+    with watch(network) as layers:
+        (outputs,) = network(batch).double()
+    index = int(outputs.argmax()) if label is None else target.names.index(label)
+    mean, std = target.info.get("target_mean", 0), target.info.get("target_std", 1)
+    own = std * (float(network.share) if network.is_mean else 1)
+    evidence = evidence_of(layers[-1], 0, tokens, own * network.head.weight[index].double())
+    bias = own * network.head.bias[index].item()
+    if network.linear is None:
+        bias += network.prior.expand(len(outputs))[index].item()
+    else:
+        rest = std - own if network.is_mean else std
+        bias += rest * network.linear.bias[index].item()
+        terms = _linear_terms(network.linear, index, batch, tokens, target.info)
+        evidence += [Evidence(None, token, rest * float(term)) for token, term in terms]
+    name = target.names[index] if target.names else None
+    return Explanation(name, mean + std * outputs[index].item(), mean + bias, evidence)
+
+
+def _linear_terms(
+    linear: FixedLinear, index: int, batch: Batch, tokens: list[Token], info: dict[str, Any]
+) -> Iterator[tuple[Token, Tensor]]:
+    """A term for each field, and one for all the columns of each other kind."""
+    parts: list[Any] = list(linear.features)
+    blocks = linear.weight[index].split([part.width for part in parts])
+    for kind, part, weights in zip(info["linear"], parts, blocks, strict=True):
+        terms = part(batch)[0].double() * weights
+        if isinstance(part, FieldFeatures):  # whose tokens are the row's last
+            sums, numbers = terms[len(part.mean) + part.numbered(batch)[0]], len(part.mean)
+            sums[:numbers] += terms[:numbers]
+            yield from zip(tokens[-len(sums) :], sums, strict=True)
+        else:
+            yield Token(f"(all of {' and '.join(info['inputs'][kind])})"), terms.sum()

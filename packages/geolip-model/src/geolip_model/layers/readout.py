@@ -1,0 +1,74 @@
+"""The anchor read-out: each anchor reports its nearest token.
+
+Axes: B rows, L positions, K anchors, C compartments, m the sphere's dimension. Anchor k lies in
+compartment k mod C.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from geolip_model.config import ModelConfig
+from geolip_model.geometry.numerics import unit
+from geolip_model.geometry.routing import associate
+from geolip_model.layers.layer import GeoState
+from geolip_model.layers.masks import AttentionMask
+from geolip_model.layers.observer import ManifoldProjection
+from geolip_model.layers.parts import Parts
+
+GAIN = 32.0
+MOST_COSINES = 2**21  # that are held at a time, unless one row has more
+
+
+class PeakObserver(nn.Module):
+    """For each anchor, its greatest cosine with a row's tokens, and which token has it."""
+
+    def __init__(self, dim: int, n_anchors: int, n_comp: int) -> None:
+        super().__init__()
+        self.n_comp = n_comp
+        self.anchors = nn.Parameter(unit(torch.randn(n_anchors, dim)))
+
+    def forward(self, points: Tensor, padding: Tensor | None) -> tuple[Tensor, Tensor]:
+        """From (B, L, C, m) to two of (B, K). A row of padding alone has cosines below 0.
+
+        Rows go a few at a time, and the gradient of `max` needs only its indices, so no tensor of
+        B·L·K cosines is ever kept.
+        """
+        rows = max(1, MOST_COSINES // (points.shape[1] * len(self.anchors)))
+        peaks, places = [], []
+        for start in range(0, max(1, len(points)), rows):
+            cos = associate(points[start : start + rows], self.anchors)
+            if padding is not None:
+                cos = cos.sub_(3 * padding[start : start + rows, :, None].to(cos.dtype))
+            peak, place = cos.max(2)
+            peaks.append(peak)
+            places.append(place)
+        return self._gathered(peaks), self._gathered(places)
+
+    def _gathered(self, parts: list[Tensor]) -> Tensor:
+        return torch.cat(parts, 1).permute(1, 2, 0).flatten(1)[:, : len(self.anchors)]
+
+
+class ReadoutLayer(Parts):
+    """f_k = g · ReLU(max over t of cos(e_t, anchor_k))², where g = 32 / √C.
+
+    Each compartment has a sphere of its own. Dropout hides the same channels in all of a row's
+    tokens, since the maximum would otherwise pick out the noise.
+    """
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.dropout = nn.Dropout(config.dropout)
+        self.projection = ManifoldProjection(config.d_model, config.manifold_dim, config.n_comp)
+        self.observer = PeakObserver(config.manifold_dim, config.n_anchors, config.n_comp)
+        self.n_comp = config.n_comp
+
+    def forward(self, x: Tensor, mask: AttentionMask) -> tuple[Tensor, GeoState]:
+        """From (B, L, D) to (B, K). The state has each token's `points` (B, L, C, m), their
+        `embedding` as one unit vector, and each anchor's `peak` cosine and the `token` with it."""
+        if self.training:
+            x = x * self.dropout(x.new_ones(len(x), 1, x.shape[2]))
+        flat, share = self.projection(x), self.n_comp**-0.5
+        points = flat.unflatten(-1, (self.n_comp, -1))
+        peak, token = self.observer(points, mask.padding)
+        state = {"points": points, "embedding": share * flat, "peak": peak, "token": token}
+        return GAIN * share * peak.relu().square(), state

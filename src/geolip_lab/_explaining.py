@@ -1,0 +1,115 @@
+"""What a model's anchors stand for, and the evidence for one prediction."""
+
+from collections import defaultdict
+from typing import TYPE_CHECKING, Any
+
+from geolip_experiments.console import say
+from geolip_experiments.errors import UserError
+
+if TYPE_CHECKING:
+    from geolip_experiments.analysis.anchors import Anchor
+    from geolip_experiments.tasks import Evidence, Token
+    from geolip_experiments.trained import TrainedModel
+
+NO_EVIDENCE = (
+    "Only a model that ends in the anchor read-out can trace an answer to its tokens. Train one "
+    "with model.architecture=readout or model.pooling=readout."
+)
+
+Drawn = tuple[dict[str, Any], str, str]  # a result, its title and its drawing
+
+
+def anchors_of(model: "TrainedModel", number: int | None) -> Drawn:
+    from geolip_dashboards.report import gallery
+    from geolip_experiments.analysis.anchors import describe_anchors
+    from geolip_experiments.held_out import own_rows
+    from geolip_model.analysis import geometric_layers
+
+    if not geometric_layers(model.network):
+        raise UserError("This model has no anchors to explain.")
+    if number is not None and not 0 <= number < (count := model.config.model.n_anchors):
+        raise UserError(f"The anchors are numbered from 0 to {count - 1}, so none is {number}.")
+    try:
+        data = own_rows(model, "train")
+    except UserError as error:
+        raise UserError(
+            f"The anchors are described by the model's training rows. {error}"
+        ) from None
+    if not data.train:
+        raise UserError(f"{model.config.data.source} no longer has any of the training rows.")
+    say("Finding the training tokens that are nearest to each anchor.")
+    anchors = [a for a in describe_anchors(model, data, "train") if number in (None, a.anchor)]
+    return {"anchors": list(map(_anchor, anchors))}, "What the anchors stand for", gallery(anchors)
+
+
+def evidence_for(model: "TrainedModel", given: Any, row: int | None, label: str | None) -> Drawn:
+    from geolip_dashboards.report import evidence
+
+    name, raw = _one_input(model, given, row)
+    (answer,) = model.predict([raw])
+    prediction = {"input": name, **answer}
+    if not model.config.model.reads_out:
+        return prediction | {"evidence": [], "note": NO_EVIDENCE}, "No evidence", ""
+    why = model.explain(raw, label)
+    ranked = sorted(why.evidence, key=lambda each: -each.contribution)
+    totals = _by_token(ranked)
+    result = prediction | (
+        {} if why.label is None else {"explains": why.label, "logit": why.output}
+    )
+    result |= {
+        "bias": why.bias,
+        "evidence": [{"anchor": k, **_token(t), "contribution": c} for k, t, c in ranked],
+        "tokens": [{**_token(t), "contribution": c, "anchors": own} for t, c, own in totals],
+    }
+    return (
+        result,
+        f"The evidence for {why.label or format(why.output, '.4g')}",
+        evidence(why, totals),
+    )
+
+
+def _one_input(model: "TrainedModel", given: Any, row: int | None) -> tuple[str | int, Any]:
+    from geolip_data.memory import is_frame
+
+    named = model.read_inputs(given if is_frame(given) else [given])
+    if not named:
+        raise UserError("There is no input to explain.")
+    index = 0 if row is None else row - 1
+    if (row is None and len(named) > 1) or not 0 <= index < len(named):
+        raise UserError(f"The input has {len(named):,} rows. Choose one, from 1, with --row.")
+    name, raw = named[index]
+    return index if name is None else name, raw
+
+
+def _by_token(ranked: "list[Evidence]") -> "list[tuple[Token, float, list[int]]]":
+    """Each word's or patch's whole contribution, with its anchors from the strongest down."""
+    groups = defaultdict(list)
+    for each in sorted(ranked, key=lambda each: -abs(each.contribution)):
+        groups[each.token._replace(picture=None)].append(each)
+    totals = [
+        (own[0].token, sum(e.contribution for e in own), [k for k, *_ in own if k is not None])
+        for own in groups.values()
+    ]
+    return sorted(totals, key=lambda each: -each[1])
+
+
+def _anchor(anchor: "Anchor") -> dict[str, Any]:
+    examples = [
+        _token(token) | _around(token) | {"cosine": cosine} for token, cosine in anchor.examples
+    ]
+    return anchor._asdict() | {"examples": examples}
+
+
+def _token(token: "Token") -> dict[str, Any]:
+    places = {key: list(place) for key in ("span", "box") if (place := getattr(token, key))}
+    return {"token": token.name} | ({"column": token.column} if token.column else {}) | places
+
+
+def _around(token: "Token") -> dict[str, Any]:
+    """The sentence or the picture of an example. A long text is cut, and its span moved."""
+    if token.text is None:
+        return {"input": token.source} if token.source else {}
+    start, end = token.span or (0, 0)
+    cut = max(0, start - 100)
+    span = {"span": [start - cut, end - cut]} if token.span else {}
+    return {"input": token.text[cut : end + 100]} | span
