@@ -48,21 +48,21 @@ def test_a_row_of_padding_alone_has_no_features_and_finite_gradients(tiny, x):
     assert not features.any() and all(p.grad.isfinite().all() for p in model.parameters())
 
 
-def test_rows_go_a_few_at_a_time_and_no_cosines_are_kept(tiny, monkeypatch):
-    model, x = tiny(architecture="readout", n_anchors=200), torch.randn(8, 50, 12)
+def test_many_cosines_go_a_few_rows_at_a_time_to_the_same_result(tiny, monkeypatch):
+    model, x = tiny(architecture="readout", n_anchors=200), torch.randn(8, 90, 12)
+    padding = torch.arange(90) >= torch.arange(0, 80, 10)[:, None]
 
     def run():
-        sizes = []
-        with torch.autograd.graph.saved_tensors_hooks(
-            lambda t: sizes.append(t.numel()) or t, lambda t: t
-        ):
-            features = model(x)
-        return max(sizes), features, *torch.autograd.grad(features.sum(), [*model.parameters()])
+        with torch.profiler.profile(profile_memory=True) as profile:
+            features = model(x, padding)
+            gradients = torch.autograd.grad(features.sum(), [*model.parameters()])
+        return max(each.self_cpu_memory_usage for each in profile.events()), features, *gradients
 
-    largest, *whole = run()
-    monkeypatch.setattr(readout, "MOST_COSINES", 3 * 50 * 200)
-    assert largest < 8 * 50 * 200 / 5
-    torch.testing.assert_close(run()[1:], tuple(whole), atol=1e-3, rtol=1e-4)
+    whole = run()
+    monkeypatch.setattr(readout, "MOST_COSINES", 90 * 200)
+    parts = run()
+    assert parts[0] < 4 * 8 * 90 * 200 / 5 < whole[0]
+    torch.testing.assert_close(parts[1:], whole[1:], atol=1e-3, rtol=1e-4)
 
 
 def test_the_compartments_answer_apart_and_their_mean_is_the_answer():

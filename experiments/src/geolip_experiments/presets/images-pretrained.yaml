@@ -1,11 +1,15 @@
 # Your labelled images, read out by anchors from a frozen DINOv2. Set data.source.
 task: images
-data: {encoder: facebook/dinov2-small, image_size: 112, state_layers: 6}
+data:
+  encoder: facebook/dinov2-small
+  image_size: 112
+  state_layers: 6
+  threshold: 0.35  # the best for F1 is half of the F1 that can be reached
 model:
   architecture: readout
-  n_anchors: 512
-  manifold_dim: 64
-  n_comp: 4
+  n_anchors: 384
+  manifold_dim: 48
+  n_comp: 3
   dropout: 0.3
   # The rest is for a transformer, if model.architecture names one.
   preset: modern

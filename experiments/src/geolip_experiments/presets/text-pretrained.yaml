@@ -1,11 +1,15 @@
 # Your labelled texts, read out by anchors from a frozen MiniLM. Set data.source.
 task: text
-data: {encoder: sentence-transformers/all-MiniLM-L6-v2, max_length: 64, state_layers: 4}
+data:
+  encoder: sentence-transformers/all-MiniLM-L6-v2
+  max_length: 64
+  state_layers: 4
+  threshold: 0.35  # the best for F1 is half of the F1 that can be reached
 model:
   architecture: readout
-  n_anchors: 512
-  manifold_dim: 64
-  n_comp: 4
+  n_anchors: 384
+  manifold_dim: 48
+  n_comp: 3
   dropout: 0.3
   # The rest is for a transformer, if model.architecture names one.
   preset: modern
@@ -16,7 +20,7 @@ model:
   context_dim: 16
   quat_dim: 8
 train:
-  epochs: 10
+  epochs: 16
   batch_size: 64
   lr: 1e-2
   weight_decay: 0.05

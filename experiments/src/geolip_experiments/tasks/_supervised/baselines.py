@@ -82,7 +82,8 @@ def _linear(data: Dataset, kinds: Sequence[str], cache: Path) -> tuple[Metrics, 
     widest = max(1 if kind == "tokens" else maker.width + 1 for kind, maker in makers.items())
     most = min(max(1000, MOST_VALUES // widest), *(MOST_ROWS.get(k, 100_000) for k in kinds))
     table = _table(data, makers, most)
-    digest = sha256(f"{kinds} {target.key} {target.outputs} {list(table)}".encode())
+    facts = kinds, target.key, target.outputs, data.info.get("threshold"), list(table)
+    digest = sha256(str(facts).encode())
     for blocks, truth in table.values():
         parts = [(b.data, b.indices) if sparse.issparse(b) else (b,) for b in blocks.values()]
         for part in (truth.numpy(), *chain(*parts)):

@@ -95,10 +95,14 @@ class OneClass(Target):
 
 
 class SeveralLabels(Target):
-    """A label applies if its probability is over a half."""
+    """A label applies if its probability is over the `threshold`."""
 
     key = "labels"
     metrics = MappingProxyType({"micro_f1": True, "macro_f1": True, "map": True, "loss": False})
+
+    @property
+    def threshold(self) -> float:
+        return self.info.get("threshold", 0.5)
 
     def loss(self, outputs: Tensor, truth: Tensor, smoothing: float, weights: Weights) -> Means:
         wanted = truth.to(outputs.dtype) * (1 - smoothing) + smoothing / 2
@@ -109,7 +113,8 @@ class SeveralLabels(Target):
         average precision over those that are true."""
         from sklearn.metrics import average_precision_score, f1_score
 
-        given, true, ranked = (outputs > 0).numpy(), truth.numpy(), outputs.nan_to_num().numpy()
+        given = (outputs.sigmoid() > self.threshold).numpy()
+        true, ranked = truth.numpy(), outputs.nan_to_num().numpy()
         columns = zip(true.T, ranked.T, strict=True)
         precisions = [average_precision_score(y, scores) for y, scores in columns if y.any()]
         each = f1_score(true, given, average=None, zero_division=np.nan)
@@ -122,7 +127,10 @@ class SeveralLabels(Target):
 
     def answers(self, outputs: Tensor, task: Task, novelty: Tensor) -> list[dict[str, Any]]:
         rows = (dict(zip(self.names, row, strict=True)) for row in outputs.sigmoid().tolist())
-        return [{"labels": [k for k in row if row[k] > 0.5], "probabilities": row} for row in rows]
+        return [
+            {"labels": [k for k in row if row[k] > self.threshold], "probabilities": row}
+            for row in rows
+        ]
 
     def fit_linear(self, features: Any, truth: Tensor, strength: float) -> Layer:
         fits = [_EITHER.fit_linear(features, column.long(), strength) for column in truth.T]

@@ -73,6 +73,8 @@ class Supervised(Task):
             if getattr(config.data, key.removeprefix("data.")):
                 raise DataError(f"{key} cannot act on the stored states of data.encoder. Unset it.")
         data = load(config.data.source, cls.reading(config, cache, like))
+        if like is None and "labels" in data.info:
+            data = replace(data, info=data.info | {"threshold": config.data.threshold})
         return data if like else with_start(data, cache)
 
     @classmethod

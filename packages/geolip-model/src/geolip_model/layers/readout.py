@@ -16,36 +16,41 @@ from geolip_model.layers.observer import ManifoldProjection
 from geolip_model.layers.parts import Parts
 
 GAIN = 32.0
-MOST_COSINES = 2**21  # that are held at a time, unless one row has more
+MOST_COSINES = 2**22  # that are held at a time, unless one row has more
 
 
 class PeakObserver(nn.Module):
     """For each anchor, its greatest cosine with a row's tokens, and which token has it."""
 
-    def __init__(self, dim: int, n_anchors: int, n_comp: int) -> None:
+    def __init__(self, dim: int, n_anchors: int) -> None:
         super().__init__()
-        self.n_comp = n_comp
         self.anchors = nn.Parameter(unit(torch.randn(n_anchors, dim)))
 
     def forward(self, points: Tensor, padding: Tensor | None) -> tuple[Tensor, Tensor]:
         """From (B, L, C, m) to two of (B, K). A row of padding alone has cosines below 0.
 
-        Rows go a few at a time, and the gradient of `max` needs only its indices, so no tensor of
-        B·L·K cosines is ever kept.
+        Where B·L·K cosines would be too many, the nearest tokens are found a few rows at a time
+        and without gradients, and only their cosines are then computed again.
         """
-        rows = max(1, MOST_COSINES // (points.shape[1] * len(self.anchors)))
-        peaks, places = [], []
-        for start in range(0, max(1, len(points)), rows):
-            cos = associate(points[start : start + rows], self.anchors)
-            if padding is not None:
-                cos = cos.sub_(3 * padding[start : start + rows, :, None].to(cos.dtype))
-            peak, place = cos.max(2)
-            peaks.append(peak)
-            places.append(place)
-        return self._gathered(peaks), self._gathered(places)
+        (count, length, n_comp, _), device = points.shape, points.device
+        hidden = (
+            points.new_zeros(count, length) if padding is None else 3 * padding.to(points.dtype)
+        )
+        rows = max(1, MOST_COSINES // (length * len(self.anchors)))
+        if count <= rows:
+            return self._peaks(points, hidden)
+        token = torch.empty(count, len(self.anchors), dtype=torch.long, device=device)
+        with torch.no_grad():
+            for some in (slice(start, start + rows) for start in range(0, count, rows)):
+                token[some] = self._peaks(points[some], hidden[some])[1]
+        sphere = torch.arange(len(self.anchors), device=device) % n_comp
+        nearest = points[torch.arange(count, device=device)[:, None], token, sphere]
+        return (nearest * unit(self.anchors)).sum(-1) - hidden.gather(1, token), token
 
-    def _gathered(self, parts: list[Tensor]) -> Tensor:
-        return torch.cat(parts, 1).permute(1, 2, 0).flatten(1)[:, : len(self.anchors)]
+    def _peaks(self, points: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        dealt = associate(points, self.anchors).sub_(hidden[..., None]).max(2)
+        peak, token = (each.permute(1, 2, 0).flatten(1)[:, : len(self.anchors)] for each in dealt)
+        return peak, token
 
 
 class ReadoutLayer(Parts):
@@ -59,7 +64,7 @@ class ReadoutLayer(Parts):
         super().__init__()
         self.dropout = nn.Dropout(config.dropout)
         self.projection = ManifoldProjection(config.d_model, config.manifold_dim, config.n_comp)
-        self.observer = PeakObserver(config.manifold_dim, config.n_anchors, config.n_comp)
+        self.observer = PeakObserver(config.manifold_dim, config.n_anchors)
         self.n_comp = config.n_comp
 
     def forward(self, x: Tensor, mask: AttentionMask) -> tuple[Tensor, GeoState]:
