@@ -11,6 +11,8 @@ demo: install
 	$(BIN)/geolip sweep demo
 	$(BIN)/geolip promote demo --model memory
 	$(BIN)/geolip predict models:/memory@champion "3:7 5:1 9:12 5?"
+	$(BIN)/geolip train readout data.source=docs/data/tickets.csv name=tickets
+	$(BIN)/geolip explain tickets "My parcel has not arrived yet"
 	@echo "Compare the trials in the MLflow UI:  $(BIN)/geolip ui"
 
 test: install

@@ -20,7 +20,8 @@ def main(preset: str, *overrides: str) -> None:
     assert setup.data.test
     for baseline in setup.baselines:
         print(baseline["name"], *(f"{key} {baseline['metrics'][key]:.4f}" for key in keys))
-    for architecture in ("geometric", "plain"):
+    own = setup.config.model.architecture  # the read-out's controls are in benchmarks.readout
+    for architecture in [own, "plain"] if own == "geometric" else [own]:
         results, start = [], time.monotonic()
         for seed in SEEDS:
             config = override(setup.config, {"seed": seed, "model.architecture": architecture})

@@ -96,11 +96,16 @@ def test_a_dry_run_gives_an_ordinary_sweep_file(source, task, request, tmp_path,
     plan = lab.autotune(request.getfixturevalue(source), budget="5m", dry_run=True)
     (file := tmp_path / "plan.yaml").write_text(plan["config"], encoding="utf-8")
     assert load_config(file).task == plan["profile"]["task"] == task
-    assert CARD.items() <= lab.sweep(file, dry_run=True)["samples"][0]["params"].items()
+    default = lab.sweep(file, dry_run=True)["samples"][0]["params"]
     assert load_config(file).name == "plan"
     assert not (home / "mlflow.db").exists()
-    if source != "arrays" and not plan["reasons"]["encoder"].startswith("none"):
-        assert None in load_config(file).sweep.space["data.encoder"].choices
+    if source == "arrays" or plan["reasons"]["encoder"].startswith("none"):
+        assert CARD.items() <= default.items()
+        return
+    config = load_config(file)
+    assert config.model.architecture == "readout" and default["model.n_anchors"] == 384
+    (scratch,) = (each for each in config.sweep.start if "data.encoder" in each)
+    assert (scratch["data.encoder"], scratch["model.architecture"]) == (None, "geometric")
 
 
 def test_a_cap_on_parameters_bounds_the_size(home):

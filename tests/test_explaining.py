@@ -141,6 +141,14 @@ def test_the_evidence_sums_to_the_answer_for_any_inputs_and_target(home, columns
     assert len(model.explain()["anchors"]) == 30
 
 
+def test_the_threshold_decides_which_labels_are_given_and_scored(home):
+    frame = pl.DataFrame({"text": [f"item {n}" for n in range(200)], "labels": ["a", "a;b"] * 100})
+    for threshold, labels, score in [(0.02, ["a", "b"], 6 / 7), (0.98, ["a"], 0.8)]:
+        model, run = load("readout", frame, {"data.threshold": threshold, "train.lr": 1e-9})
+        assert model.predict(["item"])[0]["labels"] == labels
+        assert run["metrics"]["test/micro_f1"] == pytest.approx(score, abs=0.04)
+
+
 def test_a_step_of_a_sequence_is_named(home):
     sequences = np.random.default_rng(0).normal(size=(200, 6, 3)).astype(np.float32)
     labels = np.arange(200) % 2

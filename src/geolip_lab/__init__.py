@@ -23,7 +23,7 @@ from geolip_lab._steering import add, status, stop
 from geolip_lab._training import autotune, presets, sweep, train
 
 if TYPE_CHECKING:
-    from geolip_experiments.tasks import Chart, Finding, Task
+    from geolip_experiments.tasks import Chart, Finding, Task, Token
 else:
 
     def __getattr__(name: str) -> object:
@@ -38,6 +38,7 @@ __all__ = [
     "Model",
     "Options",
     "Task",
+    "Token",
     "TrainingError",
     "UserError",
     "add",

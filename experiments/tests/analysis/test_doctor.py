@@ -62,3 +62,12 @@ def test_the_balancer_reseeds_and_regularises_within_bounds_and_survives_a_resum
     list((resumed := Trainer(config, data, checkpoint=checkpoint)).epochs())
     weights = resumed.network.state_dict(), whole.network.state_dict()
     torch.testing.assert_close(*weights, rtol=0, atol=0)
+
+
+def test_a_small_read_out_is_named_and_the_advice_cures_it():
+    small = ["model.architecture=readout", "model.n_anchors=2", "model.n_comp=1", "train.epochs=4"]
+    trainer = train(small)
+    first, *_ = diagnose(trainer.config, trainer.history, "COMPLETE")
+    assert first.rule == "small_readout"
+    cured = train([*small, *first.advice.split()])
+    assert diagnose(cured.config, cured.history, "COMPLETE") == []

@@ -369,13 +369,12 @@ def anchors(result: Result) -> None:
 
 
 def _nearest(anchor: Result) -> str:
-    names = (
-        f"{Path(each.get('input', '')).name} {each['token']}".strip()
-        if "box" in each
-        else each["token"]
-        for each in anchor["examples"][: 2 if "box" in anchor["examples"][0] else None]
-    )
-    return "; ".join(shorten(name, 50, placeholder="…") or repr(name) for name in names)
+    """Words, or the pictures in which the patches are."""
+    names = [
+        Path(each["input"]).name if {"box", "input"} <= set(each) else each["token"]
+        for each in anchor["examples"]
+    ]
+    return shorten("; ".join(n if n.strip() else repr(n) for n in names), 80, placeholder=" …")
 
 
 def evidence(result: Result) -> None:

@@ -56,8 +56,9 @@ def _example(token: "Token") -> dict[str, Any]:
     if token.text is None or token.span is None:
         return {"parts": [(token.name, 0.5)]}
     text, (start, end) = token.text, token.span
-    before = "…" * (start > CONTEXT) + text[max(0, start - CONTEXT) : start]
-    after = text[end : end + CONTEXT] + "…" * (end + CONTEXT < len(text))
+    before, after = text[max(0, start - CONTEXT) : start], text[end : end + CONTEXT]
+    before = "…" + before.split(" ", 1)[-1] if start > CONTEXT else before
+    after = after.rsplit(" ", 1)[0] + "…" if end + CONTEXT < len(text) else after
     return {"parts": [(before, 0), (text[start:end], 0.5), (after, 0)]}
 
 

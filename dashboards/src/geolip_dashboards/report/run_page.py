@@ -59,7 +59,7 @@ def run_page(
     own, architecture = run.data.tags, config.model.architecture
     state = own[tags.STATE].lower().replace("fail", "failed")
     subtitle = (
-        f"A {architecture} model on {Path(config.data.source).name}. "
+        f"A {architecture.replace('readout', 'read-out')} model on {Path(config.data.source).name}. "
         f"Run {run.info.run_id}: {state}."
     )
     sections = [

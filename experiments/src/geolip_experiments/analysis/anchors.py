@@ -16,6 +16,7 @@ MAX_ROWS = 2000
 MAX_POSITIONS = 300_000  # in the rows that are read
 BATCH = 16
 EXAMPLES, CANDIDATES = 6, 40  # the first are the different tokens among the second
+NEAR = 0.3  # of the nearest token's cosine, by which another example's may fall short
 CLASSES = 3
 FEWEST = 2  # rows, beyond those that chance would give, for a class to be common in an anchor's
 
@@ -131,10 +132,11 @@ def _examples(seen: _Seen, anchor: int, tokens: list[list[Token]]) -> list[tuple
     """Each word once, and a patch from each of several pictures."""
     found: dict[object, tuple[Token, float]] = {}
     cosines, rows = seen.cosine[:, anchor].topk(min(CANDIDATES, len(seen.cosine)))
+    nearest = cosines[0].item()
     for cosine, row, place in zip(
         cosines.tolist(), rows.tolist(), seen.place[rows, anchor].tolist(), strict=True
     ):
-        if cosine >= -1:
+        if cosine >= nearest - NEAR * abs(nearest):
             token = tokens[row][place] if tokens else Token(f"position {place + 1}")
             found.setdefault(
                 token.name.casefold() if token.picture is None else row, (token, cosine)

@@ -24,6 +24,7 @@ FEW_ACTIVE = 0.4  # of the anchors
 COLLAPSED = 0.97  # mean cosine among embeddings
 IDLE_FILM = 0.005
 SHUT, SATURATED = 0.02, 0.98
+SMALL_READOUT = {"n_anchors": 128, "manifold_dim": 16}  # below which it loses on real data
 
 History = Sequence[EpochMetrics]
 
@@ -131,7 +132,21 @@ def _underfitting(config: Config, history: History) -> Iterator[Finding]:
         if config.train.lr < 1e-3:
             advice += f" train.lr={max(1e-3, 3 * config.train.lr):.2g}"
         yield from memory_findings(config, history[-1])
+        yield from _small_readout(config, share)
         yield Finding("underfitting", evidence, advice)
+
+
+def _small_readout(config: Config, share: float) -> Iterator[Finding]:
+    """For a run that underfits."""
+    model = config.model
+    small = [key for key, least in SMALL_READOUT.items() if getattr(model, key) < least]
+    if model.reads_out and small:
+        evidence = (
+            f"The loss stays at {share:.0%} of the untrained model's, and the read-out has only "
+            f"{model.n_anchors} anchors in {model.manifold_dim} dimensions."
+        )
+        advice = " ".join(f"model.{key}={2 * SMALL_READOUT[key]}" for key in small)
+        yield Finding("small_readout", evidence, advice)
 
 
 def _divergence(config: Config, history: History, reason: str) -> Finding | None:
@@ -180,7 +195,9 @@ def _overfitting(config: Config, history: History) -> Iterator[Finding]:
 def _geometry(config: Config, last: EpochMetrics) -> Iterator[Finding]:
     model = config.model
     collapsed = _where(last, "embedding_similarity", lambda cosine: cosine > COLLAPSED)
-    if model.attention == "anchor":  # the keys route, and not these embeddings
+    if (
+        model.attention == "anchor" and not model.reads_out
+    ):  # the keys route, and not these embeddings
         collapsed = {}
     if collapsed:
         evidence = (

@@ -42,6 +42,5 @@ def memory_findings(config: Config, last: EpochMetrics) -> Iterator[Finding]:
 def sphere_is_full(config: Config) -> bool:
     """Whether a compartment has so many anchors for its dimension that some nearly coincide."""
     model = config.model
-    return (
-        model.attention == "anchor" and model.n_anchors > 2 * model.manifold_dim**2 * model.n_comp
-    )
+    is_crowded = model.n_anchors > 2 * model.manifold_dim**2 * model.n_comp
+    return is_crowded and (model.attention == "anchor" or model.reads_out)

@@ -27,6 +27,9 @@ def model_card(
     config, task = flatten(model.config), model.task
     config["data.encoder"] = model.info.get("encoder")
     config["train.epochs"] = None if config["train.steps"] else config["train.epochs"]
+    if config["model.architecture"] == "readout":  # on which these have no effect
+        config |= dict.fromkeys(("model.attention", "model.n_layers", "model.d_comp"))
+        config |= {"model.d_model": None} if config["data.encoder"] else {}
     settings = [(key, code(config[key])) for key in _SETTINGS if config[key] is not None]
     keys = [key for key in (f"val/{task.metric}", f"test/{task.metric}") if key in scores]
     rivals = [(code(each["name"]), each["metrics"]) for each in baselines[:MAX_BASELINES]]
