@@ -42,7 +42,9 @@ def measure(model: Any) -> dict[str, list[float]]:
     ((column, cells),), drops = data.cells["test"].items(), dict[str, list[float]]()
     for row in rng.sample(range(len(cells)), min(ROWS, len(cells))):
         batch = data.test.take(torch.tensor([row])).sample(1)
-        (positions,) = model.task.tokens(model.network, batch, {column: cells[row : row + 1]})
+        (positions,) = model.task.name_positions(
+            model.network, batch, {column: cells[row : row + 1]}
+        )
         tokens = {token.span or token.box: token for token in positions}
         raw = without([positions[0]._replace(span=None, box=None)])
         why, totals = model.explain(raw, None), Counter[Any]()

@@ -3,7 +3,8 @@
 python -m benchmarks.readout text-pretrained data.source=PATH [KEY=VALUE...]
 
 Each model climbs to its best learning rate in steps of three, and then tries a third of the
-dropout. Its test rows are scored once for each seed, after those choices.
+dropout. Its test rows are scored once for each seed, after those choices. With `--vary`, the
+read-out instead tries each change by itself, and only validation data is scored.
 """
 
 import argparse
@@ -63,6 +64,22 @@ def noisy(data: Dataset, share: float) -> Dataset:
     return data
 
 
+def vary(setup: Setup, changes: list[str], seeds: int) -> None:
+    for change in ["", *changes]:
+        configs = [load_config(setup.config, change.split(), {"seed": n}) for n in range(seeds)]
+        models = [trained(config, setup.variant(config).data) for config in configs]
+        print(
+            f"{change or 'the preset'}:",
+            spread([m.scores for m in models], f"val/{setup.task.metric}"),
+            flush=True,
+        )
+
+
+def spread(results: list[dict[str, float]], key: str) -> str:
+    scores = [100 * each[key] for each in results]
+    return f"{key} {statistics.mean(scores):.2f} ± {statistics.stdev(scores):.2f}"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("preset")
@@ -72,8 +89,12 @@ def main() -> None:
     parser.add_argument("--rows", type=int, help="train on so many rows")
     parser.add_argument("--noise", type=float, help="the share of training labels that are wrong")
     parser.add_argument("--tune-rows", type=int, help="tune on so many rows, to save time")
+    parser.add_argument("--vary", nargs="+", metavar="CHANGE", help="such as model.n_comp=1")
     given = parser.parse_args()
     setup = Setup.load(load_config(given.preset, given.overrides))
+    if given.vary:
+        vary(setup, given.vary, given.seeds)
+        return
     data = fewer(setup.data, given.rows)
     data = noisy(data, given.noise) if given.noise else data
     assert data.test
@@ -87,14 +108,9 @@ def main() -> None:
                 seconds = time.monotonic() - began
                 results.append(model.scores | model.score(data.test, "test"))
             weights = model.task.count_parameters()
-        keys = (f"{split}/{setup.task.metric}" for split in ("val", "test"))
-        scores = {key: [100 * each[key] for each in results] for key in keys}
         print(
             f"{name:<10}",
-            *(
-                f"{k} {statistics.mean(v):.2f} ± {statistics.stdev(v):.2f}"
-                for k, v in scores.items()
-            ),
+            *(spread(results, f"{split}/{setup.task.metric}") for split in ("val", "test")),
             f"rate {config.train.lr:.2g}, dropout {config.model.dropout:.2g}, {weights:,} weights",
             f"{seconds:.0f} s a run",
             sep="; ",

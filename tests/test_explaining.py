@@ -72,6 +72,9 @@ def test_the_planted_word_is_the_top_evidence_and_an_anchor_stands_for_it(
         with pytest.raises(lab.UserError, match=message):
             model.explain(**arguments)
     assert model.explain(messages, row=2)["label"] == "canine"
+    assert model.explain([text]) == result
+    assert lab.align(model, model)["layers"][0]["explained"] == pytest.approx(1)
+    assert len(lab.align(model, data=messages)["profiles"]) == 1
     messages.unlink()
     with pytest.raises(lab.UserError, match="training rows"):
         model.explain()
@@ -143,10 +146,17 @@ def test_the_evidence_sums_to_the_answer_for_any_inputs_and_target(home, columns
 
 def test_the_threshold_decides_which_labels_are_given_and_scored(home):
     frame = pl.DataFrame({"text": [f"item {n}" for n in range(200)], "labels": ["a", "a;b"] * 100})
+    baselines = set()
     for threshold, labels, score in [(0.02, ["a", "b"], 6 / 7), (0.98, ["a"], 0.8)]:
         model, run = load("readout", frame, {"data.threshold": threshold, "train.lr": 1e-9})
         assert model.predict(["item"])[0]["labels"] == labels
         assert run["metrics"]["test/micro_f1"] == pytest.approx(score, abs=0.04)
+        baselines.add(run["baselines"][0]["metrics"]["test/micro_f1"])
+    assert len(baselines) == 2
+    assert lab.load(run["run_id"], {"data.threshold": 0.1}).predict(["item"])[0]["labels"] == [
+        "a",
+        "b",
+    ]
 
 
 def test_a_step_of_a_sequence_is_named(home):
@@ -191,6 +201,9 @@ def test_every_token_of_any_text_lies_in_its_own_word():
         ",",
         "猫が好き",
         "ดีมาก",
+        "ทำงาน",
+        "谢谢……",
+        "\x1f",
         " ",
         "\n",
     ]
@@ -199,8 +212,18 @@ def test_every_token_of_any_text_lies_in_its_own_word():
         text = "".join(rng.choices(parts, k=rng.randint(1, 9))) + " cat"
         ids, spans = speller(info)(text), locator(info)(text)
         for number, span, whole in zip(ids, spans, whole_words(text, spans), strict=True):
-            assert 0 <= whole[0] <= span[0] < span[1] <= whole[1] <= len(text)
+            assert text[span[0]] == "\x1f" or whole[0] <= span[0] < span[1] <= whole[1] <= len(text)
+            assert span[1] - span[0] <= 4 or text[slice(*span)].casefold().isascii()
             assert number == 1 or info["vocabulary"][number] in text[slice(*span)].casefold()
+    assert locator(info)("谢谢你……") == [
+        (0, 1),
+        *[(0, 2)] * 2,
+        (1, 2),
+        *[(1, 3)] * 2,
+        (2, 3),
+        *[(3, 4)] * 3,
+        *[(4, 5)] * 3,
+    ]
     text = "I won't repay: 猫が"
     found = whole_words(text, [(1, 5), (6, 7), (10, 13), (13, 14), (15, 16), (0, 0)])
     assert [text[a:b] for a, b in found] == ["won't", "won't", "repay", ":", "猫", ""]

@@ -2,6 +2,7 @@
 
 import pickle
 import shutil
+from hashlib import sha256
 
 import numpy as np
 import pytest
@@ -10,7 +11,10 @@ from PIL import Image
 
 import geolip_lab as lab
 from geolip_data import Split
+from geolip_data.core import objects
 from geolip_data.encoders import FrozenEncoder, cache
+from geolip_data.inputs.states import TextStates
+from geolip_data.reading import Reading
 from geolip_experiments.config import load_config
 from geolip_experiments.preparation import Setup
 from geolip_experiments.trained import TrainedModel
@@ -93,6 +97,18 @@ def test_each_state_of_a_text_is_traced_to_its_characters(bert, layers):
         assert len(spans) == len(states)
         covered = {place for span in spans for place in range(*span)}
         assert all(place in covered for place, letter in enumerate(text) if letter != " ")
+
+
+def test_last_states_keep_the_name_that_is_in_stored_runs_fingerprints(bert, tmp_path):
+    encoder, info = (
+        FrozenEncoder(str(bert)),
+        {"max_length": 8, "columns": [{"name": "t", "kind": "text"}]},
+    )
+    parts = TextStates(["t"], info, Reading(cache=tmp_path), encoder).encode(
+        {"t": objects(["cat"])}
+    )
+    key = f'2 ["{encoder.digest}", "", 8, ["cat"]]'
+    assert parts["states"].path.stem == sha256(key.encode()).hexdigest()[:24]
 
 
 def test_top_layers_are_averaged_over_the_words_alone(bert):

@@ -1,6 +1,7 @@
 """What a model's anchors stand for, and the evidence for one prediction."""
 
 from collections import defaultdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from geolip_experiments.console import say
@@ -11,10 +12,8 @@ if TYPE_CHECKING:
     from geolip_experiments.tasks import Evidence, Token
     from geolip_experiments.trained import TrainedModel
 
-NO_EVIDENCE = (
-    "Only a model that ends in the anchor read-out can trace an answer to its tokens. Train one "
-    "with model.architecture=readout or model.pooling=readout."
-)
+NO_EVIDENCE = "Only a model that ends in the anchor read-out can trace an answer to its tokens."
+HOW = " Train one with model.architecture=readout or model.pooling=readout."
 
 Drawn = tuple[dict[str, Any], str, str]  # a result, its title and its drawing
 
@@ -49,7 +48,10 @@ def evidence_for(model: "TrainedModel", given: Any, row: int | None, label: str 
     (answer,) = model.predict([raw])
     prediction = {"input": name, **answer}
     if not model.config.model.reads_out:
-        return prediction | {"evidence": [], "note": NO_EVIDENCE}, "No evidence", ""
+        note = NO_EVIDENCE + HOW * ("readout" in model.task.architectures)
+        if label is not None:
+            raise UserError(note)
+        return prediction | {"evidence": [], "note": note}, "No evidence", ""
     why = model.explain(raw, label)
     ranked = sorted(why.evidence, key=lambda each: -each.contribution)
     totals = _by_token(ranked)
@@ -71,7 +73,8 @@ def evidence_for(model: "TrainedModel", given: Any, row: int | None, label: str 
 def _one_input(model: "TrainedModel", given: Any, row: int | None) -> tuple[str | int, Any]:
     from geolip_data.memory import is_frame
 
-    named = model.read_inputs(given if is_frame(given) else [given])
+    is_listed = isinstance(given, list) and all(isinstance(v, str | Path | dict) for v in given)
+    named = model.read_inputs(given if is_frame(given) or is_listed else [given])
     if not named:
         raise UserError("There is no input to explain.")
     index = 0 if row is None else row - 1
@@ -81,13 +84,13 @@ def _one_input(model: "TrainedModel", given: Any, row: int | None) -> tuple[str 
     return index if name is None else name, raw
 
 
-def _by_token(ranked: "list[Evidence]") -> "list[tuple[Token, float, list[int]]]":
+def _by_token(ranked: "list[Evidence]") -> "list[tuple[Token, float, list[int | None]]]":
     """Each word's or patch's whole contribution, with its anchors from the strongest down."""
     groups = defaultdict(list)
     for each in sorted(ranked, key=lambda each: -abs(each.contribution)):
         groups[each.token._replace(picture=None)].append(each)
     totals = [
-        (own[0].token, sum(e.contribution for e in own), [k for k, *_ in own if k is not None])
+        (own[0].token, sum(e.contribution for e in own), [each.anchor for each in own])
         for own in groups.values()
     ]
     return sorted(totals, key=lambda each: -each[1])

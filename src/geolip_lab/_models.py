@@ -85,7 +85,9 @@ class Model:
             result, title, drawing = anchors_of(self._trained, anchor)
         else:
             result, title, drawing = evidence_for(self._trained, input, row, label)
-        if output and drawing:
+        if output and not drawing:
+            raise UserError(f"There is nothing to draw. {result['note']}")
+        if output:
             from geolip_dashboards.report import explanation_page
 
             page = explanation_page(self._reference, title, drawing)

@@ -18,6 +18,7 @@ from geolip_experiments.config import (
 from geolip_experiments.console import say, transcript
 from geolip_experiments.errors import TrainingError, UserError
 from geolip_experiments.home import Home
+from geolip_experiments.migrations.configs import is_of_earlier_preset
 from geolip_experiments.tracking.folders import is_model_folder
 from geolip_lab._models import load, promote
 from geolip_lab._notebook import shown
@@ -104,6 +105,8 @@ def sweep(  # type: ignore[misc]
 
     is_running = Home().has_store and Home().is_locked(f"sweep {resolved.name}")  # so is refused
     begun = [] if is_running else sweeps_named(re.escape(resolved.name))
+    if begun and is_of_earlier_preset(config, stored := _stored_config(begun[0].info.run_id)):
+        resolved = load_config(stored, overrides, flags)
     setup = Setup.load(
         keep_task(_with_data(resolved, data)), next(iter(begun), None), dry_run=dry_run
     )

@@ -131,7 +131,7 @@ class TrainedModel:
     @torch.no_grad()
     def explain(self, raw: Any, label: str | None) -> Explanation:
         with as_user_error():
-            return self.task.explain(self.network, raw, label)
+            return self.task.trace_evidence(self.network, raw, label)
 
     def changed(self, *overrides: Overrides) -> Self:
         """The same network, with other `predict.*` keys, or another way to read tables."""

@@ -377,6 +377,10 @@ def _nearest(anchor: Result) -> str:
     return shorten("; ".join(n if n.strip() else repr(n) for n in names), 80, placeholder=" …")
 
 
+def _sources(anchors: list[int | None]) -> str:
+    return ", ".join("the linear model" if each is None else str(each) for each in anchors)
+
+
 def evidence(result: Result) -> None:
     own = ("explains", "logit", "bias", "evidence", "tokens", "note", "page")
     predictions({"predictions": [{k: v for k, v in result.items() if k not in own}]})
@@ -385,7 +389,7 @@ def evidence(result: Result) -> None:
         return
     largest = sorted(result["tokens"], key=lambda each: -abs(each["contribution"]))[:LEADERS]
     rows = [
-        [each["token"], each["contribution"], cell(each["anchors"][:3]) or "the linear model"]
+        [each["token"], each["contribution"], _sources(each["anchors"][:3])]
         for each in result["tokens"]
         if each in largest
     ]

@@ -35,7 +35,7 @@ def gallery(anchors: "Sequence[Anchor]") -> Markup:
 
 
 def evidence(
-    explanation: "Explanation", totals: "Sequence[tuple[Token, float, list[int]]]"
+    explanation: "Explanation", totals: "Sequence[tuple[Token, float, list[int | None]]]"
 ) -> Markup:
     """`totals` has each token's whole contribution and its anchors, the greatest first."""
     scale = max((abs(total) for _, total, _ in totals), default=0) or 1

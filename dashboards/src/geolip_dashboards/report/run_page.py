@@ -56,10 +56,10 @@ _SHARES = ("similarity", "agreement", "validity", "opening", "collisions", "slot
 def run_page(
     run: Run, config: Config, tables: Tables, own_charts: "list[Chart]", anchors: "list[Anchor]"
 ) -> str:
-    own, architecture = run.data.tags, config.model.architecture
+    own, architecture = run.data.tags, config.model.architecture.replace("readout", "read-out")
     state = own[tags.STATE].lower().replace("fail", "failed")
     subtitle = (
-        f"A {architecture.replace('readout', 'read-out')} model on {Path(config.data.source).name}. "
+        f"A {architecture} model on {Path(config.data.source).name}. "
         f"Run {run.info.run_id}: {state}."
     )
     sections = [

@@ -11,7 +11,7 @@ from geolip_experiments.errors import UserError
 from geolip_experiments.held_out import own_rows
 from geolip_experiments.trained import TrainedModel
 from geolip_model import fit_procrustes
-from geolip_model.analysis import watch
+from geolip_model.analysis import representations, watch
 
 MAX_EXAMPLES = 1024
 MIN_EXAMPLES = 8
@@ -70,7 +70,7 @@ def _outputs(model: TrainedModel, split: Split) -> tuple[list[Tensor], Tensor]:
         with watch(model.network) as seen:
             model.network(batch)
         # A convolutional stage gives a map, whose mean is its one position.
-        outputs = [s.output if s.output.ndim == 3 else s.output.mean((2, 3))[:, None] for s in seen]
+        outputs = [x if x.ndim == 3 else x.mean((2, 3))[:, None] for x in representations(seen)]
         layers.append([output.cpu() for output in outputs])
         padding = seen[0].padding
         real.append(torch.ones(outputs[0].shape[:2]) > 0 if padding is None else ~padding.cpu())

@@ -63,7 +63,7 @@ def describe_anchors(model: TrainedModel, data: Dataset, split: str) -> list[Anc
         depth: _Seen(*map(torch.cat, zip(*each, strict=True))) for depth, each in parts.items()
     }
     cells = {name: each[index.numpy()] for name, each in data.cells.get(split, {}).items()}
-    tokens = model.task.tokens(model.network, whole := sample.sample(len(sample)), cells)
+    tokens = model.task.name_positions(model.network, whole := sample.sample(len(sample)), cells)
     truth = next((whole[key].cpu() for key in ("label", "labels") if key in whole), None)
     return [
         each for depth, seen in layers.items() for each in _layer(model, depth, seen, tokens, truth)

@@ -24,7 +24,7 @@ FEW_ACTIVE = 0.4  # of the anchors
 COLLAPSED = 0.97  # mean cosine among embeddings
 IDLE_FILM = 0.005
 SHUT, SATURATED = 0.02, 0.98
-SMALL_READOUT = {"n_anchors": 128, "manifold_dim": 16}  # below which it loses on real data
+ENOUGH = {"n_anchors": 128, "manifold_dim": 16}  # below which it loses on real data
 
 History = Sequence[EpochMetrics]
 
@@ -139,13 +139,13 @@ def _underfitting(config: Config, history: History) -> Iterator[Finding]:
 def _small_readout(config: Config, share: float) -> Iterator[Finding]:
     """For a run that underfits."""
     model = config.model
-    small = [key for key, least in SMALL_READOUT.items() if getattr(model, key) < least]
+    small = [key for key, least in ENOUGH.items() if getattr(model, key) < least]
     if model.reads_out and small:
         evidence = (
             f"The loss stays at {share:.0%} of the untrained model's, and the read-out has only "
             f"{model.n_anchors} anchors in {model.manifold_dim} dimensions."
         )
-        advice = " ".join(f"model.{key}={2 * SMALL_READOUT[key]}" for key in small)
+        advice = " ".join(f"model.{key}={2 * ENOUGH[key]}" for key in small)
         yield Finding("small_readout", evidence, advice)
 
 
@@ -195,9 +195,8 @@ def _overfitting(config: Config, history: History) -> Iterator[Finding]:
 def _geometry(config: Config, last: EpochMetrics) -> Iterator[Finding]:
     model = config.model
     collapsed = _where(last, "embedding_similarity", lambda cosine: cosine > COLLAPSED)
-    if (
-        model.attention == "anchor" and not model.reads_out
-    ):  # the keys route, and not these embeddings
+    routes = model.attention == "anchor"  # the keys then matter, and not embeddings or FiLM
+    if routes and not model.reads_out:
         collapsed = {}
     if collapsed:
         evidence = (
@@ -215,7 +214,6 @@ def _geometry(config: Config, last: EpochMetrics) -> Iterator[Finding]:
         evidence = f"Anchors nearest to any position: {_list(dead)}, of {model.n_anchors}."
         yield Finding("dead_anchors", evidence, "train.balancer=true")
 
-    routes = model.attention == "anchor"  # the geometry then acts without FiLM
     if model.architecture == "geometric" and not (model.film or routes):
         evidence = "FiLM is off, so the geometry does not reach attention."
         yield Finding("unused_geometry", evidence, "model.film=true")

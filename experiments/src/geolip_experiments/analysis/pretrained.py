@@ -20,7 +20,7 @@ from geolip_experiments.errors import UserError
 from geolip_experiments.tasks import as_user_error
 from geolip_experiments.trained import TrainedModel
 from geolip_model import fit_procrustes
-from geolip_model.analysis import effective_rank, watch
+from geolip_model.analysis import effective_rank, representations, watch
 from geolip_model.geometry import draw_pentachora, unit, volume_cv
 
 HUB = "hf:"
@@ -142,7 +142,7 @@ def _ours(model: TrainedModel, inputs: list[Any]) -> tuple[Layers, Layers]:
         for raw in inputs:
             with watch(network) as seen:
                 model.task.embeddings(network, [raw])
-            yield [call.output for call in seen]
+            yield representations(seen)
 
     return _gathered(outputs(model.network), []), _gathered(outputs(untrained), [])
 

@@ -49,6 +49,14 @@ def as_begun(settings: Mapping[str, Any], reader: int, keys: Collection[str]) ->
     return kept | {"data.reader": reader}
 
 
+def is_of_earlier_preset(preset: object, stored: Any) -> bool:
+    """Whether a sweep began when this preset was a transformer on its encoder's last layer."""
+    is_encoded = stored.task in ("text", "images") and stored.data.encoder
+    return (
+        bool(is_encoded and not stored.data.state_layers) and preset == f"{stored.task}-pretrained"
+    )
+
+
 def had_budget(tag: object, seconds: float) -> bool:
     """By the tag that autotune gave a sweep, which in release 0.1 was a digest."""
     return isinstance(tag, str) or tag == seconds

@@ -162,14 +162,14 @@ class Task(ABC):
             )
         return torch.stack(rows)
 
-    def tokens(self, network: nn.Module, batch: Batch, cells: Cells) -> list[list[Token]]:
+    def name_positions(self, network: nn.Module, batch: Batch, cells: Cells) -> list[list[Token]]:
         """What each position stands for, in each row that the backbone gets from `batch`, whose
         raw inputs are `cells` if a built-in loader read them. The default numbers them."""
         return []
 
-    def explain(self, network: nn.Module, raw: Any, label: str | None) -> Explanation:
+    def trace_evidence(self, network: nn.Module, raw: Any, label: str | None) -> Explanation:
         """For a network that ends in the read-out: the evidence for `label`, or for its answer."""
-        raise UserError(f"task {self.config.task} should define explain.")
+        raise UserError(f"task {self.config.task} should define trace_evidence.")
 
     @classmethod
     def recognise_files(cls, source: str, files: Sequence[Path]) -> float:

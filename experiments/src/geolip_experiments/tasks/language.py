@@ -84,7 +84,7 @@ class LanguageModelling(Task):
     def predict(self, network: nn.Module, inputs: Sequence[Any]) -> list[dict[str, Any]]:
         return [{"value": self._continue(network, prompt)} for prompt in inputs]
 
-    def tokens(self, network: nn.Module, batch: Batch, cells: Any) -> list[list[Token]]:
+    def name_positions(self, network: nn.Module, batch: Batch, cells: Any) -> list[list[Token]]:
         letters = [each if len(each) == 1 else "\ufffd" for each in self.info["vocabulary"]]
         texts = ("".join(letters[n] for n in row) for row in batch["tokens"].tolist())
         return [[Token(c, None, text, (n, n + 1)) for n, c in enumerate(text)] for text in texts]

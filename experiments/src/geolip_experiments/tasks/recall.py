@@ -113,7 +113,7 @@ class Recall(Task):
             predictions.append({"label": str(value.item()), "probability": probability.item()})
         return predictions
 
-    def tokens(self, network: nn.Module, batch: Batch, cells: Any) -> list[list[Token]]:
+    def name_positions(self, network: nn.Module, batch: Batch, cells: Any) -> list[list[Token]]:
         assert isinstance(network, RecallNetwork)
         rows = zip(*(batch[name].tolist() for name in ("keys", "values", "questions")), strict=True)
         names = (

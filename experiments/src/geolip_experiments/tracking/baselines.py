@@ -13,6 +13,7 @@ from geolip_experiments.tracking import tags
 
 if TYPE_CHECKING:
     from geolip_data import Dataset
+    from geolip_experiments.config import Config
     from geolip_experiments.tasks import Task
 
 FORMAT = 1
@@ -25,7 +26,7 @@ def fit_baselines(task: "Task", data: "Dataset", fingerprint: str) -> list[Basel
     config, cache = task.config, Home().datasets
     if config.data.folds:  # they would be scored on other rows than the model
         return []
-    if kept := kept_baselines(config.task, fingerprint):
+    if kept := kept_baselines(config, fingerprint):
         return kept
     try:
         fitted = task.baselines(data, cache)
@@ -34,18 +35,19 @@ def fit_baselines(task: "Task", data: "Dataset", fingerprint: str) -> list[Basel
         return []
     baselines = [{"name": name, "metrics": metrics} for name, metrics in fitted.items()]
     if baselines and ":" not in config.task:
-        path = _path(config.task, fingerprint)
+        path = _path(config, fingerprint)
         write_atomically(path, json.dumps({"format": FORMAT, "baselines": baselines}).encode())
     return baselines
 
 
-def kept_baselines(task: str, fingerprint: str) -> list[Baseline]:
-    path = _path(task, fingerprint)
+def kept_baselines(config: "Config", fingerprint: str) -> list[Baseline]:
+    path = _path(config, fingerprint)
     return json.loads(path.read_bytes())["baselines"] if path.exists() else []
 
 
-def _path(task: str, fingerprint: str) -> Path:
-    key = sha256(f"{FORMAT} {task} {fingerprint}".encode()).hexdigest()[:16]
+def _path(config: "Config", fingerprint: str) -> Path:
+    threshold = getattr(config.data, "threshold", None)  # by which several labels are scored
+    key = sha256(f"{FORMAT} {config.task} {fingerprint} {threshold}".encode()).hexdigest()[:16]
     return Home().datasets / "baselines" / f"{key}.json"
 
 

@@ -150,7 +150,7 @@ def baselines_of(store: Store, run: Run, model: TrainedModel) -> list[Baseline]:
     if model.config.data.folds:
         return []
     sweeps = store.named(own[tags.SWEEP]) if tags.SWEEP in own else []
-    return kept_baselines(model.config.task, own[tags.DATA]) or baselines_in(
+    return kept_baselines(model.config, own[tags.DATA]) or baselines_in(
         sweeps[0].data.tags if sweeps else own
     )
 

@@ -34,8 +34,9 @@ def _encoded_words(stem: Any, source: Any, batch: Batch, cells: Cells) -> Segmen
 
 
 def _in_text(column: str, text: str, spans: Iterable[Span]) -> list[Token]:
+    nothing = "(whole text)" if text.strip() else f"{column} = (missing)"
     return [
-        Token(text[start:end] or "(whole text)", column, text, (start, end) if end else None)
+        Token(text[start:end] or nothing, column, text, (start, end) if end else None)
         for start, end in whole_words(text, spans)
     ]
 
@@ -108,7 +109,7 @@ def _field(feature: dict[str, Any], kind: str, cell: Any) -> Token:
         value = "true" if cell else "false"
     else:
         value = cell if kind == "category" else f"{cell:.7g}"
-    return Token(f"{name}{f' ({part})' * (part != 'time')} = {value}", name)
+    return Token(f"{name} = {value}" if part == "time" else f"{name} ({part}) = {value}", name)
 
 
 NAMERS: dict[str, Callable[[Any, Any, Batch, Cells], Segments]] = {

@@ -16,7 +16,7 @@ class LabelledData(TableData, TokenData):
 
     target: Literal["class", "labels", "number"] | None = None
     """Whether a row has one class, several labels or a number. The default decides from them."""
-    threshold: Annotated[float, Role.PREPARES] = Field(0.5, gt=0, lt=1)
+    threshold: Annotated[float, Role.PREPARES, Role.READS] = Field(0.5, gt=0, lt=1)
     """Of several labels, those whose probability is over this are predicted."""
     missing_labels: Annotated[list[str | int] | None, Role.READS] = None
     """Labels that stand for none. The default is `NA`, `null` and the like, in a CSV or a sheet."""

@@ -52,7 +52,8 @@ class Supervised(Task):
     Data = LabelledData
 
     def __init__(self, config: Config, info: dict[str, Any]) -> None:
-        self.target, self.is_encoded = target_of(info), "encoder" in info
+        self.target = target_of(info | {"threshold": config.data.threshold})
+        self.is_encoded = "encoder" in info
         kinds = {column["name"]: column["kind"] for column in info["columns"]}
         first, *others = kinds.values()
         self.lone = first if first in LONE and not others else None
@@ -73,7 +74,7 @@ class Supervised(Task):
             if getattr(config.data, key.removeprefix("data.")):
                 raise DataError(f"{key} cannot act on the stored states of data.encoder. Unset it.")
         data = load(config.data.source, cls.reading(config, cache, like))
-        if like is None and "labels" in data.info:
+        if like is None and "labels" in data.info:  # for the baselines
             data = replace(data, info=data.info | {"threshold": config.data.threshold})
         return data if like else with_start(data, cache)
 
@@ -121,15 +122,15 @@ class Supervised(Task):
         novelty += torch.tensor(sum(each.unfamiliar(cells) for each in self._inputs))
         return self.target.answers(logits, self, novelty)
 
-    def explain(self, network: nn.Module, raw: Any, label: str | None) -> Explanation:
+    def trace_evidence(self, network: nn.Module, raw: Any, label: str | None) -> Explanation:
         assert isinstance(network, Network)
         cells = self._cells([raw])
         batch = self._encoded(cells, 0).to(network.prior.device).sample(1)
         return explanation(
-            network, self.target, batch, self.tokens(network, batch, cells)[0], label
+            network, self.target, batch, self.name_positions(network, batch, cells)[0], label
         )
 
-    def tokens(self, network: nn.Module, batch: Batch, cells: Cells) -> list[list[Token]]:
+    def name_positions(self, network: nn.Module, batch: Batch, cells: Cells) -> list[list[Token]]:
         assert isinstance(network, Network)
         inputs = dict(zip(self.info["inputs"], self._inputs, strict=True))
         segments = [

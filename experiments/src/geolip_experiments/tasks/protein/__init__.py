@@ -122,11 +122,11 @@ class VariantEffects(Task):
             vectors.update(zip(places, network.embeddings(row)[0], strict=True))
         return torch.stack([vectors[place] for place in range(len(inputs))])
 
-    def tokens(self, network: nn.Module, batch: Batch, cells: Any) -> list[list[Token]]:
+    def name_positions(self, network: nn.Module, batch: Batch, cells: Any) -> list[list[Token]]:
         assert isinstance(network, VariantScorer)
         return residues(network, batch)
 
-    def explain(self, network: nn.Module, raw: Any, label: str | None) -> Explanation:
+    def trace_evidence(self, network: nn.Module, raw: Any, label: str | None) -> Explanation:
         assert isinstance(network, VariantScorer)
         if label is not None:
             raise DataError(f"The model has no label {label!r}. It predicts a number.")

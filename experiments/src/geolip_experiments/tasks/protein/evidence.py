@@ -16,7 +16,9 @@ def residues(network: VariantScorer, batch: Batch) -> list[list[Token]]:
     letters = f"{AMINO_ACIDS}X "  # padding is -1
     windows = batch["wild"][batch["wild"][..., 0] >= 0].tolist()
     texts = ["".join(letters[code] for code in window) for window in windows]
-    rows = [[Token(c, None, text, (n, n + 1)) for n, c in enumerate(text)] for text in texts]
+    rows = [
+        [Token(c, None, text.rstrip(), (n, n + 1)) for n, c in enumerate(text)] for text in texts
+    ]
     return [_around(row, n) for row in rows for n in range(WINDOW)] if network.readout else rows
 
 

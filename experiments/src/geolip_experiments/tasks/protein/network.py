@@ -49,9 +49,8 @@ class SiteReadout(nn.Module):
         tokens = F.pad(states, (0, 0, REACH, REACH)).unfold(1, len(self.offsets), 1).mT
         outside = F.pad(padding, (REACH, REACH), value=True).unfold(1, len(self.offsets), 1)
         outside = (outside | padding[..., None]).flatten(0, 1)
-        return self.model((tokens + self.offsets).flatten(0, 1), outside).unflatten(
-            0, padding.shape
-        )
+        features = self.model((tokens + self.offsets).flatten(0, 1), outside)
+        return features.unflatten(0, padding.shape)
 
 
 class VariantScorer(nn.Module):

@@ -111,16 +111,15 @@ class FrozenEncoder(EncoderFiles):
         """The characters of `text` behind each of its states. A special token has an empty span."""
         if not self._tokenizer.is_fast:
             raise DataError(f"The tokenizer of {self.name} cannot say where its tokens lie.")
-        (offsets,) = self._tokenized([self.prompt + text], return_offsets_mapping=True)[
-            "offset_mapping"
-        ]
+        found = self._tokenized([self.prompt + text], return_offsets_mapping=True)
         shift, none, (head, _, tail) = len(self.prompt), (0, 0), self._frame
-        own = [(max(0, start - shift), max(0, end - shift)) for start, end in offsets]
-        parts = self._cut(own, max_length if self.is_plain else LONGEST)[: self.is_plain or None]
+        own = [(max(0, a - shift), max(0, b - shift)) for a, b in found["offset_mapping"][0]]
+        parts = self._cut(own, max_length)[:1] if self.is_plain else self._cut(own, LONGEST)
         windows = ([none] * len(head) + part + [none] * len(tail) or [none] for part in parts)
         spans = [span for each in windows for span in (self._words(each) if layers else each)]
         kept = 0 if layers else 1
         count, bins = len(spans) - kept, min(max_length, len(spans)) - kept
+        # These are the bins of the adaptive pooling in `text_states`.
         edges = ((n * count // bins, -(-(n + 1) * count // bins)) for n in range(bins))
         return spans[:kept] + [covering(spans[kept + start : kept + end]) for start, end in edges]
 
@@ -209,10 +208,8 @@ class FrozenEncoder(EncoderFiles):
 
     def _cut(self, row: list[Any], most: int) -> list[list[Any]]:
         """A prompted text's tokens, in parts that each repeat the prompt and fit in a window."""
-        size, skip = (
-            max(1, min(most, self._window) - sum(map(len, self._frame))),
-            len(self._frame[1]),
-        )
+        head, skip, tail = map(len, self._frame)
+        size = max(1, min(most, self._window) - head - skip - tail)
         return [row[:skip] + row[n : n + size] for n in range(skip, max(len(row), skip + 1), size)]
 
     def _words(self, window: Any) -> Any:

@@ -31,7 +31,10 @@ class EncoderStates(Input):
     def encode(self, cells: Cells) -> Parts:
         parts: Parts = {}
         for column, slot in self.keys("").items():
-            name = json.dumps([self.encoder.digest, self.layers, *self._rest_on(cells[column])])
+            read = [self.encoder.digest, self.layers] if self.layers else [self.encoder.digest]
+            name = json.dumps(
+                [*read, *self._rest_on(cells[column])]
+            )  # which runs' fingerprints hold
             found = cached_states(self.reading.cache, name, cells[column], self._states)
             self.info.setdefault(f"widths{slot}", [found.values.shape[1], found.summaries.shape[1]])
             parts[f"states{slot}"] = found

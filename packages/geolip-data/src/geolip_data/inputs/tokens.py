@@ -5,13 +5,13 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
-from itertools import chain, pairwise
+from itertools import accumulate, chain
 from typing import Any
 
 import numpy as np
 import torch
 
-from geolip_data.core.places import Span
+from geolip_data.core.places import Span, covering
 from geolip_data.core.stored import Ragged
 from geolip_data.inputs.base import Cells, Input, Parts
 
@@ -67,12 +67,20 @@ def words(text: str, info: Mapping[str, Any]) -> list[str]:
     """Words, numbers and marks, in lower case. `info` may give a `pattern` for a word, and a
     character that stands for all `digits`."""
     plain = _plain(text, info)
-    found = _compiled(info.get("pattern", WORD)).findall(plain)
-    if plain.isascii() or "pattern" in info:
-        return found
+    if plain.isascii() or "pattern" in info:  # the quick way to the same words
+        return _compiled(info.get("pattern", WORD)).findall(plain)
+    return [plain[start:end] for start, end in _word_spans(plain, info)]
+
+
+def _word_spans(plain: str, info: Mapping[str, Any]) -> Iterator[Span]:
     unspaced, characters = _compiled(f"[{UNSPACED}]"), _compiled(r"\X")
-    runs = (characters.findall(word) if unspaced.match(word) else [word] for word in found)
-    return [w for run in runs for a, b in pairwise([*run, ""]) for w in ([a, a + b] if b else [a])]
+    for word in _compiled(info.get("pattern", WORD)).finditer(plain):
+        if "pattern" in info or not unspaced.match(word[0]):
+            yield word.span()
+            continue
+        edges = list(accumulate(map(len, characters.findall(word[0])), initial=word.start()))
+        for number, start in enumerate(edges[:-1]):
+            yield from ((start, end) for end in edges[number + 1 : number + 3])
 
 
 def speller(info: Mapping[str, Any]) -> Callable[[str], list[int]]:
@@ -86,15 +94,14 @@ def locator(info: Mapping[str, Any]) -> Callable[[str], list[Span]]:
     pieces, end = _pieces(info), info["max_length"] if info.get("cuts") else None
 
     def spans(text: str) -> Iterator[Span]:
-        for chunk in re.finditer(r"\S+", text):
-            plain, start, last = _plain(chunk[0], info), -1, ""
-            for word in words(chunk[0], info):
-                is_pair = bool(last) and word != last and plain.startswith(word, start)
-                start, last = plain.find(word, start + (not is_pair)), word
-                span = chunk.start() + start, chunk.start() + start + len(word)
-                yield from [span if len(plain) == len(chunk[0]) else chunk.span()] * len(
-                    pieces(word)
-                )
+        sources: list[
+            Span
+        ] = []  # of each plain character, of which one of the text's may give several
+        for character in _compiled(r"\X").finditer(text):
+            sources += [character.span()] * len(_plain(character[0], info))
+        plain = _plain(text, info)
+        for start, stop in _word_spans(plain, info):
+            yield from [covering(sources[start:stop])] * len(pieces(plain[start:stop]))
 
     return lambda text: list(spans(text))[:end] or [(0, 0)]
 
@@ -105,11 +112,11 @@ def whole_words(text: str, spans: Iterable[Span]) -> list[Span]:
     for word in _compiled(WHOLE).finditer(text):
         for inside in range(word.start() + 1, word.end()):
             starts[inside], ends[inside] = word.span()
-    trimmed = (
-        (end - len(text[start:end].lstrip()), start + len(text[start:end].rstrip()))
-        for start, end in spans
-    )
-    return [(starts[start], ends[end]) if end > start else (0, 0) for start, end in trimmed]
+    widened = []
+    for start, end in spans:
+        first, last = end - len(text[start:end].lstrip()), start + len(text[start:end].rstrip())
+        widened.append((starts[first], ends[last]) if last > first else (0, 0))
+    return widened
 
 
 def _plain(text: str, info: Mapping[str, Any]) -> str:

@@ -3,7 +3,13 @@
 from geolip_model.analysis.probes import observe, summarise_all, undisturbed
 from geolip_model.analysis.routing import closeness, nearest_anchors, sphere_points
 from geolip_model.analysis.summaries import MERGED, effective_rank, merged_anchors
-from geolip_model.analysis.watching import LayerCall, geometric_layers, layers_of, watch
+from geolip_model.analysis.watching import (
+    LayerCall,
+    geometric_layers,
+    layers_of,
+    representations,
+    watch,
+)
 
 __all__ = [
     "MERGED",
@@ -15,6 +21,7 @@ __all__ = [
     "merged_anchors",
     "nearest_anchors",
     "observe",
+    "representations",
     "sphere_points",
     "summarise_all",
     "undisturbed",

@@ -51,3 +51,9 @@ def watch(module: nn.Module) -> Iterator[list[LayerCall]]:
         for depth, layer in enumerate(layers_of(module)):
             hooks.enter_context(layer.register_forward_hook(partial(keep, depth)))
         yield calls
+
+
+def representations(calls: list[LayerCall]) -> list[Tensor]:
+    """What each layer made of the positions. For a read-out alone, that is their embeddings."""
+    outputs = [call.output for call in calls if not isinstance(call.layer, ReadoutLayer)]
+    return outputs or [call.state["embedding"] for call in calls]
