@@ -103,7 +103,6 @@ RIVALS = {
     "frozen": Rival(Frozen, 1e-2, {}),
     "linear": Rival(Pooling, 1e-2, {"model.n_comp": 1}),
     "plain": Rival(ReadoutLayer, 3e-3, TRANSFORMER | {"model.architecture": "plain"}),
-    "geometric": Rival(ReadoutLayer, 3e-3, TRANSFORMER | {"model.architecture": "geometric"}),
 }
 
 

@@ -1,6 +1,6 @@
 """How well each score tells classes that training never saw from those that it did, as AUROC.
 
-python -m benchmarks.novelty BANKING77 [MODEL...]    # models as in benchmarks.readout
+python -m benchmarks.novelty BANKING77 [KEY=VALUE...]
 
 The rows of 15 classes are left out of training and validation, and are the new ones in test.
 """
@@ -51,17 +51,15 @@ def without(data: Dataset, classes: Tensor) -> Dataset:
     return replace(seen, test=data.test)
 
 
-def main(source: str, *names: str) -> None:
-    setup, found = (
-        Setup.load(load_config("text-pretrained", {"data.source": source})),
-        defaultdict(list),
-    )
+def main(source: str, *overrides: str) -> None:
+    setup = Setup.load(load_config("text-pretrained", {"data.source": source}, overrides))
+    found = defaultdict(list)
     for seed in range(3):
         unseen = random.Random(seed).sample(range(len(setup.data.info["classes"])), HELD_OUT)
         data = without(setup.data, torch.tensor(unseen))
         assert data.test
         is_new = torch.isin(data.test.labels(), torch.tensor(unseen))
-        for name in names or RIVALS:
+        for name in RIVALS:
             with built_as(name, override(setup.config, {"seed": seed}), data) as config:
                 network = trained(config, data).network
             assert isinstance(network, Network)
