@@ -87,7 +87,7 @@ def main() -> None:
         assays = ridge_scores(data, split)
         for label, key in (("zero-shot", "zero_shot_spearman"), ("ridge", "spearman")):
             print(f"{label}: {name} {statistics.mean(assay[key] for assay in assays):.3f}")
-    for architecture in ("geometric", "plain", "readout"):
+    for architecture in ("geometric", "plain"):
         result = train_seeds([*settings, f"model.architecture={architecture}"], data, splits)
         print(f"{architecture}: {result}", flush=True)
 

@@ -49,7 +49,7 @@ def fewer(data: Dataset, rows: int | None) -> Dataset:
     if rows is None:
         return data
     order = torch.randperm(len(data.train), generator=torch.Generator().manual_seed(0))
-    info = data.info | {"linear": []}
+    info = {key: value for key, value in data.info.items() if key != "linear"}
     return replace(data, train=data.train.take(order[:rows]), start={}, info=info)
 
 
