@@ -8,7 +8,7 @@ Words are deleted from the text and patches are painted grey, so the encoder see
 import random
 import statistics
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from geolip_experiments.held_out import own_rows
 from geolip_experiments.preparation import Setup
 from geolip_experiments.tasks import Token
 
-ROWS, HIDDEN = 200, 3
+ROWS, HIDDEN, DRAWS = 500, 3, 5
 
 
 def without(tokens: list[Token]) -> Any:
@@ -39,7 +39,7 @@ def measure(model: Any) -> dict[str, list[float]]:
     """For test rows: how far each way of hiding lowers the probability of the likeliest label."""
     data, rng = own_rows(model, "test"), random.Random(0)
     assert data.test
-    ((column, cells),), drops = data.cells["test"].items(), dict[str, list[float]]()
+    ((column, cells),), drops = data.cells["test"].items(), defaultdict(list)
     for row in rng.sample(range(len(cells)), min(ROWS, len(cells))):
         batch = data.test.take(torch.tensor([row])).sample(1)
         (positions,) = model.task.name_positions(
@@ -52,10 +52,11 @@ def measure(model: Any) -> dict[str, list[float]]:
             totals[token.span or token.box] += contribution
         if len(tokens) > HIDDEN and totals.keys() <= tokens.keys():
             top = [tokens[place] for place, _ in totals.most_common(HIDDEN)]
-            inputs = [raw, without(top), without(rng.sample(list(tokens.values()), HIDDEN))]
-            before, *after = (chance(each, why.label) for each in model.predict(inputs))
-            for name, value in zip(("most evidence", "at random"), after, strict=True):
-                drops.setdefault(name, []).append(before - value)
+            draws = [rng.sample(list(tokens.values()), HIDDEN) for _ in range(DRAWS)]
+            answers = model.predict([raw, *map(without, [top, *draws])])
+            before, after, *others = (chance(each, why.label) for each in answers)
+            drops["most evidence"].append(before - after)
+            drops["at random"].append(before - statistics.mean(others))
     return drops
 
 
