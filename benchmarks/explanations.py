@@ -6,13 +6,13 @@ Words are deleted from the text and patches are painted grey, so the encoder see
 """
 
 import random
-import statistics
 import sys
 from collections import Counter, defaultdict
 from typing import Any
 
 import numpy as np
 import torch
+from scipy.special import logit
 
 from benchmarks.heads import trained
 from geolip_experiments.config import load_config
@@ -21,6 +21,10 @@ from geolip_experiments.preparation import Setup
 from geolip_experiments.tasks import Token
 
 ROWS, HIDDEN, DRAWS = 500, 3, 5
+SCALES: dict[str, Any] = {
+    "probability": np.array,
+    "log-odds": lambda p: logit(np.clip(p, 1e-6, 1 - 1e-6)),
+}
 
 
 def without(tokens: list[Token]) -> Any:
@@ -35,8 +39,8 @@ def without(tokens: list[Token]) -> Any:
 
 
 @torch.no_grad()
-def measure(model: Any) -> dict[str, list[float]]:
-    """For test rows: how far each way of hiding lowers the probability of the likeliest label."""
+def measure(model: Any) -> dict[str, list[list[float]]]:
+    """For test rows: how far each way of hiding lowers the likeliest label, on each scale."""
     data, rng = own_rows(model, "test"), random.Random(0)
     assert data.test
     ((column, cells),), drops = data.cells["test"].items(), defaultdict(list)
@@ -55,8 +59,9 @@ def measure(model: Any) -> dict[str, list[float]]:
             draws = [rng.sample(list(tokens.values()), HIDDEN) for _ in range(DRAWS)]
             answers = model.predict([raw, *map(without, [top, *draws])])
             before, after, *others = (chance(each, why.label) for each in answers)
-            drops["most evidence"].append(before - after)
-            drops["at random"].append(before - statistics.mean(others))
+            for name, scale in SCALES.items():
+                start = scale(before)
+                drops[name].append([start - scale(after), start - np.mean(scale(others))])
     return drops
 
 
@@ -69,11 +74,12 @@ def main(preset: str, *overrides: str) -> None:
     setup = Setup.load(load_config(preset, overrides))
     model = trained(setup.config, setup.data)
     drops = measure(model.changed({"predict.top_k": len(model.info.get("classes", ())) or None}))
-    top, anywhere = map(statistics.mean, drops.values())
-    print(
-        f"On {len(drops['at random'])} rows, the probability falls by {top:.3f} without the most "
-        f"evidence and by {anywhere:.3f} at random: {top / anywhere:.1f} times as much."
-    )
+    for name, rows in drops.items():
+        top, anywhere = np.mean(rows, 0)
+        print(
+            f"On {len(rows)} rows, the {name} falls by {top:.3f} without the most evidence and by "
+            f"{anywhere:.3f} at random: {top / anywhere:.1f} times as much."
+        )
 
 
 if __name__ == "__main__":
