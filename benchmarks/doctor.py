@@ -56,7 +56,7 @@ FAULTS: dict[str, tuple[list[str], Callable[[Any], None] | None]] = {
     "dead_anchors": (SHORT, strand_anchors),
     "collapsed_embeddings": (SHORT, collapse_embeddings),
     "unused_geometry": (SHORT, freeze_film),
-    "shut_gate": ([*SHORT, "model.gate_bias=-12"], None),
+    "shut_gate": ([*SHORT, "model.gate_bias=-12", "train.epochs=4"], None),
     "saturated_gate": ([*SHORT, "model.gate_bias=12"], None),
 }
 

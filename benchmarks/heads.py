@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from geolip_data import Dataset
 from geolip_experiments.config import Config, Settings, override
-from geolip_experiments.trained import TrainedModel
+from geolip_experiments.predictor import Predictor
 from geolip_experiments.training.loop import Trainer
 from geolip_model import ModelConfig
 from geolip_model.layers import ReadoutLayer
@@ -115,6 +115,6 @@ def built_as(name: str, config: Config, data: Dataset) -> Iterator[Config]:
         yield override(config, settings | width | {"train.lr": rate})
 
 
-def trained(config: Config, data: Dataset) -> TrainedModel:
+def trained(config: Config, data: Dataset) -> Predictor:
     list((trainer := Trainer(config, data)).epochs())
     return trainer.best_model()

@@ -20,7 +20,7 @@ from geolip_data import Batch, Dataset
 from geolip_experiments.config import load_config, override
 from geolip_experiments.home import Home
 from geolip_experiments.preparation import Setup
-from geolip_experiments.tasks._supervised.baselines import with_start
+from geolip_experiments.tasks import Supervised
 from geolip_experiments.tasks._supervised.network import Network
 from geolip_model.analysis import watch
 
@@ -45,7 +45,7 @@ def without(data: Dataset, classes: Tensor) -> Dataset:
         name: split.take((~torch.isin(split.labels(), classes)).nonzero()[:, 0])
         for name, split in data.splits.items()
     }
-    seen = with_start(
+    seen = Supervised.refit(
         replace(data, train=kept["train"], val=kept["val"], test=None), Home().datasets
     )
     return replace(seen, test=data.test)
@@ -56,12 +56,12 @@ def main(source: str, *overrides: str) -> None:
     found = defaultdict(list)
     for seed in range(3):
         unseen = random.Random(seed).sample(range(len(setup.data.info["classes"])), HELD_OUT)
-        data = without(setup.data, torch.tensor(unseen))
-        assert data.test
-        is_new = torch.isin(data.test.labels(), torch.tensor(unseen))
         for name in RIVALS:
-            with built_as(name, override(setup.config, {"seed": seed}), data) as config:
+            with built_as(name, override(setup.config, {"seed": seed}), setup.data) as config:
+                data = without(setup.variant(config).data, torch.tensor(unseen))
                 network = trained(config, data).network
+            assert data.test
+            is_new = torch.isin(data.test.labels(), torch.tensor(unseen))
             assert isinstance(network, Network)
             parts = [scores(network, batch) for batch in data.test.batches(128)]
             for key in parts[0]:

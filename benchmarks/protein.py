@@ -11,25 +11,22 @@ import statistics
 import time
 from pathlib import Path
 
-import torch
-
 from geolip_data import Dataset, Split
 from geolip_experiments.config import load_config
 from geolip_experiments.home import Home
 from geolip_experiments.tasks import load_data
-from geolip_experiments.tasks.protein import score_assays
-from geolip_experiments.tasks.protein.ridge import ridge_effects, variant_values
+from geolip_experiments.tasks.protein import scoring
+from geolip_experiments.tasks.protein.ridge import Line
 from geolip_experiments.training.loop import Trainer
 
 SEEDS = (0, 1, 2)
 
 
 def ridge_scores(data: Dataset, split: Split) -> list[dict[str, float]]:
-    weights = torch.tensor(data.info["ridge"])
-    return score_assays(
-        lambda batch: variant_values(ridge_effects(batch, weights), batch["cells"]),
-        split.batches(4),
-    )
+    """For each assay."""
+    rows = scoring.hold_out(Line(data.info), split.batches(4))
+    assays = (rows["assay"] == number for number in rows["assay"].unique())
+    return [scoring.measure({k: t[own] for k, t in rows.items()}, data.info, {}) for own in assays]
 
 
 def compare_with_published(folder: Path, data: Dataset, splits: dict[str, Split]) -> None:

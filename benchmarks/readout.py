@@ -19,15 +19,15 @@ from benchmarks.heads import RIVALS, built_as, trained
 from geolip_data import Dataset
 from geolip_experiments.config import Config, load_config, override
 from geolip_experiments.errors import TrainingError
+from geolip_experiments.predictor import Predictor
 from geolip_experiments.preparation import Setup
-from geolip_experiments.trained import TrainedModel
 
 
-def tuned(config: Config, data: Dataset) -> TrainedModel:
+def tuned(config: Config, data: Dataset) -> Predictor:
     """For a score that is better when it is higher."""
 
     @cache
-    def attempt(step: int, dropout: float) -> tuple[float, TrainedModel | None]:
+    def attempt(step: int, dropout: float) -> tuple[float, Predictor | None]:
         changes = {"train.lr": config.train.lr * 3.0**step, "model.dropout": dropout}
         try:
             model = trained(override(config, changes), data)
@@ -95,18 +95,17 @@ def main() -> None:
     if given.vary:
         vary(setup, given.vary, given.seeds)
         return
-    data = fewer(setup.data, given.rows)
-    data = noisy(data, given.noise) if given.noise else data
-    assert data.test
     for name in given.models:
-        with built_as(name, setup.config, data) as start:
+        with built_as(name, setup.config, setup.data) as start:
+            data = fewer(setup.variant(start).data, given.rows)
+            data = noisy(data, given.noise) if given.noise else data
             first = tuned(start, fewer(data, given.tune_rows))
             results, config = [], first.config
             for seed in range(given.seeds):
                 began, is_done = time.monotonic(), seed == config.seed and not given.tune_rows
                 model = first if is_done else trained(override(config, {"seed": seed}), data)
                 seconds = time.monotonic() - began
-                results.append(model.scores | model.score(data.test, "test"))
+                results.append(model.scores | model.score_test(data))
             weights = model.task.count_parameters()
         print(
             f"{name:<10}",

@@ -24,16 +24,27 @@ def steady_clock(monkeypatch):
     monkeypatch.setattr("geolip_tuning.autotune.schedule.Schedule.length", lambda *_: (36, 3))
 
 
-def test_digits_go_to_the_registry(store, capsys, steady_clock):
+def test_digits_go_to_the_registry(store, steady_clock):
     few = {"data.limit": 128, "sweep.confirm_seeds": 2}
     result = lab.autotune("digits", few, budget="70s")
-    sweep = result["sweep"]
+    sweep, predictors = result["sweep"], result["predictors"]
     assert (result["name"], result["version"], result["alias"]) == ("digits", 1, "champion")
-    assert result["run_id"] == sweep["best"]["run_id"]
-    assert lab.evaluate("models:/digits@champion")["metrics"]["test/accuracy"] > 0.2
+    assert result["run_id"] == predictors[0]["run_id"]
+    assert result["metrics"]["val/accuracy"] == max(
+        p["metrics"]["val/accuracy"] for p in predictors
+    )
+    tested = lab.evaluate("models:/digits@champion")["metrics"]["test/accuracy"]
+    assert tested == result["metrics"]["test/accuracy"] > 0.8
+    assert lab.evaluate("models:/digits@champion", split="train")["rows"] == 2 * 128
+    assert lab.load("models:/digits@geometric").network.backbone
+    assert (
+        "before it was refitted" in result["verdict"]
+        and "geometric model added" in result["verdict"]
+    )
+    assert (
+        len({store.find(each["run_id"]).data.tags["geolip.val_data"] for each in predictors}) == 1
+    )
     assert CARD.items() <= sweep["trials"][0]["params"].items()
-    assert "intrinsic dimension" in capsys.readouterr().err
-    assert store.find(sweep["name"]).data.tags["geolip.profile.rows"] == "128"
 
     best, default, plain = sweep["rivals"]
     assert [rival["seeds"] for rival in (best, default, plain)] == [2, 2, 2]
@@ -43,7 +54,8 @@ def test_digits_go_to_the_registry(store, capsys, steady_clock):
         np.mean([r.data.metrics["best/accuracy"] for r in controls])
     )
     assert plain["n_parameters"] == pytest.approx(best["n_parameters"], rel=0.05)
-    assert "the plain control" in Path(result["report"]).read_text(encoding="utf-8")
+    page = Path(result["report"]).read_text(encoding="utf-8")
+    assert 0 < page.index("The champion is") < page.index("the plain control")
 
     assert lab.autotune("digits", few, budget="70s") == result
     with pytest.raises(lab.UserError, match="other data, settings or budget"):
@@ -68,9 +80,26 @@ def test_a_stopped_autotune_resumes_its_plan_and_leaves_a_better_champion(
     monkeypatch.setattr(
         "geolip_tuning.scheduling.confirmation.Confirmation.seconds", lambda self: 60
     )
+    monkeypatch.delattr("geolip_tuning.autotune.candidates.fit_predictor")  # they were kept
     result = lab.autotune("digits", few, budget="60s")
+    assert result["baselines"][0]["name"] == "linear on the pixels"
     assert (result["version"], result["alias"]) == (2, "challenger")
     assert len(store.search({"geolip.kind": "sweep"})) == 1
+
+
+def test_a_limit_on_size_chooses_among_a_tables_predictors(store, monkeypatch, steady_clock):
+    features = np.random.default_rng(0).normal(size=(400, 2))
+    rows, few = (
+        (features, features[:, 0] * features[:, 1] + features[:, 0]),
+        {"sweep.confirm_top": 0},
+    )
+    monkeypatch.setattr("geolip_experiments.tasks._supervised.baselines.boosting.VARIANTS", 4)
+    result = lab.autotune(rows, few | {"autotune.max_size_mb": 0.02}, budget="60s", model="m")
+    best, *_ = predictors = result["predictors"]
+    champion = next(each for each in predictors if each["run_id"] == result["run_id"])
+    assert champion["size_mb"] <= 0.02 < best["size_mb"] and "over the limits" in result["verdict"]
+    assert "interval" in lab.predict("models:/m@champion", features[:1])["predictions"][0]
+    assert lab.promote(best["run_id"], "m")["version"] > result["version"]
 
 
 @pytest.fixture
@@ -93,9 +122,9 @@ def arrays(tmp_path):
 )
 def test_a_dry_run_gives_an_ordinary_sweep_file(source, task, request, tmp_path, monkeypatch):
     monkeypatch.setenv("GEOLIP_HOME", str(home := tmp_path / "store"))
-    plan = lab.autotune(request.getfixturevalue(source), budget="5m", dry_run=True)
+    plan = lab.autotune(request.getfixturevalue(source), budget="3m", dry_run=True)
     (file := tmp_path / "plan.yaml").write_text(plan["config"], encoding="utf-8")
-    assert load_config(file).task == plan["profile"]["task"] == task
+    assert load_config(file).task == task
     default = lab.sweep(file, dry_run=True)["samples"][0]["params"]
     assert load_config(file).name == "plan"
     assert not (home / "mlflow.db").exists()
@@ -104,14 +133,12 @@ def test_a_dry_run_gives_an_ordinary_sweep_file(source, task, request, tmp_path,
         return
     config = load_config(file)
     assert config.model.architecture == "readout" and default["model.n_anchors"] == 384
-    (scratch,) = (each for each in config.sweep.start if "data.encoder" in each)
-    assert (scratch["data.encoder"], scratch["model.architecture"]) == (None, "geometric")
 
 
 def test_a_cap_on_parameters_bounds_the_size(home):
     plan = lab.autotune("digits", ["sweep.max_parameters=300000"], budget="7d", dry_run=True)
     assert plan["reasons"]["size"].startswith("width 32, depth 1")
-    with pytest.raises(lab.UserError, match="cannot hold the card"):
+    with pytest.raises(lab.UserError, match="cannot hold the default"):
         lab.autotune("digits", ["sweep.max_parameters=1000"], dry_run=True)
 
 

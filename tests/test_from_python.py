@@ -190,4 +190,4 @@ def test_arrays_sweep(home, ray_running):
     assert lab.sweep("smoke", data=IMAGES, trials=3)["run_id"] == sweep["run_id"]
     assert lab.evaluate("smoke", split="val")["metrics"]["val/accuracy"] >= sweep["best"]["value"]
     plan = lab.autotune(((IMAGES[0] * 255).astype("uint8"), IMAGES[1]), dry_run=True)
-    assert plan["profile"]["task"] == "images"
+    assert plan["reasons"]["task"].startswith("images")

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from safetensors.torch import load_file, save_file
 
 import geolip_lab as lab
 from geolip_data import Split
@@ -16,8 +17,11 @@ from geolip_data.encoders import FrozenEncoder, cache
 from geolip_data.inputs.states import TextStates
 from geolip_data.reading import Reading
 from geolip_experiments.config import load_config
+from geolip_experiments.predictor import Predictor
 from geolip_experiments.preparation import Setup
-from geolip_experiments.trained import TrainedModel
+from geolip_experiments.tasks import EncoderProbe, task_class
+from geolip_tuning.autotune.budget import Budget
+from geolip_tuning.autotune.encoders import with_encoder
 
 SMALL = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
 WORDS = "[PAD] [UNK] [CLS] [SEP] [MASK] the pond tree runs sleeps by old red cat dog tax law"
@@ -53,9 +57,9 @@ def test_a_model_starts_at_the_best_linear_baseline(settings):
     setup = Setup.load(load_config("text-pretrained", settings, ["model.architecture=plain"]))
     network = setup.task.network().eval()
     network.load_state_dict(setup.data.start, strict=False)
-    model = TrainedModel(setup.config, setup.data.info, network.state_dict(), {}, "")
-    linear = min((each["metrics"] for each in setup.baselines), key=lambda each: each["val/loss"])
-    assert model.score(setup.data.val, "val")["val/loss"] == pytest.approx(linear["val/loss"], 1e-3)
+    model = Predictor(setup.config, setup.data.info, network.state_dict(), {}, "")
+    scores = model.score(setup.data.val, "val")
+    assert scores["val/accuracy"] >= setup.baselines[0]["metrics"]["val/accuracy"] > 0.9
 
 
 def test_texts_are_encoded_once_and_predicted_as_they_were_scored(settings, encoded):
@@ -64,7 +68,7 @@ def test_texts_are_encoded_once_and_predicted_as_they_were_scored(settings, enco
     assert run["metrics"]["test/accuracy"] > 0.9
     assert [each["name"] for each in run["baselines"]] == [
         "linear on the encoder",
-        "TF-IDF with a linear model",
+        "n-grams with a linear model",
     ]
     model = lab.load(lab.train("text-pretrained", settings | {"seed": 1})["run_id"])
     lab.evaluate(model)
@@ -202,3 +206,51 @@ def test_a_sweep_encodes_once_and_its_winner_is_served_without_the_encoders_fold
     with serve(sweep) as post:
         (answer,) = post({"text": "the old dog"}).json()["predictions"]
     assert answer | {"input": "the old dog"} == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("layers", [1, 2])
+def test_the_top_layers_start_as_the_encoders_and_are_fine_tuned(settings, bert, encoded, layers):
+    tuned = settings | {"data.encoder_layers": layers, "train.encoder_lr": 1e-3}
+    setup = Setup.load(load_config("text-pretrained", tuned))
+    (network := setup.task.network().eval()).load_state_dict(setup.data.start, strict=False)
+    batch = setup.data.val.sample(30)
+    ((states, padding),) = network.stems["text states"](batch)
+    whole = FrozenEncoder(str(bert)).text_states(setup.data.cells["val"]["text"], 64)
+    expected = torch.cat([each for each, _ in whole]).float()
+    torch.testing.assert_close(states[~padding], expected, atol=0.02, rtol=0)
+
+    encoded.clear()
+    run = lab.train("text-pretrained", tuned)
+    assert run["metrics"]["test/accuracy"] > 0.9 and sum(encoded) == 1  # the logged example
+    weights = (model := lab.load(run["run_id"])).network.state_dict()
+    moved = [(weights[k] - t).abs().max() for k, t in setup.data.start.items() if ".top." in k]
+    assert 1e-4 < max(moved) < 0.01  # by its own rate, and not by train.lr
+    assert model.explain("the old cat")["tokens"][0]["token"] in ("cat", "the", "old", "")
+    with pytest.raises(lab.UserError, match="has 2 layers"):
+        lab.train("text-pretrained", settings | {"data.encoder_layers": 3})
+
+
+def test_autotune_takes_the_encoder_that_a_probe_finds_best_if_there_is_time(
+    bert, messages, monkeypatch
+):
+    """The preset's encoder cannot tell a cat from a dog."""
+    blind = shutil.copytree(bert, bert.with_name("blind"))
+    weights = load_file(blind / "model.safetensors")
+    weights["embeddings.word_embeddings.weight"][13:15] = 0
+    save_file(weights, blind / "model.safetensors", {"format": "pt"})
+    others = {str(bert.with_name("gone")): 1, str(bert): 2}
+    monkeypatch.setattr(task_class("text"), "encoders", others)
+    monkeypatch.setattr("geolip_tuning.autotune.encoders.downloaded", lambda name: name)
+    config = load_config("text-pretrained", {"data.source": messages, "data.encoder": blind})
+
+    def choose(seconds, *overrides):
+        monkeypatch.setattr(EncoderProbe, "seconds", lambda *_: seconds)
+        return with_encoder(load_config(config, overrides), Budget("10m"))
+
+    chosen, reason = choose(0.001)
+    assert chosen.data.encoder == str(bert) and "linear probe's error" in reason
+    assert choose(0.5)[0].data.encoder == str(blind)
+    with pytest.raises(lab.UserError, match="larger --budget"):
+        choose(5)
+    with pytest.raises(lab.UserError, match=r"over autotune\.max_latency_ms"):
+        choose(0.001, "autotune.max_latency_ms=0.5")

@@ -1,9 +1,11 @@
 import random
+from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
-from geolip_data import DataError
+from geolip_data import DataError, Split
 from geolip_data.protein.encoder import Encoder
 from geolip_data.protein.variants import AMINO_ACIDS, every_substitution
 from geolip_experiments.analysis.anchors import describe_anchors
@@ -11,9 +13,9 @@ from geolip_experiments.analysis.inspection import inspect_model
 from geolip_experiments.config import load_config, override
 from geolip_experiments.errors import UserError
 from geolip_experiments.held_out import unseen_rows
+from geolip_experiments.predictor import Predictor
 from geolip_experiments.tasks import load_data
 from geolip_experiments.tasks.protein.ridge import ridge_effects, variant_values
-from geolip_experiments.trained import TrainedModel
 from geolip_experiments.training.loop import Trainer
 
 OILY = set("ACFILMVWYG")
@@ -56,7 +58,7 @@ def data(config, tmp_path_factory):
 def train(config, data):
     trainer = Trainer(config, data)
     list(trainer.epochs())
-    return TrainedModel.from_bytes(trainer.best_model().to_bytes(), "The model")
+    return Predictor.from_bytes(trainer.best_model().to_bytes(), "The model")
 
 
 @pytest.fixture(scope="module")
@@ -96,7 +98,8 @@ def test_training_starts_from_the_ridge_which_equals_scikit_learns(config, data)
     x = torch.stack(columns, -1).double()
     ridge = Ridge(3000).fit((x - x.mean(1, keepdim=True)).flatten(0, 1), batch["rank"].flatten())
     start = Trainer(config, data)
-    assert torch.allclose(start.network(batch).double(), x @ torch.tensor(ridge.coef_), atol=1e-4)
+    gap = start.network(batch).double() - x @ torch.tensor(ridge.coef_)
+    assert gap[batch["index"] >= 0].std() < 1e-4  # a shift changes no rank
     assert start.task.count_parameters() == sum(p.numel() for p in start.network.parameters())
 
 
@@ -118,9 +121,12 @@ def test_a_prediction_does_not_depend_on_the_rest_of_the_request(model):
     request = [(sequence, b), model.task.example(), (sequence, near), (sequence, f"{a}:{b}")]
     together = model.predict(request)
     (first,), (last,) = (model.predict([(sequence, mutant)]) for mutant in (a, b))
-    assert together[0] == pytest.approx(last, abs=1e-4)
-    assert together[3] == pytest.approx({k: first[k] + last[k] for k in first}, abs=1e-4)
-    assert model.predict([("MQ", "Q2Q")]) == [{"value": 0, "zero_shot": 0}]
+    for key, value in last.items():
+        assert together[0][key] == pytest.approx(value, abs=1e-4)
+    (wild,) = model.predict([("MQ", "Q2Q")])
+    for key in ("value", "zero_shot"):
+        assert together[3][key] == pytest.approx(first[key] + last[key] - wild[key], abs=1e-4)
+    assert wild["zero_shot"] == 0
 
 
 def test_embeddings_come_in_the_order_of_the_variants(model):
@@ -197,3 +203,26 @@ def test_a_read_out_traces_a_variants_score_to_its_neighbours(config, data, arch
     assert {e.token.name for e in why.evidence if e.anchor is not None} <= near
     examples = [e for each in describe_anchors(model, data, "train") for e, _ in each.examples]
     assert examples and {each.name for each in examples} <= set(AMINO_ACIDS)
+
+
+def test_a_model_is_never_worse_on_validation_than_the_zero_shot_score(config, data):
+    rows = data.val.tensors
+    misleading = replace(data, val=Split(rows | {"rank": rows["zero_shot"]}))
+    model = train(override(config, {"train.epochs": 1, "model.pooling": "readout"}), misleading)
+    assert model.scores["val/spearman"] == pytest.approx(1) and model.task.calibration["trust"] == 0
+    first, second = model.predict(
+        [(protein(24, 4), m) for m in [*every_substitution(protein(24, 4))][:2]]
+    )
+    assert (first["value"] > second["value"]) == (first["zero_shot"] > second["zero_shot"])
+    assert first["interval"][0] < first["value"] < first["interval"][1]
+
+
+def test_one_more_substitution_costs_fitness_though_training_had_only_single_ones(model):
+    sequence = protein(24, 9)
+    singles = [*every_substitution(sequence)]
+    doubles = [f"{a}:{b}" for a, b in zip(singles[:200], singles[228:], strict=False)]
+    one, two = (
+        np.mean([each["value"] for each in model.predict([(sequence, m) for m in mutants])])
+        for mutants in (singles, doubles)
+    )
+    assert two < one

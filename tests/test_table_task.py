@@ -64,7 +64,7 @@ def test_a_baseline_that_wins_comes_first_and_is_fitted_once(frame, tmp_path, ca
     lab.report(first["run_id"], tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text()
     assert 0 < page.index("A baseline beats") < page.index("best epoch")
-    monkeypatch.delattr("geolip_experiments.tasks._supervised.task.fit_baselines")
+    monkeypatch.delattr("geolip_experiments.tasks._supervised.task.fit_baseline")
     assert lab.train("table", settings, data=frame)["baselines"] == first["baselines"]
 
 

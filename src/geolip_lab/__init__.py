@@ -14,13 +14,14 @@ import geolip_model  # noqa: F401
 import geolip_tuning  # noqa: F401
 from geolip_experiments.config import Options
 from geolip_experiments.errors import TrainingError, UserError
+from geolip_lab._autotuning import autotune
 from geolip_lab._data import data
 from geolip_lab._housekeeping import delete, du, export, gc, import_
 from geolip_lab._machines import check, node
-from geolip_lab._models import Model, align, evaluate, explain, load, predict, promote
+from geolip_lab._models import Model, align, evaluate, explain, load, predict, promote, suggest
 from geolip_lab._results import compare, doctor, report, runs, tables, ui
 from geolip_lab._steering import add, status, stop
-from geolip_lab._training import autotune, presets, sweep, train
+from geolip_lab._training import presets, sweep, train
 
 if TYPE_CHECKING:
     from geolip_experiments.tasks import Chart, Finding, Task, Token
@@ -64,6 +65,7 @@ __all__ = [
     "runs",
     "status",
     "stop",
+    "suggest",
     "sweep",
     "tables",
     "train",

@@ -9,21 +9,23 @@ from geolip_experiments.errors import UserError
 
 if TYPE_CHECKING:
     from geolip_experiments.analysis.anchors import Anchor
+    from geolip_experiments.predictor import Predictor
     from geolip_experiments.tasks import Evidence, Token
-    from geolip_experiments.trained import TrainedModel
 
 NO_EVIDENCE = "Only a model that ends in the anchor read-out can trace an answer to its tokens."
 HOW = " Train one with model.architecture=readout or model.pooling=readout."
+GEOMETRIC = " Autotune registers its best network under the alias geometric."
 
 Drawn = tuple[dict[str, Any], str, str]  # a result, its title and its drawing
 
 
-def anchors_of(model: "TrainedModel", number: int | None) -> Drawn:
+def anchors_of(model: "Predictor", number: int | None) -> Drawn:
     from geolip_dashboards.report import gallery
     from geolip_experiments.analysis.anchors import describe_anchors
     from geolip_experiments.held_out import own_rows
     from geolip_model.analysis import geometric_layers
 
+    model.check_is_network("have anchors")
     if not geometric_layers(model.network):
         raise UserError("This model has no anchors to explain.")
     if number is not None and not 0 <= number < (count := model.config.model.n_anchors):
@@ -41,14 +43,15 @@ def anchors_of(model: "TrainedModel", number: int | None) -> Drawn:
     return {"anchors": list(map(_anchor, anchors))}, "What the anchors stand for", gallery(anchors)
 
 
-def evidence_for(model: "TrainedModel", given: Any, row: int | None, label: str | None) -> Drawn:
+def evidence_for(model: "Predictor", given: Any, row: int | None, label: str | None) -> Drawn:
     from geolip_dashboards.report import evidence
 
     name, raw = _one_input(model, given, row)
     (answer,) = model.predict([raw])
     prediction = {"input": name, **answer}
-    if not model.config.model.reads_out:
-        note = NO_EVIDENCE + HOW * ("readout" in model.task.architectures)
+    if not (model.is_network and model.config.model.reads_out):
+        how = HOW if model.is_network else GEOMETRIC
+        note = NO_EVIDENCE + how * ("readout" in model.task.architectures)
         if label is not None:
             raise UserError(note)
         return prediction | {"evidence": [], "note": note}, "No evidence", ""
@@ -70,7 +73,7 @@ def evidence_for(model: "TrainedModel", given: Any, row: int | None, label: str 
     )
 
 
-def _one_input(model: "TrainedModel", given: Any, row: int | None) -> tuple[str | int, Any]:
+def _one_input(model: "Predictor", given: Any, row: int | None) -> tuple[str | int, Any]:
     from geolip_data.memory import is_frame
 
     is_listed = isinstance(given, list) and all(isinstance(v, str | Path | dict) for v in given)

@@ -24,13 +24,13 @@ if TYPE_CHECKING:
     import numpy as np
     from torch import nn
 
-    from geolip_experiments.trained import TrainedModel
+    from geolip_experiments.predictor import Predictor
 
 
 class Model:
     """A trained model in memory, as `load` returns it."""
 
-    def __init__(self, reference: str, trained: "TrainedModel") -> None:
+    def __init__(self, reference: str, trained: "Predictor") -> None:
         self._reference, self._trained = reference, trained
 
     def __repr__(self) -> str:
@@ -38,7 +38,7 @@ class Model:
 
     @property
     def network(self) -> "nn.Module":
-        """The torch module, in eval mode. Its `backbone` is the transformer or the read-out."""
+        """The torch module, in eval mode. A network has a `backbone` and a `head`."""
         return self._trained.network
 
     @property
@@ -107,7 +107,7 @@ def load(model: str | Path, overrides: Overrides = ()) -> Model:
     return Model(model, (_without_mlflow(model) or _from_store(model)).changed(overrides))
 
 
-def _without_mlflow(reference: str) -> "TrainedModel | None":
+def _without_mlflow(reference: str) -> "Predictor | None":
     """A folder needs no store, and a version in the store's own registry is a folder."""
     from geolip_experiments.tracking import folders, local
 
@@ -121,7 +121,7 @@ def _without_mlflow(reference: str) -> "TrainedModel | None":
     )
 
 
-def _from_store(reference: str) -> "TrainedModel":
+def _from_store(reference: str) -> "Predictor":
     from geolip_experiments.tracking.models import load_model
     from geolip_experiments.tracking.store import open_store
     from geolip_tuning.results.sweep_results import find_run
@@ -200,6 +200,24 @@ def predict(
     return shown(result)
 
 
+def suggest(model: str | Model, top: int = 20) -> Predictions:
+    """The `top` single substitutions that a model's one assay has not measured, fittest first."""
+    trained = _loaded(model)._trained
+    if not (hasattr(trained.task, "unmeasured") and "assay" in trained.info):
+        raise UserError(
+            "Suggestions need a model of one assay: geolip train protein data.source=ASSAY.csv. "
+            "For a model of several, give `geolip predict` a FASTA file."
+        )
+    if top < 1:
+        raise UserError(f"--top is at least 1, not {top}.")
+    named = trained.task.unmeasured()
+    answers = zip(named, trained.predict([raw for _, raw in named]), strict=True)
+    rows = [{"input": name, **answer} for (name, _), answer in answers]
+    if not rows:
+        say("The assay has measured every single substitution.")
+    return shown({"predictions": sorted(rows, key=lambda row: -row["value"])[:top]})
+
+
 def explain(
     model: str | Model,
     input: Any = None,
@@ -236,11 +254,15 @@ def align(
 
     given = [a] if b is None else [a, b]
     hub = [each for each in given if isinstance(each, str) and each.startswith(HUB)]
+    models = [str(each) if each in hub else _loaded(each)._trained for each in given if b or data]
+    for model in models:
+        if not isinstance(model, str):
+            model.check_is_network("be aligned")
     if data is None:
         if b is None or hub:
             raise UserError("Give --data: a file of texts or proteins, or a folder of images.")
-        return shown(align_models(_loaded(a)._trained, _loaded(b)._trained))
-    result = profile_models([str(m) if m in hub else _loaded(m)._trained for m in given], data)
+        return shown(align_models(*cast(Any, models)))
+    result = profile_models(models, data)
     if output and result["layers"]:
         from geolip_dashboards.report import alignment_page
 

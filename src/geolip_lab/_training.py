@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
@@ -18,14 +17,16 @@ from geolip_experiments.config import (
 from geolip_experiments.console import say, transcript
 from geolip_experiments.errors import TrainingError, UserError
 from geolip_experiments.home import Home
-from geolip_experiments.migrations.configs import is_of_earlier_preset
+from geolip_experiments.migrations.configs import is_of_earlier_preset, search_as_begun
 from geolip_experiments.tracking.folders import is_model_folder
-from geolip_lab._models import load, promote
+from geolip_lab._models import load
 from geolip_lab._notebook import shown
-from geolip_lab.types import AutotunePreview, AutotuneResult, SweepPreview, SweepResult, TrainResult
+from geolip_lab.types import SweepPreview, SweepResult, TrainResult
 
 if TYPE_CHECKING:
     from geolip_experiments.preparation import Setup
+    from geolip_experiments.tracking.store import Store
+    from geolip_tuning.results.sweep_results import SweepResults
 
 Source = str | Path | Mapping[str, Any] | Config
 
@@ -95,7 +96,7 @@ def sweep(  # type: ignore[misc]
     """
     transcript.clear()
     flags = {key: v for key, v in (("name", name), ("sweep.trials", trials)) if v is not None}
-    resolved = load_config(_source(config, winner=False), overrides, flags)
+    resolved = load_config(source := _source(config, winner=False), overrides, flags)
     if resolved.name is None:
         raise UserError("A sweep needs a name. Give it one with --name, or name= in Python.")
 
@@ -105,70 +106,14 @@ def sweep(  # type: ignore[misc]
 
     is_running = Home().has_store and Home().is_locked(f"sweep {resolved.name}")  # so is refused
     begun = [] if is_running else sweeps_named(re.escape(resolved.name))
-    if begun and is_of_earlier_preset(config, stored := _stored_config(begun[0].info.run_id)):
-        resolved = load_config(stored, overrides, flags)
+    if begun:
+        stored = _stored_config(begun[0].info.run_id)
+        source = stored if is_of_earlier_preset(config, stored) else source
+        resolved = load_config(source, search_as_begun(stored), overrides, flags)
     setup = Setup.load(
         keep_task(_with_data(resolved, data)), next(iter(begun), None), dry_run=dry_run
     )
     return shown(preview(setup)) if dry_run else _launch(setup, address, from_)
-
-
-@overload
-def autotune(
-    data: Any, overrides: Overrides = (), *, dry_run: Literal[False] = False, **options: Any
-) -> AutotuneResult: ...
-@overload
-def autotune(
-    data: Any, overrides: Overrides = (), *, dry_run: bool, **options: Any
-) -> AutotuneResult | AutotunePreview: ...
-def autotune(  # type: ignore[misc]
-    data: Any,
-    overrides: Overrides = (),
-    *,
-    budget: str = "30m",
-    task: str | type | None = None,
-    name: str | None = None,
-    model: str | None = None,
-    address: str | None = None,
-    dry_run: bool = False,
-) -> AutotuneResult | AutotunePreview:
-    """Tune a model for `data` within `budget`, and register it as `model`, or by the data's name.
-
-    `data` is as for `train`. `task` is a built-in name, `MODULE:CLASS` or the class itself; the
-    default is the task that fits the data. The same call resumes. `dry_run` returns the plan, and
-    trains nothing.
-    """
-    from geolip_tuning.autotune.budget import Budget
-
-    clock = Budget(budget)  # before the slow imports, which count
-    transcript.clear()
-
-    from geolip_dashboards.report import copy_attached
-    from geolip_experiments.tasks import store_data
-    from geolip_experiments.tracking import tags
-    from geolip_experiments.tracking.registry import AliasHeld, check_names
-    from geolip_experiments.tracking.store import open_store
-    from geolip_tuning.autotune.request import Request, data_name
-
-    check_names(model or "model", "champion")
-    request = Request.load(store_data(data), task, overrides, clock, name, resume=not dry_run)
-    name, model = name or request.setup.config.name, model or data_name(request.setup.config)
-    if dry_run:
-        return shown(request.preview(address, name))
-    with request.planned(address, name) as setup:
-        result = _launch(setup, address)
-    with open_store() as store:
-        if store.find(result["run_id"]).data.tags[tags.STATE] == "INTERRUPTED":
-            raise TrainingError("The search was stopped, so no model is registered yet.", result)
-        report = copy_attached(store, result["run_id"])
-    try:
-        version = promote(result["run_id"], model)
-    except AliasHeld as error:
-        say(f"{error.problem} So it becomes the challenger.", "yellow")
-        version = promote(result["run_id"], model, alias="challenger", force=True)
-    rest = {"profile": asdict(request.profile), "sweep": result, "report": str(report)}
-    rest["baselines"] = request.setup.baselines
-    return shown({**version, **rest}, result.links)
 
 
 def presets(name: str | None = None) -> dict[str, str]:
@@ -176,33 +121,49 @@ def presets(name: str | None = None) -> dict[str, str]:
     return {each: preset_text(each) for each in ([name] if name else preset_names())}
 
 
-def _launch(setup: "Setup", address: str | None, after: str | None = None) -> Any:
-    """Run a sweep on data that is loaded, and attach its report."""
+def _launch(setup: "Setup", address: str | None, after: str | None) -> Any:
+    from geolip_experiments.tracking.store import open_store
+
+    with open_store(create=True) as store:
+        return presented(store, searched(store, setup, address, after))
+
+
+def searched(
+    store: "Store", setup: "Setup", address: str | None, after: str | None = None
+) -> "SweepResults":
+    """Run a sweep on data that is loaded. One that fails still gets its report."""
     from geolip_dashboards.report import attach
     from geolip_experiments.tracking import tags
-    from geolip_experiments.tracking.logged import offer_model
-    from geolip_experiments.tracking.store import open_store
     from geolip_tuning.results.description import describe
     from geolip_tuning.results.sweep_results import SweepResults
     from geolip_tuning.sweep import run_sweep
 
-    with open_store(create=True) as store:
-        try:
-            run_id = run_sweep(store, setup, address, after)
-        except TrainingError as error:
-            attach(store, failed := store.find(error.result["run_id"]))
-            describe(store, results := SweepResults.read(store, failed))
-            error.result = results.summary()
-            raise
-        results = SweepResults.read(store, store.find(run_id))
-        if results.run.data.tags[tags.STATE] != "INTERRUPTED":
-            results.check_any_complete()
-        describe(store, results)
-        attach(store, results.run)
-        for run_id, member in results.members.items():
-            if tags.WEIGHTS in member.data.tags:
-                offer_model(store, run_id)
-        return shown(results.summary(), store.links(results.run, *results.members.values()))
+    try:
+        run_id = run_sweep(store, setup, address, after)
+    except TrainingError as error:
+        attach(store, failed := store.find(error.result["run_id"]))
+        describe(store, results := SweepResults.read(store, failed))
+        error.result = results.summary()
+        raise
+    results = SweepResults.read(store, store.find(run_id))
+    if results.run.data.tags[tags.STATE] != "INTERRUPTED":
+        results.check_any_complete()
+    return results
+
+
+def presented(store: "Store", results: "SweepResults", offers: bool = True) -> Any:
+    """Give a sweep its description and its report, and offer its kept weights to MLflow's UI."""
+    from geolip_dashboards.report import attach
+    from geolip_experiments.tracking import tags
+    from geolip_experiments.tracking.logged import offer_model
+    from geolip_tuning.results.description import describe
+
+    describe(store, results)
+    attach(store, results.run)
+    for run_id, member in results.members.items():
+        if offers and tags.WEIGHTS in member.data.tags:
+            offer_model(store, run_id)
+    return shown(results.summary(), store.links(results.run, *results.members.values()))
 
 
 def _with_data(config: Config, data: Any) -> Config:

@@ -6,10 +6,12 @@ Metrics = dict[str, float]
 
 
 class Baseline(TypedDict):
-    """A cheap model of the same data, tuned on its validation split."""
+    """A cheap model of the same data, tuned on held-out rows. One that failed has an `error`."""
 
     name: str
     metrics: Metrics
+    predictor: NotRequired[str]
+    error: NotRequired[str]
 
 
 class TrainResult(TypedDict):
@@ -85,18 +87,26 @@ class ModelVersion(TypedDict):
 
 
 class AutotuneResult(ModelVersion):
-    """The registered winner, with the data's profile, the sweep and the path of its report."""
+    """The registered champion, and the `geometric` version beside it.
 
-    profile: dict[str, Any]
+    `predictors` are the finalists, best first, each with its `name`, `predictor`, `run_id`,
+    `size_mb` and `metrics`. The `verdict` says in words what won, the `optimism` of its validation
+    score, and what the geometry added.
+    """
+
+    geometric: ModelVersion | None
+    verdict: str
+    optimism: float | None
+    geometry_added: float | None
+    predictors: list[dict[str, Any]]
+    baselines: list[Baseline]
     sweep: SweepResult
     report: str
-    baselines: list[Baseline]
 
 
 class AutotunePreview(TypedDict):
-    """The data's profile, the reason for each choice, and the planned sweep as YAML."""
+    """The reason for each choice, and the planned sweep as YAML."""
 
-    profile: dict[str, Any]
     reasons: dict[str, str]
     config: str
 
@@ -150,6 +160,7 @@ class Prediction(TypedDict):
     labels: NotRequired[list[str]]
     probabilities: NotRequired[dict[str, float]]
     value: NotRequired[float | str]
+    interval: NotRequired[list[float]]
 
 
 class Predictions(TypedDict):

@@ -11,12 +11,12 @@ from geolip_experiments.errors import UserError
 from geolip_experiments.home import Home
 from geolip_experiments.migrations.configs import READER
 from geolip_experiments.migrations.reading import scored_on
+from geolip_experiments.predictor import Predictor
 from geolip_experiments.tasks import load_data
-from geolip_experiments.trained import TrainedModel
 
 
 def own_rows(
-    model: TrainedModel,
+    model: Predictor,
     split: str,
     config: Config | None = None,
     like: dict[str, Any] | None = None,
@@ -36,7 +36,12 @@ def own_rows(
     return data
 
 
-def unseen_rows(model: TrainedModel, source: str, split: str) -> Dataset:
+def described_split(model: Predictor) -> str:
+    """The split by which to show what a model does. A refitted one has no validation rows."""
+    return "train" if model.lineage and "val" not in model.lineage[0].ids else "val"
+
+
+def unseen_rows(model: Predictor, source: str, split: str) -> Dataset:
     """The rows of other data that could have been in its `split`."""
     uncut = {"data.limit": None, "data.val_fraction": 0, "data.test_fraction": 0}
     config = override(model.config, uncut | {"data.source": source})
@@ -44,7 +49,7 @@ def unseen_rows(model: TrainedModel, source: str, split: str) -> Dataset:
     return load_data(config, Home().datasets, model.info, history)
 
 
-def lineage_of(model: TrainedModel) -> tuple[Assignments, ...]:
+def lineage_of(model: Predictor) -> tuple[Assignments, ...]:
     """Which rows it has seen. For a model that did not store them, they are found again."""
     try:
         return model.lineage or _recovered(model)[:1]
@@ -53,7 +58,7 @@ def lineage_of(model: TrainedModel) -> tuple[Assignments, ...]:
         return ()
 
 
-def rows_digest(model: TrainedModel) -> str:
+def rows_digest(model: Predictor) -> str:
     """Of the rows that it was scored on, in today's terms if they can still be found."""
     with suppress(UserError):
         if model.config.data.reader < READER:
@@ -61,7 +66,7 @@ def rows_digest(model: TrainedModel) -> str:
     return model.val_fingerprint
 
 
-def _recovered(model: TrainedModel) -> tuple[Assignments, str]:
+def _recovered(model: Predictor) -> tuple[Assignments, str]:
     """The rows of an earlier release's splits, which were cut by position, and their digest."""
     data = load_data(model.config, Home().datasets, model.info)
     if scored_on(model.config.data.reader, data) != model.val_fingerprint:

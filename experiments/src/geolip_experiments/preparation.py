@@ -17,13 +17,13 @@ from geolip_experiments.console import say
 from geolip_experiments.held_out import lineage_of
 from geolip_experiments.home import Home
 from geolip_experiments.migrations.reading import scored_on
+from geolip_experiments.predictor import Predictor
 from geolip_experiments.tasks import Task, load_data, make_task
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.baselines import Baseline, fit_baselines
 from geolip_experiments.tracking.folders import is_model_folder
 from geolip_experiments.tracking.models import load_model, permanent_reference
 from geolip_experiments.tracking.store import DATA_ARTIFACT, ROWS_ARTIFACT, open_store
-from geolip_experiments.trained import TrainedModel
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Setup:
     """With nothing that depends on the working directory, or on who holds an alias."""
     data: Dataset
     task: Task
-    pretrained: TrainedModel | None
+    pretrained: Predictor | None
     tags: dict[str, str]
     """For every run that trains on this data."""
     options_read: dict[str, Any] = field(default_factory=dict)
@@ -42,6 +42,8 @@ class Setup:
     variants: deque["Setup"] = field(default_factory=lambda: deque(maxlen=MAX_VARIANTS))
     """The same rows, as other configs prepare them."""
     history: History = field(default_factory=History)
+    compares: bool = True
+    """Whether baselines are fitted to stand beside its runs. Autotune fits its own."""
 
     @classmethod
     def load(cls, config: Config, resumed: Run | None = None, *, dry_run: bool = False) -> Self:
@@ -62,7 +64,7 @@ class Setup:
         return setup
 
     @classmethod
-    def of(cls, config: Config, pretrained: TrainedModel | None, history: History) -> Self:
+    def of(cls, config: Config, pretrained: Predictor | None, history: History) -> Self:
         """Quietly, for a config whose paths and `pretrained` model have been resolved."""
         data, options_read = _load_noting_options(config, history)
         task = make_task(config, data.info)
@@ -83,13 +85,15 @@ class Setup:
 
     @cached_property
     def baselines(self) -> list[Baseline]:
-        return fit_baselines(self.task, self.data, self.tags[tags.DATA])
+        return fit_baselines(self.task, self.data, self.tags[tags.DATA]) if self.compares else []
 
     def serves(self, config: Config) -> bool:
         """Whether a trial with this `config` would load the same data."""
         names = (key.removeprefix("data.") for key in keys_of(type(config)).having(Role.PREPARES))
-        return all(getattr(config.data, k) == getattr(self.config.data, k) for k in names) and all(
-            getattr(config.options, k) == value for k, value in self.options_read.items()
+        return (
+            all(getattr(config.data, k) == getattr(self.config.data, k) for k in names)
+            and all(getattr(config.options, k) == v for k, v in self.options_read.items())
+            and config.model.reads_out == self.config.model.reads_out  # which may need no start
         )
 
     def variant(self, config: Config) -> "Setup":

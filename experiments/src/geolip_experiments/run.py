@@ -1,6 +1,7 @@
 """One tracked run: the loop, with checkpoints, a progress bar and MLflow around it."""
 
 import math
+import time
 import uuid
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, closing, suppress
@@ -18,11 +19,14 @@ from geolip_experiments.console import say, transcript
 from geolip_experiments.device import cuda_problem, nvidia_smi
 from geolip_experiments.errors import TrainingError, UserError
 from geolip_experiments.files import write_atomically
+from geolip_experiments.fitting import fit_tuned, kind_of
 from geolip_experiments.history import best_epoch
 from geolip_experiments.machine import allowed_cpus
 from geolip_experiments.preparation import Setup
+from geolip_experiments.tasks import PredictorTask
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.baselines import as_tags, standing
+from geolip_experiments.tracking.fitted import as_history, record_predictor
 from geolip_experiments.tracking.logged import offer_model
 from geolip_experiments.tracking.outbox import PATIENCE, Outbox
 from geolip_experiments.tracking.record import Record, RunWriter
@@ -52,6 +56,8 @@ def train(store: Store, config: Config, resume: Run | None, workers: Workers) ->
     setup = Setup.load(override(config, {}), resume)
     if resume:
         setup = replace(setup, config=_resumed_config(store, setup, resume))
+    if (kind := kind_of(setup.task)) != "network":
+        return _fit(store, setup, kind, resume)
     key = resume.data.tags[tags.ID] if resume else uuid.uuid4().hex
     torch.set_num_threads(min(torch.get_num_threads(), allowed_cpus()))
     if config.train.device == "auto" and (problem := cuda_problem()) and nvidia_smi("-L"):
@@ -69,6 +75,30 @@ def train(store: Store, config: Config, resume: Run | None, workers: Workers) ->
             passes = math.ceil(done / trainer.schedule.per_pass)
             raise UserError(f"train.epochs is below the {passes} already done.")
         return _TrackedRun(store, setup, key, resume, trainer).train()
+
+
+def _fit(store: Store, setup: Setup, kind: str, resume: Run | None) -> dict[str, Any]:
+    """A predictor that needs no training loop, and so has no checkpoint."""
+    assert isinstance(setup.task, PredictorTask)
+    if resume:
+        raise UserError(f"A run with predictor={kind} is fitted at once, so it cannot resume.")
+    say(f"Fitting {setup.task.predictors()[kind].name}.")
+    start, model = time.monotonic(), fit_tuned(setup.task, setup.data, kind)
+    history, test = as_history(model, time.monotonic() - start), model.score_test(setup.data)
+    others = [each for each in setup.baselines if each.get("predictor") != kind]
+    own = setup.tags | as_tags(others, "val/", "test/")
+    about = uuid.uuid4().hex, model.config.name or "run", model.config, own
+    record = Record(*about, history=history, scores=test, files=setup.files, log=tuple(transcript))
+    offer_model(store, run_id := record_predictor(store, model, record))
+    say(store.link(store.client.get_run(run_id)))
+    _say_standing(own, model.scores.get(f"val/{setup.task.metric}"))
+    return {"run_id": run_id, "baselines": others, "metrics": model.scores | test}
+
+
+def _say_standing(own: dict[str, str], score: float | None) -> None:
+    beaten, sentence = standing(own, score)
+    if sentence:
+        say(sentence, "yellow" if beaten else None)
 
 
 def _saved(checkpoint: Path, resume: Run | None) -> bytes | None:
@@ -138,9 +168,7 @@ class _TrackedRun:
             rules = ", ".join(finding.rule for finding in findings)
             say(f"The doctor finds: {rules}. See geolip doctor {run_id[:8]}", "yellow")
         metrics = best_epoch(trainer.history).metrics | test
-        beaten, sentence = standing(self.record.tags, metrics.get(f"val/{self.setup.task.metric}"))
-        if sentence:
-            say(sentence, "yellow" if beaten else None)
+        _say_standing(self.record.tags, metrics.get(f"val/{self.setup.task.metric}"))
         return {
             "run_id": run_id,
             "baselines": self.setup.baselines,
@@ -158,9 +186,9 @@ class _TrackedRun:
 
     def _finish(self) -> dict[str, float]:
         """Keep the best epoch's weights, and score them on the test split."""
-        model, test = self.trainer.best_model(), self.setup.data.test
+        model = self.trainer.best_model()
         write_atomically(weights := self.folder / "best.safetensors", model.to_bytes())
-        scores = model.score(test, "test") if test else {}
+        scores = model.score_test(self.setup.data)
         own = self.record.tags | as_tags(self.setup.baselines, "val/", "test/")
         self.record = replace(self.record, weights=weights, scores=scores, tags=own)
         return scores

@@ -10,8 +10,8 @@ from geolip_data import Split
 from geolip_data.loading import lone_input
 from geolip_experiments.config import load_config
 from geolip_experiments.errors import TrainingError, UserError
+from geolip_experiments.predictor import Predictor
 from geolip_experiments.tasks import load_data, make_task
-from geolip_experiments.trained import TrainedModel
 from geolip_experiments.training.loop import Trainer
 from geolip_experiments.training.optimizer import learning_rate
 
@@ -68,7 +68,7 @@ def test_the_best_epoch_is_kept_and_patience_ends_the_run(data):
     )
     losses = [metrics["val/loss"] for metrics in finish(run)]
     assert len(losses) == losses.index(min(losses)) + 3
-    model = TrainedModel.from_bytes(run.best_model().to_bytes(), "weights")
+    model = Predictor.from_bytes(run.best_model().to_bytes(), "weights")
     assert model.score(wrong, "val")["val/loss"] == pytest.approx(min(losses), rel=1e-5)
 
 
@@ -141,7 +141,7 @@ def test_each_loss_is_logged_and_falls_under_its_weight(data, name, architecture
         for weight in (1e-9, 10)
     )
     assert pushed[f"train/{name}_loss"] < idle[f"train/{name}_loss"]
-    assert {key for key in pushed if key.endswith("_loss")} == {
+    assert {key for key in pushed if key.startswith("train/") and key.endswith("_loss")} == {
         f"train/{name}_loss",
         "train/initial_loss",
     }

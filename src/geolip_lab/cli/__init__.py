@@ -100,7 +100,7 @@ def autotune(
     dry_run: Annotated[bool, Option("--dry-run", help="Print the sweep as a file.")] = False,
     json: Json = False,
 ) -> None:
-    """Profile data, tune a model for it, and register the model."""
+    """Find the best predictor for some data within a budget, and register it."""
     _show(
         lambda: lab.autotune(
             data,
@@ -231,6 +231,16 @@ def predict(
     """Run a model on raw input."""
     raw, overrides = _overrides_apart(inputs)
     _show(lambda: lab.predict(model, raw, overrides, output=output), printing.predictions, json)
+
+
+@app.command()
+def suggest(
+    model: Model,
+    top: Annotated[int, Option(metavar="N", help="How many to list.")] = 20,
+    json: Json = False,
+) -> None:
+    """Rank the variants that a protein model's assay has not measured."""
+    _show(lambda: lab.suggest(model, top), printing.predictions, json)
 
 
 @app.command()

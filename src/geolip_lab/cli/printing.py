@@ -151,12 +151,12 @@ def plan(result: Result) -> None:
 
 
 def autotuned(result: Result) -> None:
-    leaderboard(result["sweep"]["run_id"], LEADERS, promoted=True)
+    leaderboard(result["sweep"]["run_id"], LEADERS)
     _line(f"Report: {result['report']}\n")
     version(result)
 
 
-def leaderboard(reference: str, limit: int | None = None, *, promoted: bool = False) -> None:
+def leaderboard(reference: str, limit: int | None = None) -> None:
     from geolip_experiments.tracking.store import open_store
     from geolip_tuning.results.sweep_results import SweepResults
 
@@ -164,7 +164,7 @@ def leaderboard(reference: str, limit: int | None = None, *, promoted: bool = Fa
         sweep = SweepResults.read(store, store.find(reference))
         link, local = store.link(sweep.run), not store.is_server
         config = store.config_of(sweep.run) if limit else None
-    board = sweep.leaderboard
+    board, choice = sweep.leaderboard, sweep.choice
     beaten, beside = sweep.standing()
     if beaten:
         _line(f"{beside}\n")
@@ -199,8 +199,12 @@ def leaderboard(reference: str, limit: int | None = None, *, promoted: bool = Fa
     if board.front:
         _line(f"* marks the Pareto front. Promote one: {command} --trial NUMBER")
     elif board.winner:
-        advice = "" if promoted else f" Promote it: {command}"
+        advice = "" if choice else f" Promote it: {command}"
         _line(f"The best is trial {board.winner.number}.{advice}")
+    if choice:
+        _line("")
+        _table(plain_table(choice.table()[0], (row.values() for row in choice.table())))
+        _line(f"\n{choice.verdict()}\n")
     _line(f"In MLflow{', while `geolip ui` runs' if local else ''}: {link}")
 
 
@@ -223,7 +227,7 @@ def _effects(effects: list[Result], metric: str) -> None:
     ]
     _table(plain_table(["change", "seeds", metric, "effect", "time", "parameters"], rows))
     _line("An effect is the mean ± std of the difference from the default, seed by seed.")
-    _line("* is beyond seed noise by a paired t-test at 5%, as 1 in 20 idle changes will be too.")
+    _line("* is beyond seed noise by a paired t-test at 5%, corrected for the number of changes.")
 
 
 def _profiles(result: Result) -> None:

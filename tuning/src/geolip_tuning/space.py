@@ -94,7 +94,8 @@ class Space:
                     ) from None
 
     def resolve(self, settings: Settings) -> Config:
-        return override(self.config, settings)
+        has_choice = getattr(self.setup.task, "usual_predictor", "network") != "network"
+        return override(self.config, settings | ({"predictor": "network"} if has_choice else {}))
 
     def why_invalid(self, settings: Settings) -> str | None:
         """Why these settings cannot be trained, if they cannot."""
@@ -112,6 +113,8 @@ class Space:
 
 
 def check_validates(setup: Setup) -> None:
+    if setup.config.predictor not in (None, "network"):
+        raise UserError("A sweep tunes networks. Set predictor=network, or use `geolip autotune`.")
     if setup.data.val is None and not setup.data.folds:
         raise UserError("A sweep ranks trials on validation data: set data.val_fraction above 0.")
 

@@ -6,10 +6,9 @@ from safetensors.numpy import save_file
 from geolip_experiments.config import load_config
 from geolip_experiments.errors import UserError
 from geolip_experiments.preparation import Setup
-from geolip_experiments.tasks import task_class
 from geolip_experiments.tracking import tags
 from geolip_tuning.autotune.budget import Budget
-from geolip_tuning.autotune.inputs import choose_inputs
+from geolip_tuning.autotune.limits import Limits
 from geolip_tuning.autotune.recognition import recognise
 from geolip_tuning.autotune.request import Request, base_config, data_name, new_name
 from geolip_tuning.autotune.schedule import EFFORTS, Cost, Schedule
@@ -125,14 +124,14 @@ def test_more_time_or_workers_buy_larger_and_longer_trials():
         assert schedule.takes(cost, schedule.effort(cost), *length) <= seconds
         chosen.append(cost.start.takes(*length))
     assert chosen == sorted(set(chosen))
-    assert (cost.size, length) == (SIZES[-1], (2997, 27))
+    assert (cost.size, length) == (SIZES[-1], (3024, 27))
 
 
-def test_a_tight_budget_cuts_the_search_and_then_the_data():
+def test_a_tight_budget_cuts_the_search_and_then_the_training():
     cost = steady(SIZES[0])
-    schedules = [Schedule(2, seconds, 10_000, 3) for seconds in (2000, 600, 450, 40, 10)]
+    schedules = [Schedule(2, seconds, 10_000, 3, 2) for seconds in (4000, 1500, 900, 100, 10)]
     assert [schedule.effort(cost) for schedule in schedules] == [*EFFORTS, None]
-    assert 500 < schedules[3].length(cost, EFFORTS[3])[0] < 2000
+    assert 1000 < schedules[3].length(cost, EFFORTS[3])[0] < 2500
 
 
 def test_however_many_workers_there_are_a_trial_takes_a_tenth_of_the_budget_at_most():
@@ -140,22 +139,45 @@ def test_however_many_workers_there_are_a_trial_takes_a_tenth_of_the_budget_at_m
     assert 90 < cost.card.takes(*Schedule(64, 1000, 10**5, 3).length(cost, EFFORTS[0])) < 100
 
 
-@pytest.mark.parametrize(
-    ("each", "limit", "reason"),
-    [(1e-4, None, "competes"), (0.05, 810, "for all of the rows"), (1, None, "larger --budget")],
-)
-def test_the_encoder_reads_as_many_rows_as_there_is_time_for(
-    home, monkeypatch, capsys, each, limit, reason
-):
-    plain = base_config("digits", None, {"data.limit": 1000})
-    encoded = load_config(plain, {"data.max_length": 7})
-    monkeypatch.setattr("geolip_tuning.autotune.inputs.downloaded", lambda name: None)
-    monkeypatch.setattr(Budget, "left", lambda self: 150)
-    monkeypatch.setattr(task_class("images"), "encoding_seconds", lambda *_: each)
-    inputs = choose_inputs(plain, encoded, Budget("3m"))
-    assert reason in inputs.reasons["encoder"] and bool(inputs.scratch) == (each < 1)
-    assert inputs.setup.config.data.limit == (limit or 1000)
-    assert "Downloading" in capsys.readouterr().err
+def test_the_search_reads_some_of_many_rows_and_the_candidates_read_all(home, monkeypatch):
+    monkeypatch.setattr("geolip_tuning.autotune.inputs.ROWS_A_SECOND", 1)
+    request = Request.load("digits", None, {"data.limit": 1000}, Budget("2m"))
+    assert len(request.setup.data.train) == 120 and "all of them" in request.inputs.reasons["rows"]
+    data = request.candidates.setup.data
+    assert (len(data.train), len(data.test)) == (1000 + 180, 180)
+
+
+def test_an_ensembles_cost_counts_its_inputs_once_and_each_member(home):
+    request = Request.load(
+        "digits", None, {"data.limit": 100, "autotune.max_size_mb": 0.001}, Budget("2m")
+    )
+    (candidates := request.candidates).fit_baselines(10)
+    models = [candidates.found["linear-0"].model] * 2
+    limits = Limits(candidates.setup, models)
+    assert limits.megabytes([0]) == len(models[0].to_bytes()) / 1e6
+    assert limits.megabytes([0, 1]) - limits.megabytes([0]) == pytest.approx(4e-6 * (65 * 10))
+    assert limits.parameters([0, 1]) == 2 * 64 * 10
+    assert 0 < limits.milliseconds([0]) < limits.milliseconds([0, 1])
+    assert not limits.allow([0]) and "max_size_mb is 0.001, and the least is" in limits.refusal()
+
+
+def test_candidates_are_kept_for_the_same_call_alone(home):
+    def found(*overrides, budget="2m"):
+        return Request.load(
+            "digits", None, ["data.limit=100", *overrides], Budget(budget)
+        ).candidates
+
+    found().fit_baselines(10)
+    assert set(found("train.device=cpu").found) == {"linear-0"}
+    assert not found("model.dropout=0.4").found and not found(budget="3m").found
+
+
+def test_too_few_dates_for_folds_leave_the_validation_split(home, tmp_path):
+    rng = np.random.default_rng(0)
+    rows = {"day": [f"2024-0{1 + n // 50}-01" for n in range(400)], "x": rng.normal(size=400)}
+    source = write(tmp_path, {"rows.parquet": rows | {"label": ["a", "b"] * 200}})
+    settings = {"data.time_column": "day", "train.workers": 2}
+    assert Request.load(source, None, settings, Budget("2m")).candidates.trainings == 2
 
 
 def test_offline_or_told_not_to_autotune_goes_on_without_an_encoder(
@@ -167,5 +189,5 @@ def test_offline_or_told_not_to_autotune_goes_on_without_an_encoder(
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "empty"))
     for overrides in ([], ["data.encoder=null"]):
         request = Request.load(str(messages), None, overrides, Budget("5m"))
-        assert not request.setup.task.is_encoded and not request.inputs.scratch
+        assert not request.setup.task.is_encoded
         assert ("Going on without an encoder" in capsys.readouterr().err) == (not overrides)

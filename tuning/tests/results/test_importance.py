@@ -3,6 +3,7 @@
 import math
 import random
 import shlex
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -100,3 +101,37 @@ def test_an_ablation_sees_a_small_effect_through_the_luck_that_seeds_share():
         for change, gain in [({}, 0), ({"a": 1}, 0.01 + seed / 1e3), ({"a": 2}, (seed - 0.9) / 1e2)]
     ]
     assert [row["beyond_noise"] for row in effects(Leaderboard(trials, True, None))] == [0, 1, 0]
+
+
+def test_pruned_and_whole_trials_are_ranked_at_the_same_epoch():
+    """Only those of one kind went on, by chance, and so ended higher."""
+    trials = []
+    for trial in made_up(0, "model.n_anchors", lambda anchors: math.log2(anchors)).trials:
+        goes_on = trial.settings["model.attention"] == "anchor"
+        curve = [trial.value, trial.value + 9][: 1 + goes_on]
+        state = "COMPLETE" if goes_on else "PRUNED"
+        trials.append(replace(trial, state=state, value=curve[-1], curve=curve))
+    found = importances(Leaderboard(trials, True, None))
+    assert [each.key for each in found if each.matters] == ["model.n_anchors"]
+
+
+def test_twenty_idle_changes_mark_none_as_real():
+    def marks(seed, real):
+        rng = random.Random(seed)
+        changes = [{}, *({"x": number} for number in range(20))]
+        results = [
+            TrialResult(
+                3 * number + s,
+                change | {"seed": s},
+                "COMPLETE",
+                not change,
+                value=rng.gauss(real * (number == 1), 0.01),
+                seconds=1,
+            )
+            for number, change in enumerate(changes)
+            for s in range(3)
+        ]
+        return [r["change"] for r in effects(Leaderboard(results, True, None)) if r["beyond_noise"]]
+
+    assert sum(bool(marks(seed, 0)) for seed in range(20)) <= 2
+    assert {"x": 0} in marks(0, 1)

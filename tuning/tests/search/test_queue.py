@@ -137,22 +137,34 @@ def test_the_control_tunes_its_own_rate(open_queue):
 
 
 @pytest.mark.parametrize(
-    ("time", "slots", "control_seconds", "seeds"),
-    [("1h", 2, 60, 3), ("1h", 2, 9000, 2), ("1h", 3, 9000, 3), (None, 2, 9000, 3)],
+    ("time", "winner_seconds", "control_seconds", "runs"),
+    [("1h", 1, 60, 6), ("1h", 1, 9000, 3), ("1h", 1000, 1, 0), (None, 1, 9000, 6)],
 )
-def test_a_control_too_slow_for_the_time_left_stops_early(
-    open_queue, time, slots, control_seconds, seeds
+def test_a_control_gets_all_its_rates_and_seeds_or_is_not_compared(
+    open_queue, time, winner_seconds, control_seconds, runs
 ):
-    queue = open_queue(slots, (), trials=2, time=time, confirm_top=1, control=True)
-    run(queue, seconds=lambda s: control_seconds if "model.architecture" in s else 1)
-    controls = [r for r in queue.study.results.values() if queue.study.is_control(r)]
-    assert len(controls) == 2 * seeds  # and as many rates
+    queue = open_queue(2, (), trials=1, time=time, confirm_top=1, control=True)
+    run(queue, seconds=lambda s: control_seconds if "model.architecture" in s else winner_seconds)
+    assert sum(map(queue.study.is_control, queue.study.results.values())) == runs
+    assert ("plain" in queue.study.leaderboard().rivals()) == (runs == 6)
+
+
+def test_by_default_a_sweep_pauses_trials_and_confirms_its_finalists():
+    sweep = load_config("quickstart").sweep
+    assert (sweep.sampler, sweep.pruner, sweep.confirm_top) == ("prior", "asha", 2)
+    assert load_config("ablation").sweep.confirm_top == 0
 
 
 def test_the_second_finalist_is_a_small_one_when_the_smallest_is_preferred(open_queue):
     space = {"model.n_anchors": [8, 9, 30, 31, 32]}
     queue = open_queue(
-        space=space, sampler="grid", pruner="none", confirm_top=2, prefer="smallest", trials=9
+        space=space,
+        sampler="grid",
+        pruner="none",
+        confirm_top=2,
+        prefer="smallest",
+        trials=9,
+        tolerance=0.03,
     )
     luck = {None: 0, 1: -0.1, 2: 0, 3: 0.1}
     run(
@@ -166,4 +178,6 @@ def test_the_second_finalist_is_a_small_one_when_the_smallest_is_preferred(open_
         1
     )
     assert (leaderboard.leader.parameters, leaderboard.winner.parameters) == (32, 9)
-    assert "smallest config within seed noise" in leaderboard.verdict()
+    assert "smallest config within 3% of the best" in leaderboard.verdict()
+    strict = Leaderboard([*leaderboard.trials, *leaderboard.repeats], True, None, True, 0.02)
+    assert strict.winner.parameters == 32  # though three such seeds cannot tell them apart

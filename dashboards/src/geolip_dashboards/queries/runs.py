@@ -14,7 +14,7 @@ from geolip_experiments.analysis.inspection import inspect_model, task_charts
 from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
 from geolip_experiments.files import check_format
-from geolip_experiments.held_out import own_rows
+from geolip_experiments.held_out import described_split, own_rows
 from geolip_experiments.history import EPOCH, EpochMetrics
 from geolip_experiments.home import FORMAT
 from geolip_experiments.tasks import Chart, Finding
@@ -76,13 +76,13 @@ def _from_weights(store: Store, run: Run) -> tuple[Tables, list[Chart], list[Anc
         return {}, [], []
     try:
         model = load_model(store, run.info.run_id)
-        data = own_rows(model, "val")
+        data = own_rows(model, split := described_split(model))
     except UserError as error:
         say(f"Leaving out the charts that need the task and its data. {error}", "yellow")
         return {}, [], []
-    if (val := data.val) is None:
+    if (rows := data.splits.get(split)) is None:
         return {}, [], []
-    charts = task_charts(model, val)
-    anchors = describe_anchors(model, data, "val")
-    tables = [inspect_model(model, val), *(chart.tables for chart in charts)]
+    charts = task_charts(model, rows) if split == "val" else []  # training rows would flatter it
+    anchors = describe_anchors(model, data, split)
+    tables = [inspect_model(model, rows, split == "val"), *(chart.tables for chart in charts)]
     return {name: pl.DataFrame(each[name]) for each in tables for name in each}, charts, anchors

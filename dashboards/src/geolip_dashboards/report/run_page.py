@@ -1,5 +1,6 @@
 """A run's report: how it scored, what is wrong with it, and what its geometry did."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,6 +25,7 @@ from geolip_experiments.config import Config, dump
 from geolip_experiments.console import duration
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.baselines import baselines_in, standing
+from geolip_experiments.tracking.card import REFITTED
 
 if TYPE_CHECKING:
     from geolip_experiments.analysis.anchors import Anchor
@@ -58,10 +60,15 @@ def run_page(
 ) -> str:
     own, architecture = run.data.tags, config.model.architecture.replace("readout", "read-out")
     state = own[tags.STATE].lower().replace("fail", "failed")
-    subtitle = (
-        f"A {architecture} model on {Path(config.data.source).name}. "
-        f"Run {run.info.run_id}: {state}."
-    )
+    is_network = config.predictor in (None, "network")
+    what = f"A {architecture} model" if is_network else f"The predictor {config.predictor}"
+    subtitle = f"{what} on {Path(config.data.source).name}. Run {run.info.run_id}: {state}."
+    if not is_network:
+        drawn = [*_from_weights(config, tables), *map(task_chart, own_charts)]
+        parts = [section("Result", "", *_result(run)), *drawn]
+        return page(
+            run.info.run_name, subtitle, [*parts, folded("All settings", code(dump(config)))]
+        )
     sections = [
         section("Result", "", *_result(run)),
         _findings(run, tables),
@@ -86,7 +93,8 @@ def _result(run: Run) -> Iterator[str]:
     if "best/epoch" in metrics:
         scores = {f"val/{name}": f"best/{name}", f"test/{name}": f"test/{name}"}
         figures = {title: f"{metrics[key]:.4f}" for title, key in scores.items() if key in metrics}
-        figures["best epoch"] = f"{metrics['best/epoch']:.0f} of {metrics['train/epoch']:.0f}"
+        if "train/loss" in metrics:
+            figures["best epoch"] = f"{metrics['best/epoch']:.0f} of {metrics['train/epoch']:.0f}"
         figures["parameters"] = f"{int(run.data.params['parameters']):,}"
         yield headline(figures | {"training": duration(metrics["time/total_seconds"])})
     else:
@@ -95,6 +103,10 @@ def _result(run: Run) -> Iterator[str]:
         keys = f"val/{name}", f"test/{name}"
         scored = ((each["name"], each["metrics"]) for each in baselines_in(run.data.tags))
         yield table([{"baseline": name} | {k: own.get(k) for k in keys} for name, own in scored])
+    for failed in (each for each in baselines_in(run.data.tags) if "error" in each):
+        yield paragraph(f"A baseline failed, {failed['name']}: {failed['error']}")
+    if run.data.params.get("data.refit") == "True":
+        yield paragraph(f"{REFITTED} So the charts show training rows, and none shows its errors.")
     if reason := run.data.tags.get(tags.REASON):
         yield paragraph(reason)
 
@@ -117,7 +129,7 @@ def _curves(metric: str, tables: Tables) -> Iterator[str]:
 
 
 def _gallery(config: Config, anchors: "list[Anchor]") -> str:
-    hint = "Each anchor is shown with the nearest tokens of the validation rows. "
+    hint = "Each anchor is shown with the nearest tokens of some of the rows. "
     if config.model.reads_out:
         hint += "Those that move the answer most come first."
     else:
@@ -128,14 +140,15 @@ def _gallery(config: Config, anchors: "list[Anchor]") -> str:
 def _from_weights(config: Config, tables: Tables) -> Iterator[str]:
     if "constellation" in tables:
         hint = (
-            "Each dot is a validation example in the last layer, and like examples should gather. "
+            "Each dot is an example in the last layer, and like examples should gather. "
             "The stars show the directions in which the anchors lie."
         )
         yield chart("Constellation", hint, charts.constellation(tables["constellation"]))
     if "confusion" in tables:
         hint = "A good model has its validation rows on the diagonal. The rest are its mistakes."
         yield chart("Confusion matrix", hint, charts.confusion(tables["confusion"]))
-    if not {"confusion", "anchor_use"} & tables.keys() and config.model.architecture != "plain":
+    has_anchors = config.predictor in (None, "network") and config.model.architecture != "plain"
+    if has_anchors and not {"confusion", "anchor_use"} & tables.keys():
         note = "These charts need the run's weights and validation data, which are not at hand."
         yield section("Predictions", "", paragraph(note))
 
@@ -168,7 +181,7 @@ def _details(config: Config, tables: Tables) -> Iterator[str]:
     for title, how, names in (*_DETAILS, ("Gradients", hint, " ".join(gradients))):
         yield chart(title, how, charts.by_layer(geometry, _scales(names)), wide=True)
     logged = sorted(set(curves["metric"]))
-    extra = [key for key in logged if key.endswith("_loss") and key != "train/initial_loss"]
+    extra = [key for key in logged if re.fullmatch("train/(?!initial_).*_loss", key)]
     hint = "Before their weights. Each should fall or stay level."
     yield chart("Geometric losses", hint, charts.curves(curves, *extra, title="loss"))
     actions = [key for key in logged if key.startswith("balancer/") and key != "balancer/level"]

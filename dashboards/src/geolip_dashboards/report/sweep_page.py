@@ -21,7 +21,6 @@ from geolip_dashboards.report.sweep_charts import SweepCharts
 from geolip_experiments.config import Config
 from geolip_experiments.console import duration
 from geolip_experiments.tracking import tags
-from geolip_tuning.profile.fields import Profile
 from geolip_tuning.results.sweep_results import SweepResults
 from geolip_tuning.results.tables import label, summary_rows, trial_rows
 
@@ -34,9 +33,9 @@ def sweep_page(sweep: SweepResults, config: Config, tables: Tables) -> str:
         f"A sweep on {Path(config.data.source).name}, begun {started:%Y-%m-%d %H:%M} UTC: "
         f"{sweep.counts()}. Every score is from validation data."
     )
-    answer = section("Result", "", *_answer(sweep))
-    rest = [*_evidence(sweep, config, tables), _failures(sweep), _profile(sweep)]
-    return page(sweep.name, subtitle, [answer, *rest])
+    answer = section("The search" if sweep.choice else "Result", "", *_answer(sweep))
+    rest = [*_evidence(sweep, config, tables), _failures(sweep)]
+    return page(sweep.name, subtitle, [_champion(sweep), answer, *rest])
 
 
 def _answer(sweep: SweepResults) -> Iterator[str]:
@@ -142,11 +141,10 @@ def _search(sweep: SweepResults, search: SearchCharts, tables: Tables) -> Iterat
     yield chart("Compartments", hint, search.pair("model.n_comp", "model.d_comp"))
 
 
-def _profile(sweep: SweepResults) -> str:
-    if tags.PROFILE + "task" not in sweep.run.data.tags:
+def _champion(sweep: SweepResults) -> str:
+    if (choice := sweep.choice) is None:
         return ""
-    facts = Profile.from_tags(sweep.run.data.tags).describe()
-    return section("The task", "Measured on the training split.", table([facts]))
+    return section("The champion", "", paragraph(choice.verdict()), table(choice.table()))
 
 
 def _failures(sweep: SweepResults) -> str:

@@ -8,8 +8,8 @@ from torch import Tensor
 from geolip_data import Split
 from geolip_experiments.config import flatten, override
 from geolip_experiments.errors import UserError
-from geolip_experiments.held_out import own_rows
-from geolip_experiments.trained import TrainedModel
+from geolip_experiments.held_out import described_split, own_rows
+from geolip_experiments.predictor import Predictor
 from geolip_model import fit_procrustes
 from geolip_model.analysis import representations, watch
 
@@ -17,7 +17,7 @@ MAX_EXAMPLES = 1024
 MIN_EXAMPLES = 8
 
 
-def align_models(a: TrainedModel, b: TrainedModel) -> dict[str, Any]:
+def align_models(a: Predictor, b: Predictor) -> dict[str, Any]:
     if a.config.task != b.config.task:
         raise UserError(
             f"A reads {a.config.task} and B reads {b.config.task}: they share no input."
@@ -27,7 +27,9 @@ def align_models(a: TrainedModel, b: TrainedModel) -> dict[str, Any]:
     labelling = ("classes", "labels", "source_table", "whole")
     like = {key: value for key, value in b.info.items() if key not in labelling}
     like |= {key: value for key, value in a.info.items() if key in labelling}
-    splits = own_rows(a, "val").val, own_rows(a, "val", override(b.config, source), like).val
+    name = described_split(a)
+    both = own_rows(a, name), own_rows(a, name, override(b.config, source), like)
+    splits = [each.splits.get(name) for each in both]
     if splits[0] is None or splits[1] is None or len(splits[0]) < MIN_EXAMPLES:
         raise UserError(f"Aligning needs at least {MIN_EXAMPLES} validation examples.")
     if len(splits[0]) != len(splits[1]):
@@ -63,7 +65,7 @@ def align_models(a: TrainedModel, b: TrainedModel) -> dict[str, Any]:
 
 
 @torch.no_grad()
-def _outputs(model: TrainedModel, split: Split) -> tuple[list[Tensor], Tensor]:
+def _outputs(model: Predictor, split: Split) -> tuple[list[Tensor], Tensor]:
     """Each layer's output (N, L, D), and which positions (N, L) are real."""
     sample, layers, real = Split(split.sample(MAX_EXAMPLES)).to(model.device), [], []
     for batch in sample.batches(model.config.train.batch_size):

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from geolip_data import Batch, Dataset
+from geolip_experiments.predictor import Predictor
 from geolip_experiments.tasks import Token
-from geolip_experiments.trained import TrainedModel
 from geolip_model.analysis import LayerCall, closeness, geometric_layers, nearest_anchors, watch
 
 MAX_ROWS = 2000
@@ -46,10 +46,10 @@ class _Seen(NamedTuple):
 
 
 @torch.no_grad()
-def describe_anchors(model: TrainedModel, data: Dataset, split: str) -> list[Anchor]:
+def describe_anchors(model: Predictor, data: Dataset, split: str) -> list[Anchor]:
     """From a fixed sample of the split: the read-out's anchors, the most influential first, or else
     each layer's, the most used first."""
-    if not geometric_layers(model.network):
+    if not (model.is_network and geometric_layers(model.network)):
         return []
     rows = data.splits[split].to(model.device)
     positions = _calls(model, rows.sample(1))[-1].state["embedding"].shape[:2].numel()
@@ -70,7 +70,7 @@ def describe_anchors(model: TrainedModel, data: Dataset, split: str) -> list[Anc
     ]
 
 
-def _calls(model: TrainedModel, batch: Batch) -> list[LayerCall]:
+def _calls(model: Predictor, batch: Batch) -> list[LayerCall]:
     with watch(model.network) as layers:
         model.network(batch)
     return layers[-1:] if model.config.model.reads_out else layers
@@ -90,7 +90,7 @@ def _see(seen: LayerCall) -> _Seen:
 
 
 def _layer(
-    model: TrainedModel, depth: int, seen: _Seen, tokens: list[list[Token]], truth: Tensor | None
+    model: Predictor, depth: int, seen: _Seen, tokens: list[list[Token]], truth: Tensor | None
 ) -> Iterator[Anchor]:
     is_real = seen.is_used.any(1)
     order = shares = seen.is_used[is_real].double().mean(0)
@@ -109,7 +109,7 @@ def _layer(
         yield Anchor(depth, k, shares[k].item(), own, classes, _examples(seen, k, tokens))
 
 
-def _weights(model: TrainedModel, names: list[str]) -> tuple[list[str], Tensor]:
+def _weights(model: Predictor, names: list[str]) -> tuple[list[str], Tensor]:
     """What an anchor can speak for, and the head's (anchors, names) weights."""
     weights = model.network.get_parameter("head.weight").T.cpu()
     mean = weights.mean(1, keepdim=True)

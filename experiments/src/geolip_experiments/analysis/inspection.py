@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from geolip_data import Split
+from geolip_experiments.predictor import Predictor
 from geolip_experiments.tasks import Chart
-from geolip_experiments.trained import TrainedModel
 from geolip_model.analysis import LayerCall, geometric_layers, nearest_anchors, watch
 from geolip_model.geometry import unit
 
@@ -17,18 +17,18 @@ Columns = dict[str, list[Any]]
 
 
 @torch.no_grad()
-def inspect_model(model: TrainedModel, val: Split) -> dict[str, Columns]:
+def inspect_model(model: Predictor, val: Split, is_held_out: bool = True) -> dict[str, Columns]:
     """Those of `confusion`, `anchor_use` and `constellation` that suit the model."""
     size, tables = model.config.train.batch_size, {}
     val = val.to(model.device)
-    if classes := model.info.get("classes"):
+    if (classes := model.info.get("classes")) and is_held_out:
         pairs = [(b["label"], model.network(b).argmax(-1)) for b in val.batches(size)]
         cells, counts = torch.cat([torch.stack(p, 1) for p in pairs]).unique(
             dim=0, return_counts=True
         )
         true, predicted = ([classes[i] for i in column] for column in cells.T.tolist())
         tables["confusion"] = {"true": true, "predicted": predicted, "count": counts.tolist()}
-    if not geometric_layers(model.network):
+    if not (model.is_network and geometric_layers(model.network)):
         return tables
 
     sample, uses, points = Split(val.sample(MAX_POINTS)), [], []
@@ -54,7 +54,7 @@ def inspect_model(model: TrainedModel, val: Split) -> dict[str, Columns]:
 
 
 @torch.no_grad()
-def task_charts(model: TrainedModel, val: Split) -> list[Chart]:
+def task_charts(model: Predictor, val: Split) -> list[Chart]:
     sample = Split(val.sample(MAX_POINTS)).to(model.device)
     return list(model.task.report_charts(model.network, sample))
 

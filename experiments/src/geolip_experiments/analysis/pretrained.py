@@ -17,8 +17,8 @@ from geolip_data.protein import FASTA_SUFFIXES, read_fasta
 from geolip_data.reading import Reading
 from geolip_experiments.device import device_or_best
 from geolip_experiments.errors import UserError
+from geolip_experiments.predictor import Predictor
 from geolip_experiments.tasks import as_user_error
-from geolip_experiments.trained import TrainedModel
 from geolip_model import fit_procrustes
 from geolip_model.analysis import effective_rank, representations, watch
 from geolip_model.geometry import draw_pentachora, unit, volume_cv
@@ -58,7 +58,7 @@ class Layers:
         return figures
 
 
-def profile_models(models: Sequence[str | TrainedModel], data: str | Path) -> dict[str, Any]:
+def profile_models(models: Sequence[str | Predictor], data: str | Path) -> dict[str, Any]:
     """Each one's `profiles` and, for two, the alignment of every pair of their `layers`."""
     with as_user_error():
         inputs = _examples(Path(data).expanduser())
@@ -132,7 +132,7 @@ def _pretrained(name: str, inputs: list[Any]) -> tuple[Layers, Layers]:
     return layers(encoder.model), layers(encoder.untrained())
 
 
-def _ours(model: TrainedModel, inputs: list[Any]) -> tuple[Layers, Layers]:
+def _ours(model: Predictor, inputs: list[Any]) -> tuple[Layers, Layers]:
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
         untrained = model.task.network().to(model.device).eval()

@@ -57,6 +57,12 @@ def is_of_earlier_preset(preset: object, stored: Any) -> bool:
     )
 
 
+def search_as_begun(stored: Any) -> dict[str, Any]:
+    """An earlier release's sweep had other defaults, which the same command must not change."""
+    keys = ("sampler", "pruner", "confirm_top") if stored.data.reader < READER else ()
+    return {f"sweep.{key}": getattr(stored.sweep, key) for key in keys}
+
+
 def had_budget(tag: object, seconds: float) -> bool:
     """By the tag that autotune gave a sweep, which in release 0.1 was a digest."""
     return isinstance(tag, str) or tag == seconds

@@ -52,6 +52,8 @@ def scored_on(reader: int, data: Dataset) -> str:
 @dataclass(frozen=True, kw_only=True)
 class Reader2(Reading):
     averages: ClassVar[bool] = False
+    cuts_assays: ClassVar[bool] = False
+    hashes_encodings: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         vars(self).update(time_column="none", max_skipped=1, classes=self.classes or "top")

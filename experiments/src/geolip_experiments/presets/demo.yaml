@@ -5,6 +5,7 @@ model: {n_anchors: 8, manifold_dim: 8, n_comp: 2, d_comp: 4, window: 2}
 train: {epochs: 2, eval_every: 45}
 sweep:
   trials: 16
+  sampler: tpe
   pruner: none  # so that every trial shows what its settings can reach
   confirm_top: 1
   space:

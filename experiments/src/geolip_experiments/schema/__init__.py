@@ -3,6 +3,7 @@
 from geolip_experiments.schema.keys import keys_of
 from geolip_experiments.schema.search import (
     DURATION,
+    TOLERANCE,
     Range,
     Scalar,
     Settings,

@@ -11,6 +11,7 @@ Scalar = bool | int | float | str | None
 Settings = dict[str, Scalar]  # by dotted config key
 
 DURATION = r"^(\d+(\.\d+)?[smhd])+$"
+TOLERANCE = 0.005
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
@@ -73,20 +74,23 @@ class SweepConfig(Section):
     are running when it ends are scored as they are."""
     patience: int | None = Field(None, ge=1)
     """End the search after this many trials with no new best. Paused ones count in part."""
-    sampler: Literal["tpe", "prior", "random", "grid", "gp"] = "tpe"
+    sampler: Literal["tpe", "prior", "random", "grid", "gp"] = "prior"
     """What proposes trials. `prior` begins near the config's own values, and suits `asha`."""
-    pruner: Literal["median", "asha", "hyperband", "none"] = "median"
+    pruner: Literal["median", "asha", "hyperband", "none"] = "asha"
     """What stops unpromising trials early. `asha` pauses trials, and goes on with the best."""
     max_parameters: int | None = Field(None, ge=1)
     """Never propose a model with more parameters than this."""
     second_objective: Literal["parameters", "seconds"] | None = None
     """A cost to minimise beside the score. The result is a Pareto front."""
-    confirm_top: int = Field(0, ge=0)
-    """After the search, rerun this many of the best configs, and the default, on fresh seeds."""
+    confirm_top: int = Field(2, ge=0)
+    """After the search, rerun this many of the best configs, and the default, on fresh seeds. The
+    default is 0 for a space that has `seed`."""
     confirm_seeds: int = Field(3, ge=2)
     """Fresh seeds for each confirmed config."""
     prefer: Literal["best", "smallest"] = "best"
-    """Which confirmed config wins: the best, or the smallest within seed noise of the best."""
+    """Which confirmed config wins: the best, or the smallest within `sweep.tolerance` of it."""
+    tolerance: float = Field(TOLERANCE, ge=0, lt=1)
+    """With `prefer=smallest`, the share of the best mean score that a smaller config may lose."""
     control: bool = False
     """After confirmation, tune and train a plain transformer of the winner's size."""
     keep_weights: int = Field(5, ge=1)
@@ -98,6 +102,12 @@ class SweepConfig(Section):
     parallel: int | None = Field(None, ge=1)
     """Trials at once. The default is as many as fit on the cluster at each moment."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _has_own_seeds(cls, given: Any) -> Any:
+        is_seeded = isinstance(given, dict) and "seed" in (given.get("space") or ())
+        return {"confirm_top": 0} | given if is_seeded else given
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.trials is None and self.time is None and self.sampler != "grid":
@@ -107,7 +117,7 @@ class SweepConfig(Section):
         if self.control and not self.confirm_top:
             raise ValueError("control follows confirmation, so it needs sweep.confirm_top")
         if self.prefer == "smallest" and not self.confirm_top:
-            raise ValueError("prefer=smallest judges seed noise, so it needs sweep.confirm_top")
+            raise ValueError("prefer=smallest compares seeds, so it needs sweep.confirm_top")
         if self.gpus_per_trial and self.gpus_per_trial > 1:
             raise ValueError("gpus_per_trial cannot exceed 1: set train.workers to use more GPUs")
         return self

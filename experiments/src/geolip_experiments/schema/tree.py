@@ -11,6 +11,10 @@ from geolip_model.config import ModelConfig, StemConfig
 
 FORMAT = 2
 
+PredictorKind = Literal[
+    "network", "linear", "ngrams", "boosting", "zero_shot", "gaussian_process", "ensemble"
+]
+
 
 class DataConfig(TaskSection):
     """Where the data is and how it is split. Each task adds how its own kind is read."""
@@ -26,6 +30,9 @@ class DataConfig(TaskSection):
     """Seeds the splits. It is not `seed`, so that all runs are scored on the same rows."""
     folds: int | None = Field(None, ge=2, le=20)
     """Score by cross-validation over this many folds of `train`, and cut no validation split."""
+    refit: bool = False
+    """Train on the validation rows too. The score then comes from a twin that does without them, or
+    from `data.folds` of all these rows."""
     limit: int | None = Field(None, ge=1)
     """Keep at most this many rows of each split, or variants of each assay."""
     reader: Literal[1, 2, 3] = 3
@@ -64,6 +71,8 @@ class TrainConfig(Section):
     """`muon` takes the hidden matrices and convolutions, and leaves the rest to AdamW."""
     lr: float = Field(1e-3, gt=0)
     """The peak learning rate."""
+    encoder_lr: float = Field(1e-4, gt=0)
+    """The peak learning rate of the layers that `data.encoder_layers` fine-tunes."""
     warmup: float = Field(0.1, ge=0, lt=1)
     """Share of training over which the rate rises. It then falls to zero along a cosine."""
     weight_decay: float = Field(0.01, ge=0)
@@ -101,6 +110,15 @@ class PredictConfig(TaskSection):
     """Give a classifier's likeliest labels too, this many, each with its probability."""
 
 
+class AutotuneConfig(Section):
+    """Limits on the champion. They count its encoder too."""
+
+    max_latency_ms: float | None = Field(None, gt=0)
+    """The longest that it may take over one row, on this machine."""
+    max_size_mb: float | None = Field(None, gt=0)
+    """The most that its weights may take on disk."""
+
+
 class Config(Section):
     """All settings of a run. `build` gives a subclass that also has the task's own."""
 
@@ -114,6 +132,9 @@ class Config(Section):
     """MLflow tags, such as `tags.owner=vision-team`."""
     task: str = Field(DEFAULT_TASK, pattern=rf"^({'|'.join(BUILT_IN_TASKS)}|[\w.]+:\w+)$")
     """A built-in task's name, or your own as `MODULE:CLASS`."""
+    predictor: PredictorKind | None = None
+    """The kind of model to fit. The default is a `network` or, within one protein assay, a
+    `gaussian_process`. Only autotune makes an `ensemble`."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Seeds the weights, batch order, augmentation, dropout and a sweep's sampler."""
     data: DataConfig = DataConfig()
@@ -124,6 +145,7 @@ class Config(Section):
     train: TrainConfig = TrainConfig()
     predict: PredictConfig = PredictConfig()
     sweep: SweepConfig = SweepConfig()
+    autotune: AutotuneConfig = AutotuneConfig()
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -133,8 +155,8 @@ class Config(Section):
             raise ValueError("train.workers cannot exceed train.batch_size, which they share")
         if train.workers > 1 and (train.balancer or train.device not in ("auto", "cpu", "cuda")):
             raise ValueError("train.workers needs train.device auto, cpu or cuda, and no balancer")
-        if train.workers > 1 and self.data.folds:
-            raise ValueError("data.folds is for small data, and takes no train.workers")
+        if train.workers > 1 and (self.data.folds or self.data.refit):
+            raise ValueError("data.folds and data.refit take no train.workers")
         conv = self.model.architecture == "conv"
         if self.loss.cv and conv and self.train.batch_size < 10:
             raise ValueError("loss.cv needs 10 points, so conv needs a train.batch_size of 10")

@@ -1,6 +1,5 @@
 """What a task must define, and what it may."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,8 +15,6 @@ from geolip_experiments.errors import UserError
 from geolip_experiments.history import EpochMetrics
 from geolip_experiments.schema import Config, Settings, section
 from geolip_experiments.tasks._evidence import Explanation, Token
-
-MAX_FEATURES = 4096  # of an example, in a profile
 
 
 @dataclass(frozen=True)
@@ -75,8 +72,6 @@ class Task(ABC):
 
     autotune_preset: ClassVar[str] = "quickstart"
     """The preset from which autotune takes all that it does not choose."""
-    autotune_encoder_preset: ClassVar[str | None] = None
-    """Another, with a frozen `data.encoder`, that autotune tries if `encoding_seconds` allows."""
     autotune_space: ClassVar[Mapping[str, Any]] = {}
     """Ranges for autotune to search beside its own, written as in `sweep.space`."""
     caches_encoding: ClassVar[bool] = False
@@ -130,8 +125,8 @@ class Task(ABC):
 
     @classmethod
     def refit(cls, fold: Dataset, cache: Path) -> Dataset:
-        """One of `data.folds`, with whatever `load` fitted to the labels fitted to the fold's own
-        training rows."""
+        """One of `data.folds`, or all rows under `data.refit`, with whatever `load` fitted to the
+        labels fitted to its own training rows."""
         return fold
 
     def baselines(self, data: Dataset, cache: Path) -> dict[str, dict[str, float]]:
@@ -177,22 +172,10 @@ class Task(ABC):
         it could read. Without `--task`, autotune takes the built-in task with by far the most."""
         return 0
 
-    def profile_points(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Vectors (N, D) that stand for the batch's examples, and the examples' lengths. The
-        default flattens the batch's largest tensor."""
-        inputs = max(batch.values(), key=torch.numel)
-        points = inputs.reshape(len(inputs), -1)
-        some = points[:, :: -(-points.shape[1] // MAX_FEATURES)]
-        return some.double().nan_to_num(0, 0, 0), torch.tensor([inputs[0].shape[:1].numel()])
-
     @classmethod
     def autotune_defaults(cls, config: Config, cache: Path) -> Settings:
         """Changes to the preset that suit this data. A user's own overrides win over them."""
         return {}
-
-    def encoding_seconds(self, encoded: Config, data: Dataset) -> float:
-        """How long the encoder of the config `encoded` takes over a row of this task's `data`."""
-        return math.inf
 
     def autotune_size(self, width: int) -> Settings:
         """Settings that grow with the model's `width`, beside the transformer's own."""
@@ -222,12 +205,15 @@ class Task(ABC):
         """The label smoothing for `cross_entropy`: the config's in training, and 0 in scoring."""
         return self.config.train.label_smoothing if network.training else 0.0
 
-    def as_labels(self, logits: Tensor, novelty: Tensor | None = None) -> list[dict[str, Any]]:
+    def as_labels(
+        self, logits: Tensor, novelty: Tensor | None = None, offsets: Tensor | float = 0
+    ) -> list[dict[str, Any]]:
         """A classifier's predictions, for a task whose `info` has `classes`. The default `novelty`
-        is 1 less the top probability."""
+        is 1 less the top probability. `offsets` move the classes' order, and no probability."""
         classes, top_k = self.info["classes"], self.config.predict.top_k
-        ranked = logits.softmax(-1).sort(dim=-1, descending=True, stable=True)
-        novelty = 1 - ranked.values[:, 0] if novelty is None else novelty
+        order = (logits + offsets).argsort(dim=-1, descending=True, stable=True)
+        ranked = logits.softmax(-1).take_along_dim(order, -1), order
+        novelty = 1 - ranked[0].amax(-1) if novelty is None else novelty
         predictions: list[dict[str, Any]] = []
         for unlike, chances, labels in zip(
             novelty.tolist(), *(part[:, : top_k or 1].tolist() for part in ranked), strict=True

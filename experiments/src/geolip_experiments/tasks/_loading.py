@@ -1,6 +1,6 @@
 """From a config to its task and its data."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from geolip_data import DataError, Dataset
-from geolip_data.core import History
+from geolip_data.core import Fold, History
 from geolip_data.memory import save_data, stored_data
 from geolip_data.reading import reading_by
 from geolip_experiments.errors import UserError
@@ -40,27 +40,38 @@ def load_data(
     require_supported_platform()
     config, source, history = checked(config), config.data.source, history or History()
     with as_user_error():
-        uncut = {"val_fraction": 0} if config.data.folds else {}
+        uncut = {"val_fraction": 0} if config.data.folds and not config.data.refit else {}
         data = config.data.model_copy(update={"source": locate(source, cache), **uncut})
     task, config = task_class(config.task), config.model_copy(update={"data": data})
-    folds = None if like or preview else data.folds
-    reading = partial(rules_of(config.data.reader, history), history=history, folds=folds)
+    cuts: dict[str, Any] = {} if like or preview else {"folds": data.folds, "refit": data.refit}
+    reading = partial(rules_of(config.data.reader, history), history=history, **cuts)
     try:
         with reading_by(reading):
             loaded = task.preview(config, cache) if preview else task.load(config, cache, like)
         rule = reading(split_seed=data.split_seed)
         loaded = loaded if preview else loaded.identified(rule, history)
-        return replace(loaded, folds=tuple(_folds(task, loaded, rule.folds_of(loaded), cache)))
+        if rule.refit and loaded.val:
+            loaded = replace(
+                task.refit(replace(loaded.joined(), test=None), cache), test=loaded.test
+            )
+        return _with_folds(task, loaded, rule.folds_of(loaded), cache)
     except DataError as error:  # which names a file that the user of data= has never seen
         copy = f" (That is the store's copy of data=, read for the task {config.task}.)"
         raise UserError(f"{error}{copy if source.startswith(STORED) else ''}") from None
 
 
-def _folds(task: type[Task], data: Dataset, folds: Any, cache: Path) -> Iterator[Dataset]:
-    for places in folds:
-        assert data.train
-        train, val = (data.train.take(torch.as_tensor(each)) for each in places)
-        yield replace(task.refit(replace(data, train=train, val=None, test=None), cache), val=val)
+def _with_folds(task: type[Task], data: Dataset, places: Sequence[Fold], cache: Path) -> Dataset:
+    """A loader whose tensors have several rows in one has cut its own folds."""
+    if not places:
+        return data
+    assert data.train and data.identity
+    bare = replace(data, val=None, test=None, folds=(), cells={})
+    parts = [(fold.train, fold.val) for fold in data.folds] or [
+        (data.train.take(torch.as_tensor(train)), data.train.take(torch.as_tensor(val)))
+        for train, val in places
+    ]
+    folds = (replace(task.refit(replace(bare, train=t), cache), val=val) for t, val in parts)
+    return replace(data, folds=tuple(folds), identity=replace(data.identity, folds=places))
 
 
 def store_data(data: Any) -> str:

@@ -42,7 +42,7 @@ class TableData(Options):
 
 def reading_of(config: Config, like: dict[str, Any] | None) -> dict[str, Any]:
     """The settings that the loaders of `geolip_data` take as keywords."""
-    names = {field.name for field in fields(Reading)} - {"folds"}
+    names = {field.name for field in fields(Reading)} - {"folds", "refit"}
     return config.data.model_dump(include=names) | {"like": like}
 
 
@@ -59,7 +59,7 @@ def prose_evidence(files: Sequence[Path]) -> float:
 def outputs_and(key: str, network: nn.Module, batches: Iterable[Batch]) -> tuple[Tensor, Tensor]:
     """The network's outputs for a whole split, in float64, and the split's column `key`."""
     outputs, truth = zip(*((network(batch), batch[key]) for batch in batches), strict=True)
-    return torch.cat(outputs).cpu().double(), torch.cat(truth).cpu()
+    return torch.cat(outputs).detach().cpu().double(), torch.cat(truth).cpu()
 
 
 def accuracy_and_loss(

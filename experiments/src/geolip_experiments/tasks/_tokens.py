@@ -1,4 +1,4 @@
-"""What the tasks that read text share: their length, embedding, profile and files."""
+"""What the tasks that read text share: their length, embedding and files."""
 
 import os
 from collections.abc import Collection

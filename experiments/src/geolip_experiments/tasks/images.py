@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import ClassVar
 
 from geolip_data import BUILT_IN
 from geolip_data.core import is_image
@@ -19,7 +20,8 @@ class ImageClassification(Supervised):
     """Classifies or scores images."""
 
     kind = autotune_preset = "images"
-    autotune_encoder_preset = "images-pretrained"
+    encoder_preset = "images-pretrained"
+    encoders: ClassVar = {"facebook/dinov2-base": 3.5}
 
     @classmethod
     def recognise_files(cls, source: str, files: Sequence[Path]) -> float:

@@ -108,12 +108,6 @@ class LanguageModelling(Task):
     def recognise_files(cls, source: str, files: Sequence[Path]) -> float:
         return prose_evidence(files)
 
-    def profile_points(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Each row's counts of characters, as a unit vector."""
-        ids, size = batch["tokens"].long(), len(self.info["vocabulary"])
-        counts = torch.zeros(len(ids), size).scatter_add(1, ids, (ids > 0).float())
-        return F.normalize(counts), (ids > 0).sum(1)
-
     def _encode(self, prompt: Any) -> list[int]:
         vocabulary = self.info["vocabulary"]
         if not isinstance(prompt, str) or not prompt:

@@ -1,9 +1,11 @@
 """A task's cheap baselines, fitted once for each data set, and how a model stands beside them."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from geolip_experiments.console import say
@@ -16,28 +18,55 @@ if TYPE_CHECKING:
     from geolip_experiments.config import Config
     from geolip_experiments.tasks import Task
 
-FORMAT = 1
+FORMAT = 2
 
-Baseline = dict[str, Any]  # its `name`, and its `metrics`
+Baseline = dict[str, Any]  # its `name` and `metrics`, and perhaps its `predictor` or an `error`
 
 
 def fit_baselines(task: "Task", data: "Dataset", fingerprint: str) -> list[Baseline]:
     """A user's task may change between runs, so only those of built-in tasks are kept on disk."""
-    config, cache = task.config, Home().datasets
-    if config.data.folds:  # they would be scored on other rows than the model
-        return []
+    from geolip_experiments.tasks import PredictorTask
+
+    config = task.config
     if kept := kept_baselines(config, fingerprint):
         return kept
-    try:
-        fitted = task.baselines(data, cache)
-    except (ValueError, MemoryError) as error:
-        say(f"No baselines could be fitted: {error}", "yellow")
-        return []
-    baselines = [{"name": name, "metrics": metrics} for name, metrics in fitted.items()]
-    if baselines and ":" not in config.task:
+    baselines = _attempt({"name": "the task's own"}, partial(_own_baselines, task, data))
+    for kind, each in task.predictors().items() if isinstance(task, PredictorTask) else ():
+        known = {"name": each.name, "predictor": kind}
+        baselines += _attempt(known, partial(_fitted, task, data, known))
+    if baselines and ":" not in config.task and not any("error" in each for each in baselines):
         path = _path(config, fingerprint)
         write_atomically(path, json.dumps({"format": FORMAT, "baselines": baselines}).encode())
     return baselines
+
+
+def failure(known: Baseline, error: Exception) -> Baseline:
+    """The record of a baseline that could not be fitted."""
+    say(f"A baseline failed, {known['name']}: {error}", "yellow")
+    return known | {"metrics": {}, "error": f"{type(error).__name__}: {error}"[:300]}
+
+
+def _attempt(known: Baseline, fit: Callable[[], list[Baseline]]) -> list[Baseline]:
+    try:
+        return fit()
+    except Exception as error:  # of a library or a user's task. The model can do without it.
+        return [failure(known, error)]
+
+
+def _fitted(task: Any, data: "Dataset", known: Baseline) -> list[Baseline]:
+    from geolip_experiments.fitting import fit_tuned
+
+    model = fit_tuned(task, data, known["predictor"], task.baseline_rows)
+    return [known | {"metrics": model.scores | model.score_test(data)}]
+
+
+def _own_baselines(task: "Task", data: "Dataset") -> list[Baseline]:
+    """With folds, each has its mean over them, as the task's model has."""
+    fits = [task.baselines(each, Home().datasets) for each in data.folds or [data]]
+    return [
+        {"name": name, "metrics": {k: fmean(fit[name][k] for fit in fits) for k in metrics}}
+        for name, metrics in fits[0].items()
+    ]
 
 
 def kept_baselines(config: "Config", fingerprint: str) -> list[Baseline]:
@@ -46,8 +75,10 @@ def kept_baselines(config: "Config", fingerprint: str) -> list[Baseline]:
 
 
 def _path(config: "Config", fingerprint: str) -> Path:
-    threshold = getattr(config.data, "threshold", None)  # by which several labels are scored
-    key = sha256(f"{FORMAT} {config.task} {fingerprint} {threshold}".encode()).hexdigest()[:16]
+    data = config.data  # several labels are scored by a threshold
+    facts = FORMAT, config.task, fingerprint, config.train.metric, getattr(data, "threshold", None)
+    cuts = data.folds, data.refit, data.split_seed, getattr(data, "split_by", None)
+    key = sha256(str((facts, cuts, getattr(data, "group_column", None))).encode()).hexdigest()[:16]
     return Home().datasets / "baselines" / f"{key}.json"
 
 
@@ -74,5 +105,7 @@ def standing(own: Mapping[str, str], ours: float | None) -> tuple[bool, str]:
     ranked = sorted(scores, key=lambda name: -sign * scores[name])
     listed = "; ".join(f"{name} {scores[name]:.4f}" for name in ranked)
     if sign * (scores[ranked[0]] - ours) > 1e-6:
-        return True, f"A baseline beats this model's {metric} of {ours:.4f}: {listed}."
+        kind = next(b for b in baselines_in(own) if b["name"] == ranked[0]).get("predictor")
+        advice = f" To keep that one, train with predictor={kind}." if kind else ""
+        return True, f"A baseline beats this model's {metric} of {ours:.4f}: {listed}.{advice}"
     return False, f"Baselines, beside this model's {metric} of {ours:.4f}: {listed}."

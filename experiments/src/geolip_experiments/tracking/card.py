@@ -10,10 +10,12 @@ from geolip_experiments.errors import redact
 from geolip_experiments.tracking.baselines import Baseline
 
 if TYPE_CHECKING:
-    from geolip_experiments.trained import TrainedModel
+    from geolip_experiments.predictor import Predictor
 
 MAX_BASELINES = 8
+REFITTED = "The validation score came before the model was refitted on all of its training rows."
 _SETTINGS = (
+    "predictor",
     *("model.architecture", "model.attention", "model.d_model", "model.n_layers"),
     *("model.n_anchors", "model.manifold_dim", "model.n_comp", "model.d_comp"),
     *("data.encoder", "train.lr", "train.batch_size", "train.steps", "train.epochs", "seed"),
@@ -21,7 +23,7 @@ _SETTINGS = (
 
 
 def model_card(
-    model: "TrainedModel", scores: Mapping[str, float], baselines: Sequence[Baseline], uri: str
+    model: "Predictor", scores: Mapping[str, float], baselines: Sequence[Baseline], uri: str
 ) -> str:
     """`uri` is what the examples load."""
     config, task = flatten(model.config), model.task
@@ -30,6 +32,8 @@ def model_card(
     if config["model.architecture"] == "readout":  # on which these have no effect
         config |= dict.fromkeys(("model.attention", "model.n_layers", "model.d_comp"))
         config |= {"model.d_model": None} if config["data.encoder"] else {}
+    if not model.is_network:
+        config |= dict.fromkeys(key for key in _SETTINGS if key.startswith(("model.", "train.")))
     settings = [(key, code(config[key])) for key in _SETTINGS if config[key] is not None]
     keys = [key for key in (f"val/{task.metric}", f"test/{task.metric}") if key in scores]
     rivals = [(code(each["name"]), each["metrics"]) for each in baselines[:MAX_BASELINES]]
@@ -40,11 +44,15 @@ def model_card(
     classes = (
         f" It tells {len(names):,} classes apart." if (names := model.info.get("classes")) else ""
     )
+    specs = model.info.get("predictor", {}).get("members", ())
+    members = [(code(each["kind"]), f"{each.get('share', 1):.0%}") for each in specs]
     parts = [
         f"A model of {task.count_parameters():,} parameters for the task {code(config['task'])}, "
         f"trained on {code(Path(config['data.source']).name)}.{classes}",
         "### Scores" if keys else "",
         table(["", *keys], rows) if keys else "",
+        REFITTED if keys and (config["data.refit"] or config["data.folds"]) else "",
+        *(["### Members", table(["Kind", "Share"], members)] if len(members) > 1 else []),
         "### Use",
         f'```sh\ngeolip predict "{uri}" INPUT\n```',
         f"Or with MLflow alone, on a pandas frame with {', '.join(map(code, task.columns))}:",

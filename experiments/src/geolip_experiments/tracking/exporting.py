@@ -8,12 +8,12 @@ from mlflow.entities import Run
 
 from geolip_experiments.errors import UserError
 from geolip_experiments.files import replacing
+from geolip_experiments.predictor import Predictor
 from geolip_experiments.tracking import folders
 from geolip_experiments.tracking.card import code, model_card
 from geolip_experiments.tracking.packaging import save_model
 from geolip_experiments.tracking.registry import baselines_of, recorded_test_scores
 from geolip_experiments.tracking.store import Store
-from geolip_experiments.trained import TrainedModel
 
 _FRONT_MATTER = "---\nlibrary_name: mlflow\ntags:\n- geolip\n- pytorch\n---"
 
@@ -23,7 +23,7 @@ def export_model(store: Store, run: Run, weights: bytes, title: str, path: Path)
         return
     if path.exists() and not (path.is_dir() and not any(path.iterdir())):
         raise UserError(f"{path} exists already. Remove it, or choose another --output.")
-    model = TrainedModel.from_bytes(weights, title)
+    model = Predictor.from_bytes(weights, title)
     scores = model.scores | recorded_test_scores(run, folders.digest(weights))
     card = model_card(model, scores, baselines_of(store, run, model), "./FOLDER")
     with tempfile.TemporaryDirectory() as scratch, replacing(path) as partial:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from geolip_experiments.errors import UserError
 
 if TYPE_CHECKING:
-    from geolip_experiments.trained import TrainedModel
+    from geolip_experiments.predictor import Predictor
 
 WEIGHTS, ENCODER = "artifacts/best.safetensors", "artifacts/encoder"
 
@@ -32,13 +32,13 @@ def digest(weights: bytes) -> str:
     return sha256(weights).hexdigest()
 
 
-def load_folder(folder: str | Path, what: str) -> "TrainedModel":
+def load_folder(folder: str | Path, what: str) -> "Predictor":
     from geolip_experiments.archive import read_header
-    from geolip_experiments.trained import TrainedModel
+    from geolip_experiments.predictor import Predictor
 
     weights, root = weights_in(folder), Path(folder).expanduser().resolve()
     _refuse_own_code(root, str(read_header(weights, what)["config"].get("task")))
-    model = TrainedModel.from_bytes(weights, what)
+    model = Predictor.from_bytes(weights, what)
     if (root / ENCODER).is_dir():
         model.info["encoder_copy"] = str(root / ENCODER)
     return model

@@ -7,17 +7,17 @@ from pathlib import Path
 from mlflow.entities import LoggedModel, LoggedModelOutput, Run
 
 from geolip_experiments.console import say
+from geolip_experiments.predictor import Predictor
 from geolip_experiments.tracking import folders, tags
 from geolip_experiments.tracking.card import code
 from geolip_experiments.tracking.models import run_weights
 from geolip_experiments.tracking.packaging import save_model
 from geolip_experiments.tracking.record import last_step
 from geolip_experiments.tracking.store import Store
-from geolip_experiments.trained import TrainedModel
 
 
 def log_model(
-    store: Store, run: Run, model: TrainedModel, weights: bytes, with_encoder: bool
+    store: Store, run: Run, model: Predictor, weights: bytes, with_encoder: bool
 ) -> LoggedModel:
     """Once for these weights. Only a version that is promoted is worth a copy of its encoder."""
     client, run_id = store.client, run.info.run_id
@@ -42,7 +42,7 @@ def offer_model(store: Store, run_id: str) -> None:
         digest = run.data.tags.get(tags.WEIGHTS)
         if digest and not _logged(store, run, {tags.WEIGHTS: digest}):
             weights = run_weights(store, run)
-            log_model(store, run, TrainedModel.from_bytes(weights, run_id), weights, False)
+            log_model(store, run, Predictor.from_bytes(weights, run_id), weights, False)
     except Exception as error:  # which a user's task may raise
         say(f"MLflow has the weights of run {run_id[:8]}, but no logged model: {error}", "yellow")
 

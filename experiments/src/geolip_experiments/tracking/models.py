@@ -6,12 +6,12 @@ from mlflow.entities import Run
 from mlflow.entities.model_registry import ModelVersion
 
 from geolip_experiments.errors import UserError
+from geolip_experiments.predictor import Predictor
 from geolip_experiments.tracking import folders, tags
 from geolip_experiments.tracking.store import WEIGHTS_ARTIFACT, Store, read_download
-from geolip_experiments.trained import TrainedModel
 
 
-def load_model(store: Store, reference: str) -> TrainedModel:
+def load_model(store: Store, reference: str) -> Predictor:
     """A run, `models:/NAME@ALIAS`, `models:/NAME/VERSION` or a folder. No stored code is run."""
     if store.is_folder(reference):
         return folders.load_folder(reference, reference)
@@ -19,7 +19,7 @@ def load_model(store: Store, reference: str) -> TrainedModel:
         content = version_weights(store, store.version(reference))
     else:
         content = run_weights(store, store.find(reference))
-    return TrainedModel.from_bytes(content, reference)
+    return Predictor.from_bytes(content, reference)
 
 
 def permanent_reference(store: Store, reference: str) -> str:

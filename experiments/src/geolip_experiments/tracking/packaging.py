@@ -25,8 +25,8 @@ from geolip_data.encoders import EncoderFiles
 from geolip_experiments.config import dump
 from geolip_experiments.environment import environment
 from geolip_experiments.errors import UserError
+from geolip_experiments.predictor import Predictor
 from geolip_experiments.tasks import as_user_error, captured_source
-from geolip_experiments.trained import TrainedModel
 
 # The lab's own packages travel as code, since their names are not on PyPI. Those that a built-in
 # task needs come first.
@@ -59,7 +59,7 @@ class RegisteredModel(PythonModel):
 
     def load_context(self, context: Any) -> None:
         path = context.artifacts["weights"]
-        self.model = TrainedModel.from_bytes(Path(path).read_bytes(), path)
+        self.model = Predictor.from_bytes(Path(path).read_bytes(), path)
         if "encoder" in context.artifacts:
             self.model.info["encoder_copy"] = context.artifacts["encoder"]
 
@@ -74,9 +74,7 @@ class RegisteredModel(PythonModel):
             raise MlflowException.invalid_parameter_value(str(error)) from None
 
 
-def save_model(
-    model: TrainedModel, weights: bytes, scratch: Path, with_encoder: bool = True
-) -> Path:
+def save_model(model: Predictor, weights: bytes, scratch: Path, with_encoder: bool = True) -> Path:
     files = {"weights": scratch / "best.safetensors", "config": scratch / "config.yaml"}
     files["weights"].write_bytes(weights)
     files["config"].write_text(dump(model.config), encoding="utf-8")

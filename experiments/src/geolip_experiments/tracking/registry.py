@@ -11,6 +11,7 @@ from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
 from geolip_experiments.held_out import own_rows, rows_digest
 from geolip_experiments.home import FORMAT
+from geolip_experiments.predictor import Predictor
 from geolip_experiments.tracking import folders, tags
 from geolip_experiments.tracking.baselines import Baseline, baselines_in, kept_baselines
 from geolip_experiments.tracking.card import model_card
@@ -18,7 +19,6 @@ from geolip_experiments.tracking.logged import log_model
 from geolip_experiments.tracking.models import version_weights
 from geolip_experiments.tracking.record import last_step, safe_key
 from geolip_experiments.tracking.store import Store
-from geolip_experiments.trained import TrainedModel
 
 
 class AliasHeld(UserError):
@@ -44,7 +44,7 @@ def promote(
 ) -> dict[str, Any]:
     """`content` is weights that `run` trained."""
     client, run_id = store.client, run.info.run_id
-    model, digest = TrainedModel.from_bytes(content, run_id), folders.digest(content)
+    model, digest = Predictor.from_bytes(content, run_id), folders.digest(content)
 
     with store.home.lock(f"model {name}"):
         aliases, versions = _registered(store, name)
@@ -80,7 +80,7 @@ def _registered(store: Store, name: str) -> tuple[dict[str, Any], list[ModelVers
     return aliases, store.client.search_model_versions(f"name = '{name}'")  # see check_names
 
 
-def _check_challenger(store: Store, model: TrainedModel, holder: ModelVersion, alias: str) -> None:
+def _check_challenger(store: Store, model: Predictor, holder: ModelVersion, alias: str) -> None:
     metric, standing = f"val/{model.task.metric}", holder.tags
     held = f"version {holder.version} of {holder.name}, which holds the alias {alias}"
     if metric in model.scores and standing.get(tags.VAL_DATA) != _scored_on(model):
@@ -97,11 +97,11 @@ def _check_challenger(store: Store, model: TrainedModel, holder: ModelVersion, a
     raise AliasHeld(f"{problem} Choose another --alias, or add --force.", problem)
 
 
-def _standing(store: Store, model: TrainedModel, version: ModelVersion) -> dict[str, Any]:
+def _standing(store: Store, model: Predictor, version: ModelVersion) -> dict[str, Any]:
     """The scores in a version's weights, if they are of the same rows as `model`'s. One that the
     UI or an earlier release registered has no tag that would tell."""
     try:
-        other = TrainedModel.from_bytes(version_weights(store, version), version.name)
+        other = Predictor.from_bytes(version_weights(store, version), version.name)
     except (UserError, MlflowException, OSError):  # it is not one of ours
         return {}
     is_same = _scored_on(model) == _scored_on(other) or (
@@ -111,14 +111,12 @@ def _standing(store: Store, model: TrainedModel, version: ModelVersion) -> dict[
     return other.scores if is_same else {}
 
 
-def _scored_on(model: TrainedModel) -> str:
+def _scored_on(model: Predictor) -> str:
     folds = model.config.data.folds
     return f"{model.val_fingerprint}/{folds}" if folds else model.val_fingerprint
 
 
-def _register(
-    store: Store, run: Run, model: TrainedModel, content: bytes, name: str
-) -> ModelVersion:
+def _register(store: Store, run: Run, model: Predictor, content: bytes, name: str) -> ModelVersion:
     run_id, digest = run.info.run_id, folders.digest(content)
     scores = recorded_test_scores(run, digest)
     if not scores:
@@ -144,18 +142,16 @@ def recorded_test_scores(run: Run, digest: str) -> dict[str, float]:
     return {key: value for key, value in metrics.items() if is_current and key.startswith("test/")}
 
 
-def baselines_of(store: Store, run: Run, model: TrainedModel) -> list[Baseline]:
+def baselines_of(store: Store, run: Run, model: Predictor) -> list[Baseline]:
     """With their test scores if those are at hand, which a sweep's tags leave out."""
     own = run.data.tags
-    if model.config.data.folds:
-        return []
     sweeps = store.named(own[tags.SWEEP]) if tags.SWEEP in own else []
-    return kept_baselines(model.config, own[tags.DATA]) or baselines_in(
-        sweeps[0].data.tags if sweeps else own
-    )
+    if not sweeps:
+        return baselines_in(own) or kept_baselines(model.config, own[tags.DATA])
+    return kept_baselines(model.config, own[tags.DATA]) or baselines_in(sweeps[0].data.tags)
 
 
-def _score_test(model: TrainedModel) -> dict[str, float]:
+def _score_test(model: Predictor) -> dict[str, float]:
     try:
         data = own_rows(model, "test")
     except UserError as error:

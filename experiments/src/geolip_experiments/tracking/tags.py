@@ -23,10 +23,12 @@ DEFAULT = "geolip.default"  # on the trial that changes nothing in the config
 REPEAT_OF = "geolip.repeat_of"
 SECOND_OBJECTIVE = "geolip.second_objective"
 PREFER = "geolip.prefer"
+TOLERANCE = "geolip.tolerance"
+CURVE = "geolip.curve"  # on a trial: its best score after each of its first epochs, as JSON
 ABLATION = "geolip.ablation"
 WINNER = "geolip.winner"  # on a sweep: its winner's run id
 VIEW = "geolip.view"  # on a sweep: the key of its view in the UI
-PROFILE = "geolip.profile."  # and a field of the task's profile, as JSON, on a sweep
+CHAMPION = "geolip.champion"  # on autotune's sweep: the predictors that it chose among, as JSON
 
 PARENT = "mlflow.parentRunId"
 NOTE = "mlflow.note.content"

@@ -3,7 +3,7 @@
 import math
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -22,10 +22,9 @@ from geolip_experiments.device import (
 )
 from geolip_experiments.errors import TrainingError
 from geolip_experiments.history import STEP, EpochMetrics, best_epoch, merit
-from geolip_experiments.migrations.reading import scored_on
 from geolip_experiments.migrations.weights import migrate_checkpoint
-from geolip_experiments.tasks import make_task
-from geolip_experiments.trained import TrainedModel
+from geolip_experiments.predictor import Predictor, rows_of_model
+from geolip_experiments.tasks import HeldOut, PredictorTask, make_task, pooled
 from geolip_experiments.training.balancer import Balancer
 from geolip_experiments.training.execution import choose
 from geolip_experiments.training.objective import balanced_weights
@@ -52,7 +51,8 @@ class Trainer:
         data: Dataset,
         *,
         checkpoint: bytes | None = None,
-        pretrained: TrainedModel | None = None,
+        pretrained: Predictor | None = None,
+        is_fold: bool = False,
     ) -> None:
         assert data.train
         self.task = make_task(config, data.info)
@@ -60,9 +60,9 @@ class Trainer:
         self.device = pick_device(config.train.device)
         self.train_split = data.train.to(self.device)
         self.val_split = data.val.to(self.device) if data.val else None
-        self._scored_on = scored_on(config.data.reader, data)
-        own = (data.identity.assignments,) if data.identity else ()
+        self._scored_on, own = rows_of_model(config, data)
         self._lineage = own + (pretrained.lineage if pretrained else ())
+        self._probes = not is_fold or config.train.balancer
 
         check_fits(self.task.count_parameters(), self.device)
         if config.train.class_weight:
@@ -72,9 +72,10 @@ class Trainer:
         steps = self.schedule.steps if self.schedule.in_steps else None
         whole = {"data.folds": None, "train.patience": None, "train.steps": steps}
         self.folds = [
-            Trainer(override(config, whole), fold, pretrained=pretrained) for fold in data.folds
+            Trainer(override(config, whole), fold, pretrained=pretrained, is_fold=True)
+            for fold in data.folds
         ]
-        """They train in step with this one, and their mean is its validation score."""
+        """They train in step with this one, and give its validation score."""
 
         torch.manual_seed(self._seeds(0)[0])
         self.network = self.task.network()
@@ -102,6 +103,9 @@ class Trainer:
         self._batches: Iterator[Batch] | None = None
         self._random = random_state(self.device)
         self._best_weights: archive.Tensors = {}
+        self._held_out: HeldOut | None = None  # of the last scoring
+        self._calibration: Mapping[str, Any] = {}
+        self._best: tuple[HeldOut | None, Mapping[str, Any]] = None, {}
         self._saved_at = time.monotonic()
         if checkpoint:
             self._restore(checkpoint)
@@ -150,9 +154,9 @@ class Trainer:
     def end_epoch(self) -> EpochMetrics:
         """Score the model as it is now."""
         epoch, start = len(self.history) + 1, time.perf_counter()
-        metrics = self._training_metrics() | (self._cross_validate() or self._validate())
+        metrics = self._training_metrics() | self._validate()
         self._check_finite(epoch, metrics)
-        metrics |= self._keep_best(epoch, metrics) | self.prober.measure()
+        metrics |= self._keep_best(epoch, metrics) | (self.prober.measure() if self._probes else {})
         if self.balancer:
             level = self.history[-1].metrics["balancer/level"] if self.history else 0
             history = [*self.history, EpochMetrics(epoch, metrics, 0)]
@@ -167,11 +171,13 @@ class Trainer:
         self.history.append(EpochMetrics(epoch, metrics, now, self._meter.read()))
         return self.history[-1]
 
-    def best_model(self) -> TrainedModel:
+    def best_model(self) -> Predictor:
         best = best_epoch(self.history).metrics
         scores = {key: value for key, value in best.items() if key.startswith("val/")}
-        rows = self._scored_on, self._lineage
-        return TrainedModel(self.config, self.task.info, self._best_weights, scores, *rows)
+        held_out, calibration = self._best
+        info = self.task.info | ({"calibration": calibration} if calibration else {})
+        rows = self._scored_on, self._lineage, held_out
+        return Predictor(self.config, info, self._best_weights, scores, *rows)
 
     @property
     def checkpoint_due(self) -> bool:
@@ -185,6 +191,7 @@ class Trainer:
             "format": archive.CHECKPOINT_FORMAT,
             "history": [asdict(report) for report in self.history],
             "steps": self.steps_done,
+            "calibration": self._best[1],
             "epoch": {"seconds": self._epoch_seconds, "rows": self._epoch_rows},
         }
         groups = {
@@ -212,7 +219,10 @@ class Trainer:
         self.prober.marked = {k: t.to(self.device) for k, t in groups.get("marked", {}).items()}
         for number, fold in enumerate(self.folds):
             fold._restore(groups["folds"][str(number)].numpy().tobytes())
-        self._best_weights = groups.get("best", {})
+        self._best_weights, self._best = (
+            groups.get("best", {}),
+            (None, header.get("calibration", {})),
+        )
         self.network.load_state_dict(groups["network"])
         self.optimizer.load(groups["optimizer"])
         if self.average:
@@ -259,21 +269,34 @@ class Trainer:
         metrics["train/initial_loss"] = self.step.first_loss.item()
         return metrics | {"train/lr": self.optimizer.rate.item()}
 
-    def _cross_validate(self) -> dict[str, float]:
-        """Bring each fold as far through its own steps as this run is, and take their means."""
-        for fold in self.folds:
-            while fold.steps_done * self.schedule.steps < self.steps_done * fold.schedule.steps:
-                fold.advance()
-        names = (f"val/{name}" for name in self.task.metrics if self.folds)
-        return {k: statistics.fmean(f.history[-1].metrics[k] for f in self.folds) for k in names}
-
     @torch.no_grad()
     def _validate(self) -> dict[str, float]:
-        if self.val_split is None:
+        """The folds' outputs are scored together. If a task keeps none, it is their mean score."""
+        task = self.task
+        with torch.enable_grad():
+            for fold in self.folds:  # each goes as far through its own steps as this run is
+                while fold.steps_done * self.schedule.steps < self.steps_done * fold.schedule.steps:
+                    fold.advance()
+        if not (self.folds or self.val_split):
             return {}
-        batch_size = self.config.train.batch_size
-        scores = self.task.score(self._scored.eval(), self.val_split.batches(batch_size))
+        if isinstance(task, PredictorTask):
+            parts = [fold._held_out or fold._hold_out() for fold in self.folds]
+            self._held_out = pooled(parts or [self._hold_out()])
+            self._calibration = task.calibrate(self._held_out)
+            scores = task.measure(self._held_out, self._calibration)
+        elif lasts := [fold.history[-1].metrics for fold in self.folds]:
+            scores = {k: statistics.fmean(last[f"val/{k}"] for last in lasts) for k in task.metrics}
+        else:
+            scores = task.score(self._scored.eval(), self._val_batches())
         return {f"val/{name}": value for name, value in scores.items()}
+
+    def _hold_out(self) -> HeldOut:
+        assert isinstance(self.task, PredictorTask)
+        return self.task.hold_out(self._scored.eval(), self._val_batches())
+
+    def _val_batches(self) -> Iterator[Batch]:
+        assert self.val_split
+        return self.val_split.batches(self.config.train.batch_size)
 
     def _check_finite(self, epoch: int, metrics: dict[str, float]) -> None:
         ceiling = EXPLODED * max(1.0, metrics["train/initial_loss"])
@@ -295,6 +318,7 @@ class Trainer:
             if best <= merit(metrics[f"val/{name}"], metrics["val/loss"], maximize):
                 return {key: value for key, value in last.items() if key.startswith("best/")}
         self._best_weights = {key: t.clone() for key, t in self._scored.state_dict().items()}
+        self._best = self._held_out, self._calibration
         names = self.task.metrics if "val/loss" in metrics else ()
         scores = {f"best/{name}": metrics[f"val/{name}"] for name in names}
         return scores | {"best/epoch": epoch}

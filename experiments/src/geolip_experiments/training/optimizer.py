@@ -6,6 +6,7 @@ import warnings
 import torch
 from torch import Tensor, nn
 
+from geolip_data.encoders import TopLayers
 from geolip_experiments.schema.tree import TrainConfig
 from geolip_experiments.training.muon import Muon
 
@@ -33,21 +34,29 @@ class Optimizer:
         self.parameters = list(self._named.values())
         device, decay = self.parameters[0].device, config.weight_decay
         self.rate = torch.zeros((), device=device)
+        self.encoder_rate = torch.zeros((), device=device)
 
-        hidden = _hidden_matrices(network) if config.optimizer == "muon" else {}
-        rest = [item for item in self._named.items() if item[1] not in hidden]
+        tops = (part for part in network.modules() if isinstance(part, TopLayers))
+        pretrained = dict.fromkeys(parameter for top in tops for parameter in top.parameters())
+        matrices = _hidden_matrices(network) if config.optimizer == "muon" else {}
+        hidden = [each for each in matrices if each not in pretrained]
+        apart = {*hidden, *pretrained}
+        rest = [item for item in self._named.items() if item[1] not in apart]
         groups = [
             {"params": [p for name, p in rest if _decays(name, p)], "weight_decay": decay},
             {"params": [p for name, p in rest if not _decays(name, p)], "weight_decay": 0.0},
         ]
+        if pretrained:
+            groups.append({"params": [*pretrained], "lr": self.encoder_rate, "weight_decay": 0.0})
         cuda = device.type == "cuda"
         self.adamw = torch.optim.AdamW(groups, lr=self.rate, fused=True, capturable=cuda)
         self._parts: list[torch.optim.Optimizer] = [self.adamw]
         if hidden:
-            self._parts.append(Muon(list(hidden), self.rate, decay))
+            self._parts.append(Muon(hidden, self.rate, decay))
 
     def set_progress(self, progress: float) -> None:
-        self.rate.fill_(learning_rate(self.config, progress))
+        self.rate.fill_(rate := learning_rate(self.config, progress))
+        self.encoder_rate.fill_(rate * self.config.encoder_lr / self.config.lr)
 
     def step(self) -> None:
         if self.config.clip:

@@ -73,8 +73,10 @@ def load(source: str | Path, reading: Reading, *, preview: bool = False) -> Data
             labels = labels[:, : len(reading.known_labels)]
         splits[name] = Split(parts | truth(labels))
     data = Dataset.of(found, chosen, splits, like or info)
-    if reading.history.wanted:
-        data = replace(data, cells={name: rows.columns for name, rows in chosen.splits.items()})
+    kinds = {column["name"]: column["kind"] for column in info["columns"]}
+    kept = [k for k in kinds if reading.history.wanted or kinds[k] in ("text", "image")]
+    cells = {name: {k: rows.columns[k] for k in kept} for name, rows in chosen.splits.items()}
+    data = replace(data, cells=cells)
     return data if preview else reading.finished(data, chosen)
 
 
@@ -102,7 +104,9 @@ def _about_labels(found: Source, chosen: Selection) -> dict[str, Any]:
         seen = np.flatnonzero(train.any(0)) if train.ndim == 2 else train
         if absent := sorted(np.delete(found.names, np.unique(seen))):
             found.notes.append(f"No training rows for {listing(absent)}.")
-        return {"label_shares": train.mean(0).tolist()} if train.ndim == 2 else {}
+        if train.ndim == 2:
+            return {"label_shares": train.mean(0).tolist()}
+        return {"class_shares": (np.bincount(train, None, len(found.names)) / len(train)).tolist()}
     for name, rows in chosen.splits.items():
         if name != "test" and len(np.unique(rows.labels)) < 2:
             raise DataError(

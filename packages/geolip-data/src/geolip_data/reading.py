@@ -51,6 +51,8 @@ class Reading(SplitRule):
     max_length: int = 128
     vocab_size: int = 20_000
     state_layers: int | None = None
+    encoder_layers: int = 0
+    split_by: Literal["position", "region", "random"] | None = None
     encoder: str | None = None
 
     kind: str = "table"
@@ -63,6 +65,10 @@ class Reading(SplitRule):
 
     averages: ClassVar[bool] = True
     """Whether the replicates of a variant in an assay become one row."""
+    cuts_assays: ClassVar[bool] = True
+    """Whether a source of one assay is split by its variants."""
+    hashes_encodings: ClassVar[bool] = False
+    """Whether a protein's fingerprint covers the encoder's outputs, which differ by device."""
     not_metadata: ClassVar[tuple[str, ...]] = (".json", ".txt")
     """The endings of files named `metadata` that list no images."""
     preparation: ClassVar[Mapping[str, Any]] = {}

@@ -1,4 +1,5 @@
 import random
+import shutil
 
 import polars as pl
 import pytest
@@ -229,8 +230,11 @@ def test_training_without_val_gives_the_same_splits_again(encoder, tmp_path, tes
 
 
 def test_too_few_proteins_and_shared_proteins_are_refused(tmp_path):
+    assay = write(tmp_path / "train")
+    for file in list(assay.parent.iterdir()):
+        shutil.copy(file, file.with_stem("again"))
     with pytest.raises(DataError, match="need 3 wild types"):
-        load_proteins(write(tmp_path / "train"))
+        load_proteins(assay.parent)
     write(tmp_path / "validation")
     with pytest.raises(DataError, match="same wild type"):
         load_proteins(tmp_path, test_fraction=0)

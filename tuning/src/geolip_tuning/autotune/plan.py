@@ -1,4 +1,4 @@
-"""From a profile, a budget and a cluster to an ordinary sweep, with a reason for each choice."""
+"""From data, a budget and a cluster to an ordinary sweep, with a reason for each choice."""
 
 import math
 from collections.abc import Collection
@@ -9,17 +9,21 @@ from geolip_data import Dataset
 from geolip_experiments.config import Config, Settings, flatten, load_config, override, to_yaml
 from geolip_experiments.console import duration
 from geolip_experiments.errors import UserError
+from geolip_experiments.preparation import Setup
 from geolip_experiments.training.schedule import Schedule as Steps
 from geolip_tuning.autotune.budget import Budget
+from geolip_tuning.autotune.candidates import TREES_SHARE, has_trees
 from geolip_tuning.autotune.inputs import Inputs
 from geolip_tuning.autotune.schedule import (
     EFFORTS,
     FEWEST_STEPS,
     SCORINGS,
+    START_UP,
     Cost,
     Effort,
     Schedule,
     Size,
+    usual_steps,
 )
 from geolip_tuning.autotune.search import (
     ATTENTION,
@@ -30,7 +34,6 @@ from geolip_tuning.autotune.search import (
 )
 from geolip_tuning.autotune.sizes import SIZES, sized
 from geolip_tuning.autotune.timing import measure_pace
-from geolip_tuning.profile.fields import Profile
 from geolip_tuning.ray_backend.cluster import Cluster
 from geolip_tuning.space import Space
 
@@ -46,13 +49,12 @@ class Plan:
     reasons: dict[str, str]
     preset: str
 
-    def as_yaml(self, profile: Profile) -> str:
-        """A sweep file: what differs from the task's preset, under the profile and the reasons."""
+    def as_yaml(self) -> str:
+        """A sweep file: what differs from the task's preset, under the reasons."""
         known = flatten(load_config(self.preset), sweep=True)
         own = {k: v for k, v in flatten(self.config, sweep=True).items() if v != known.get(k)}
         own = {k: v for k, v in own.items() if (k, v) != ("name", None)}
-        notes = "\n\n".join(map(aligned, (profile.describe(), self.reasons)))
-        comments = "".join(f"# {line}".rstrip() + "\n" for line in notes.splitlines())
+        comments = "".join(f"# {line}\n" for line in aligned(self.reasons).splitlines())
         return comments + to_yaml({"extends": self.preset} | own)
 
 
@@ -61,18 +63,21 @@ def aligned(facts: dict[str, str]) -> str:
 
 
 def make_plan(
-    inputs: Inputs, profile: Profile, budget: Budget, cluster: Cluster, given: Collection[str]
+    inputs: Inputs, budget: Budget, cluster: Cluster, given: Collection[str], trainings: int
 ) -> Plan:
-    """The keys in `given` are the user's, and stay as they are."""
+    """The keys in `given` are the user's, and stay as they are. Each of the best configs will be
+    trained `trainings` more times."""
     setup, gpu, slots = inputs.setup, "GPU" in cluster.per_trial, cluster.slots()
-    batch = _batch_size(setup.config, profile.rows, gpu)
+    batch = _batch_size(setup.config, rows := len(setup.data.train or ()), gpu)
     config = load_config(setup.config, {"train.batch_size": batch})
-    sizes, usual = _sizes(inputs, profile.rows), Steps(config.train, profile.rows)
+    sizes, usual = _sizes(setup, rows), Steps(config.train, rows)
 
-    schedule = Schedule(slots, budget.left(), usual.steps, config.sweep.confirm_seeds)
-    measure = partial(_cost, config, replace(setup.data, test=None), sizes)
+    share, seeds = 1 - TREES_SHARE * has_trees(setup.task), config.sweep.confirm_seeds
+    wanted = usual_steps(config, rows)
+    schedule = Schedule(slots, share * budget.left(), wanted, seeds, trainings)
+    measure = partial(_cost, config, replace(setup.data, test=None, cells={}), sizes)
     costs = cluster.call(partial(schedule.costs, [*sizes], measure))
-    schedule, cost = replace(schedule, seconds=budget.left()), costs[-1]
+    schedule, cost = replace(schedule, seconds=share * budget.left()), costs[-1]
     if (effort := schedule.effort(cost)) is None:
         least = schedule.takes(costs[0], EFFORTS[-1], FEWEST_STEPS, SCORINGS[-1])
         if budget.seconds < ALWAYS:
@@ -81,7 +86,8 @@ def make_plan(
     (width, depth), (steps, scorings) = cost.size, schedule.length(cost, effort)
     steps = max(steps, FEWEST_STEPS)
 
-    kinds = config, width, inputs.scratch, ATTENTION not in given
+    searching = max(START_UP, schedule.seconds - schedule.finishing(cost, effort, steps, scorings))
+    kinds = config, width, ATTENTION not in given
     space = search_space(*kinds) | flatten(config, sweep=True)["sweep.space"]  # the task's own
     seconds, first = cost.start.takes(steps, scorings), first_config(config, width)
     chosen = {
@@ -92,7 +98,7 @@ def make_plan(
         "train.eval_every": steps // scorings,
         **_thoroughness(effort, config, given),
         "sweep.trials": None,
-        "sweep.time": f"{schedule.seconds:.0f}s",
+        "sweep.time": f"{searching:.0f}s",
     }
     if gpu and config.train.execution == "auto" and seconds < WORTH_COMPILING:
         chosen["train.execution"] = "graph"  # as it was timed
@@ -102,18 +108,17 @@ def make_plan(
     config = load_config(config, {"sweep.space": space, "sweep.start": tried})
 
     cap = " and sweep.max_parameters" if config.sweep.max_parameters else ""
-    bound = (
-        f"{profile.rows:,} rows{cap} allow" if cost.size == [*sizes][-1] else "the budget affords"
-    )
+    bound = f"{rows:,} rows{cap} allow" if cost.size == [*sizes][-1] else "the budget affords"
     device = "GPU" if gpu else "CPU"
     names = ("anchors", "manifold dimension", "compartments", "compartment width", "learning rate")
     reasons = {
+        "task": f"{config.task}, with {rows:,} training rows, scored by {setup.task.metric}",
         **inputs.reasons,
         "size": f"width {width}, depth {depth}: the largest that {bound}. Half as wide competes",
-        "batch": f"{batch}: a plain default for {profile.rows:,} rows on a {device}",
+        "batch": f"{batch}: a plain default for {rows:,} rows on a {device}",
         "epochs": f"{round(steps / usual.per_pass, 2):g}, or {steps:,} steps: a whole trial takes "
-        f"{duration(max(1, seconds))}, and {slots} at a time search and confirm in "
-        f"{duration(schedule.seconds)}",
+        f"{duration(max(1, seconds))}, and {slots} at a time search for "
+        f"{duration(searching)}",
         "attention": "softmax and anchor compete" if ATTENTION in space else config.model.attention,
         **{
             name: f"{value}, searched from {space[key]['low']} to {space[key]['high']}"
@@ -127,7 +132,7 @@ def make_plan(
         del reasons["size"], reasons["attention"]
         reasons, preset = (
             {"model": "the anchor read-out"} | reasons,
-            task.autotune_encoder_preset or preset,
+            getattr(task, "encoder_preset", None) or preset,
         )
     return Plan(config, reasons | task.autotune_reasons(), preset)
 
@@ -138,10 +143,9 @@ def _cost(config: Config, data: Dataset, sizes: dict[Size, Settings], size: Size
     return Cost(size, *(measure_pace(each, data) for each in configs))
 
 
-def _sizes(inputs: Inputs, rows: int) -> dict[Size, Settings]:
+def _sizes(setup: Setup, rows: int) -> dict[Size, Settings]:
     """Those that the data calls for, and at which the default geometry is within the user's cap."""
-    setup, space = inputs.setup, Space(inputs.setup)
-    task = setup.variant(override(setup.config, inputs.scratch)).task  # which may have a stem
+    task, space = setup.task, Space(setup)
     ladder = SIZES[: 1 if setup.config.model.architecture == "readout" else None]
     sizes = {size: sized(*size, task) for size in ladder if size[0] <= max(32, 2 * math.sqrt(rows))}
     default = default_geometry(setup.config)
@@ -158,16 +162,16 @@ def _thoroughness(effort: Effort, config: Config, given: Collection[str]) -> Set
     return {
         "sweep.sampler": "prior",
         "sweep.pruner": "asha",
+        "sweep.keep_weights": 1,
         "sweep.confirm_top": top,
         "sweep.control": bool(top and effort.control and config.model.architecture == "geometric"),
-        "sweep.prefer": "smallest" if top else "best",
     }
 
 
 def _describe_confirmation(config: Config) -> str:
     sweep = config.sweep
     if not sweep.confirm_top:
-        return "none, so the best trial wins on its one seed"
+        return "none but the final training of the best configs"
     sizes = "{} anchors, {} dimensions, {} compartments".format(*default_geometry(config).values())
     control = ", and then a plain control" if sweep.control else ""
     finalists = "the best config" if sweep.confirm_top == 1 else f"{sweep.confirm_top} finalists"

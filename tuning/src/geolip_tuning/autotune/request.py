@@ -5,7 +5,8 @@ import math
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, Self
@@ -26,24 +27,26 @@ from geolip_experiments.errors import UserError
 from geolip_experiments.home import Home
 from geolip_experiments.migrations.configs import had_budget
 from geolip_experiments.preparation import Setup, pinned
-from geolip_experiments.tasks import task_class
+from geolip_experiments.tasks import Supervised, task_class
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.store import open_store, store_exists, sweeps_named
 from geolip_tuning.autotune.budget import Budget
-from geolip_tuning.autotune.inputs import LIMITED, Inputs, choose_inputs
+from geolip_tuning.autotune.candidates import Candidates
+from geolip_tuning.autotune.encoders import LIMITED
+from geolip_tuning.autotune.inputs import Inputs, choose_inputs
 from geolip_tuning.autotune.plan import aligned, make_plan
 from geolip_tuning.autotune.recognition import recognise
-from geolip_tuning.autotune.search import ATTENTION, ENCODER
+from geolip_tuning.autotune.search import ATTENTION
 from geolip_tuning.autotune.sizes import CARD, SIZES, sized
-from geolip_tuning.profile.fields import Profile
-from geolip_tuning.profile.measures import measure_profile
-from geolip_tuning.ray_backend.cluster import connect
+from geolip_tuning.ray_backend.cluster import Cluster, connect
 
 BUDGET = "autotune"  # the config's tag for it, in seconds
+BASELINES_SHARE = 0.25
 SMALLEST_BUDGET = 60  # seconds, whatever the data
 CHOSEN = (
     *CARD,
     *("task", "data.source", "model.architecture", "train.init_from"),
+    *("predictor", "data.refit"),
     *("train.lr", "train.epochs", "train.steps", "train.batch_size"),
     *(f"sweep.{key}" for key in ("space", "start", "ablate", "trials", "time", "second_objective")),
 )
@@ -57,15 +60,18 @@ GENERIC = ("train", "data", "dataset")
 
 @dataclass(frozen=True)
 class Request:
-    """Data that has been read and profiled, and the time in which to tune a model for it."""
+    """Data that has been read, and the time in which to tune a model for it."""
 
     inputs: Inputs
-    profile: Profile
+    limit: int | None
+    """The user's own `data.limit`."""
     budget: Budget
     given: Collection[str]
     """The keys that the user set."""
     is_planned: bool
     """Whether an earlier launch's plan is kept, since a new one would rest on other timings."""
+    key: str
+    """The same for a call that resumes this one, and for no other."""
 
     @classmethod
     def load(
@@ -82,17 +88,21 @@ class Request:
         found, encoded = task_class(plain.task), None
         if found.caches_encoding and budget.seconds < SMALLEST_BUDGET:  # before it spends minutes
             raise UserError(budget.refusal(SMALLEST_BUDGET))
-        if found.autotune_encoder_preset:
-            encoded = base_config(source, plain.task, overrides, found.autotune_encoder_preset)
+        if issubclass(found, Supervised) and found.encoder_preset:
+            encoded = base_config(source, plain.task, overrides, found.encoder_preset)
             encoded = encoded if encoded.data.encoder else None
-        if encoded and ENCODER in given:
+        if encoded and "data.encoder" in given:
             plain, encoded = encoded, None
         asked = [plain, encoded] if encoded else [plain]
         earlier = _planned_before(asked, budget, name, given) if resume and store_exists() else None
         inputs = Inputs(earlier) if earlier else choose_inputs(plain, encoded, budget)
         setup = inputs.setup
         _refuse_chosen(overrides, tuple(sized(*SIZES[0], setup.task)))
-        return cls(inputs, measure_profile(setup.task, setup.data), budget, given, bool(earlier))
+        asking = flatten(pinned(asked[-1]), sweep=True)
+        settings = {k: v for k, v in asking.items() if k not in (*RESOURCES, "tags")}
+        facts = json.dumps([settings, name, budget.seconds, setup.tags[tags.DATA]])
+        key = sha256(facts.encode()).hexdigest()[:16]
+        return cls(inputs, plain.data.limit, budget, given, bool(earlier), key)
 
     @property
     def setup(self) -> Setup:
@@ -100,25 +110,33 @@ class Request:
 
     def preview(self, address: str | None, name: str | None) -> dict[str, Any]:
         with connect(self.setup.config, address) as cluster:
-            plan = make_plan(self.inputs, self.profile, self.budget, cluster, self.given)
-        yaml = replace(plan, config=load_config(plan.config, {"name": name})).as_yaml(self.profile)
-        return {"profile": asdict(self.profile), "reasons": plan.reasons, "config": yaml}
+            plan = make_plan(
+                self.inputs, self.budget, cluster, self.given, self.candidates.trainings
+            )
+        yaml = replace(plan, config=load_config(plan.config, {"name": name})).as_yaml()
+        return {"reasons": plan.reasons, "config": yaml}
+
+    @cached_property
+    def candidates(self) -> Candidates:
+        return Candidates.of(self.setup, self.limit, self.key)
 
     @contextmanager
-    def planned(self, address: str | None, name: str | None) -> Iterator[Setup]:
+    def planned(self, address: str | None, name: str | None) -> Iterator[tuple[Setup, Cluster]]:
         """The sweep to run in the block, on the cluster that it was timed on."""
-        setup = self.setup
-        say(f"\n{aligned(self.profile.describe())}\n")
-        if names := [each["name"] for each in setup.baselines]:  # before the time is planned
-            say(f"Fitted the baselines: {', '.join(names)}.")
+        self.candidates.fit_baselines(
+            BASELINES_SHARE * self.budget.left()
+        )  # before time is planned
+        setup = replace(self.setup, compares=not self.candidates.kinds)
         with connect(setup.config, address) as cluster:
             if not self.is_planned:
-                plan = make_plan(self.inputs, self.profile, self.budget, cluster, self.given)
-                say(f"{aligned(plan.reasons)}\n")
+                plan = make_plan(
+                    self.inputs, self.budget, cluster, self.given, self.candidates.trainings
+                )
+                say(f"\n{aligned(plan.reasons)}\n")
                 name = name or new_name(setup, self.budget, ATTENTION in self.given)
                 named = {"name": name, f"tags.{BUDGET}": self.budget.seconds}
                 setup = replace(setup, config=load_config(plan.config, named))
-            yield setup
+            yield setup, cluster
 
 
 def new_name(setup: Setup, budget: Budget, fixed_attention: bool = False) -> str:
@@ -132,12 +150,12 @@ def _planned_before(
     asked: list[Config], budget: Budget, name: str | None, given: Collection[str]
 ) -> Setup | None:
     """Found by its settings, and not by `new_name`, which a release with more keys changes."""
-    pattern = _name_pattern(asked[0], budget, name)
+    pattern, chooses = _name_pattern(asked[0], budget, name), len(asked) > 1
     with open_store() as store:
         for run in sweeps_named(pattern):
             stored = store.config_of(run)
             alike = (read_by(each, stored) for each in asked)
-            for config in (each for each in alike if _may_answer(stored, each, budget)):
+            for config in (each for each in alike if _may_answer(stored, each, budget, chooses)):
                 setup = Setup.load(_resumed(stored, config, given), run)
                 same = setup.tags[tags.DATA] == run.data.tags[tags.DATA]
                 if same and _answers(setup, config, given):
@@ -150,12 +168,14 @@ def _planned_before(
     return None
 
 
-def _may_answer(stored: Config, config: Config, budget: Budget) -> bool:
+def _may_answer(stored: Config, config: Config, budget: Budget, chooses: bool) -> bool:
     """Whether `stored` had this budget and read its data in this way, so is worth loading."""
     if stored.task != config.task or not had_budget(stored.tags.get(BUDGET), budget.seconds):
         return False
     cut = LIMITED in stored.tags and (config.data.limit or math.inf) >= (stored.data.limit or 0)
-    free = ("data.source", "data.limit") if cut else ("data.source",)
+    free: tuple[str, ...] = ("data.source", "data.limit") if cut else ("data.source",)
+    if chooses and config.data.encoder and stored.data.encoder:  # among encoders
+        free += ("data.encoder",)
     changed = differences(load_config(stored), pinned(config))
     return not any(
         key.startswith(("data.", "sweep.max_parameters")) and key not in free for key in changed

@@ -6,13 +6,16 @@ from dataclasses import dataclass
 
 import torch
 
+from geolip_experiments.config import Config
+from geolip_experiments.training.schedule import Schedule as Steps
 from geolip_tuning.autotune.timing import Pace
 from geolip_tuning.scheduling.confirmation import CONTROL_RATES, HANDOVER
 
 START_UP = 10  # seconds before workers train
 SCORINGS = (27, 9, 3)  # in a trial: the most that take no more than SCORING_SHARE of it
 SCORING_SHARE = 0.3
-FEWEST_STEPS = 3
+FEWEST_STEPS, FEWEST_USUAL, READOUT_STEPS = 3, 300, 1200
+LARGER = 1.3  # what a finalist may cost, as a multiple of the first config
 
 Size = tuple[int, int]
 
@@ -29,13 +32,15 @@ class Effort:
     """The most of the time for one trial, so that a slow last one overruns it little."""
     least: float
     """The share of the preset's training below which trials are too short for this effort."""
+    finalists: int
+    """The configs that are then trained on all rows, for the ensemble."""
 
 
 EFFORTS = (
-    Effort(16, 2, True, 0.1, 1 / 2),
-    Effort(10, 2, True, 0.1, 1 / 4),
-    Effort(7, 1, False, 0.15, 1 / 4),
-    Effort(4, 0, False, 0.4, 0),
+    Effort(16, 2, True, 0.1, 1, 3),
+    Effort(10, 0, False, 0.15, 1, 2),
+    Effort(6, 0, False, 0.2, 1, 1),
+    Effort(3, 0, False, 0.5, 0, 1),
 )
 
 
@@ -57,22 +62,31 @@ class Schedule:
     usual: int
     """The steps of the preset's training."""
     seeds: int
+    trainings: int = 0
+    """For each finalist: one for each fold, and one on all rows."""
+
+    def finishing(self, cost: Cost, effort: Effort, steps: int, scorings: int) -> float:
+        """Seconds for the finalists, which train one after another."""
+        return effort.finalists * self.trainings * LARGER * cost.start.takes(steps, scorings)
 
     def takes(self, cost: Cost, effort: Effort, steps: int, scorings: int) -> float:
-        """Seconds for the search, confirmation and control."""
+        """Seconds for the search, confirmation, control and finalists."""
         start, card = (HANDOVER + each.takes(steps, scorings) for each in (cost.start, cost.card))
         repeats = self.seeds * effort.confirm_top + effort.control * (
             self.seeds + len(CONTROL_RATES)
         )
         defaults = 1 + self.seeds if effort.confirm_top else 0
         work = (effort.trials + repeats) * start + defaults * card
-        return START_UP + max(work / self.slots, max(start, card * bool(defaults)) / effort.longest)
+        search = max(work / self.slots, max(start, card * bool(defaults)) / effort.longest)
+        return START_UP + search + self.finishing(cost, effort, steps, scorings)
 
     def length(self, cost: Cost, effort: Effort) -> tuple[int, int]:
-        """The most steps that fit, up to three times the preset's, and how often to score them."""
+        """The most steps that fit, and how often to score them. Only the most thorough effort goes
+        past the preset's, to three times as many."""
+        longest = max(self.usual * (3 if effort is EFFORTS[0] else 1), FEWEST_STEPS)
         for scorings in SCORINGS:
             steps = _most(
-                max(3 * self.usual, FEWEST_STEPS),
+                longest + -longest % scorings,
                 lambda steps, n=scorings: self.takes(cost, effort, steps, n) <= self.seconds,  # type: ignore[misc]
             )
             steps -= steps % scorings
@@ -107,6 +121,15 @@ class Schedule:
                 break
             costs.append(cost)
         return costs
+
+
+def usual_steps(config: Config, rows: int) -> int:
+    """Those of the preset's epochs. A pass over few rows is too short to count by, and a read-out
+    learns in few steps."""
+    per_pass = Steps(config.train, rows).per_pass
+    steps = per_pass * config.train.epochs
+    most = max(READOUT_STEPS, 2 * per_pass) if config.model.reads_out else steps
+    return max(FEWEST_USUAL, min(steps, most))
 
 
 def _most(limit: int, fits: Callable[[int], bool]) -> int:

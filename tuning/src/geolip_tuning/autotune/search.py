@@ -9,11 +9,9 @@ RANGES = dict(zip(GEOMETRY, ((4, 128), (4, 256), (1, 8), (4, 32)), strict=True))
 SMALL: Settings = dict(zip(GEOMETRY, (8, 8, 2, 8), strict=True))
 RATE = 5e-3  # at a width of 32
 # A read-out needs far more anchors, and its compartments have no width.
-READOUT_RANGES = dict(zip(GEOMETRY[:3], ((16, 1024), (8, 128), (1, 8)), strict=True))
-SMALL_READOUT: Settings = dict(zip(GEOMETRY[:3], (128, 32, 2), strict=True))
-TRANSFORMER: Settings = dict(zip(GEOMETRY[:3], (16, 16, 4), strict=True)) | {"train.lr": RATE}
-ENCODER, ATTENTION = "data.encoder", "model.attention"
-ATTENTIONS = ("softmax", "anchor")
+READOUT_RANGES = dict(zip(GEOMETRY[:3], ((16, 2048), (8, 128), (1, 8)), strict=True))
+LARGE_READOUT: Settings = {"model.n_anchors": 1536, "model.manifold_dim": 96, "train.lr": 5e-3}
+ATTENTION, ATTENTIONS = "model.attention", ("softmax", "anchor")
 
 
 def default_geometry(preset: Config) -> Settings:
@@ -33,12 +31,8 @@ def first_config(preset: Config, width: int) -> Settings:
     return {key: own[key] for key in GEOMETRY} | {"train.lr": learning_rate(preset, width)}
 
 
-def search_space(preset: Config, width: int, scratch: Settings, attention: bool) -> dict[str, Any]:
-    """`scratch` is what changes without the encoder, if there is one to do without."""
-    space: dict[str, Any] = {ENCODER: [preset.data.encoder, None]} if scratch else {}
-    space |= {
-        k: {"choices": [v], "when": {ENCODER: None}} for k, v in scratch.items() if k != ENCODER
-    }
+def search_space(preset: Config, width: int, attention: bool) -> dict[str, Any]:
+    space: dict[str, Any] = {}
     if not _is_readout(preset):
         space |= {ATTENTION: list(ATTENTIONS)} if attention else {}
         space["model.d_model"] = [width // 2, width]
@@ -49,14 +43,14 @@ def search_space(preset: Config, width: int, scratch: Settings, attention: bool)
     return space | {"train.lr": {"low": low_rate, "high": high_rate, "log": True}}
 
 
-def starts(preset: Config, width: int, scratch: Settings, attention: bool) -> list[Settings]:
+def starts(preset: Config, width: int, attention: bool) -> list[Settings]:
     """The first config, and then each other kind of model once, which is trained whole."""
     first = first_config(preset, width)
     other = next(kind for kind in ATTENTIONS if kind != preset.model.attention)
     small = SMALL | {"model.d_model": width // 2, "train.lr": learning_rate(preset, width * 3 // 4)}
-    changes: list[Settings] = [small, scratch, {ATTENTION: other} if attention else {}]
+    changes: list[Settings] = [small, {ATTENTION: other} if attention else {}]
     if _is_readout(preset):
-        changes = [SMALL_READOUT, scratch and scratch | TRANSFORMER]
+        changes = [LARGE_READOUT]
     return [first, *(first | change for change in changes if change)]
 
 

@@ -35,7 +35,7 @@ class Cluster:
         self.bundles = [self.per_trial] * config.train.workers
         """One for each of a trial's processes."""
         self._config, self._counted_at = config, time.monotonic()
-        self._is_this_cpu = not (may_grow or gpus or torch.cuda.is_available())
+        self.is_this_cpu = not (may_grow or gpus or torch.cuda.is_available())
         self._parallel = sweep.parallel or (1 if device == "mps" else None)
         self._fit = self._count(nodes)
         if len(self.bundles) > 1 and 0 < gpus < 1 and device != "cpu":
@@ -58,7 +58,7 @@ class Cluster:
         import ray
 
         cpus, gpus = self.per_trial["CPU"], self.per_trial.get("GPU", 0)
-        if self._is_this_cpu:  # which spares the seconds that a new process takes
+        if self.is_this_cpu:  # which spares the seconds that a new process takes
             threads = torch.get_num_threads()
             torch.set_num_threads(max(1, int(cpus)))
             try:

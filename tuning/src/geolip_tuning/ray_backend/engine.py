@@ -9,6 +9,7 @@ import tempfile
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -104,7 +105,8 @@ class _Session:
             if setup.serves(config):
                 return reference
         setup = self.driver.space.setup_for(config)
-        self._shared.append((setup, ray.put((setup.data, setup.pretrained))))
+        data = replace(setup.data, cells={})  # which only baselines read
+        self._shared.append((setup, ray.put((data, setup.pretrained))))
         return self._shared[-1][1]
 
     def interrupt(self) -> None:

@@ -34,6 +34,10 @@ def describe(store: Store, sweep: SweepResults) -> None:
 
 def _markdown(sweep: SweepResults, leaders: int) -> str:
     board, parts = sweep.leaderboard, []
+    if choice := sweep.choice:
+        predictors = choice.table()
+        cells = (map(_plain, row.values()) for row in predictors)
+        parts += [_plain(choice.verdict()), table(list(map(_plain, predictors[0])), cells)]
     if winner := board.winner:
         parts += [
             f"**[Trial {winner.number}]({route(sweep.members[winner.run_id])}) wins**, with a "

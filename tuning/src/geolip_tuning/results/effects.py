@@ -12,6 +12,7 @@ def effects(leaderboard: Leaderboard) -> list[dict[str, Any]]:
     if leaderboard.default is None or not leaderboard.by_seed(leaderboard.default):
         return []
     rows = [_effect(leaderboard, trial, leaderboard.default) for trial in leaderboard.configs]
+    _mark_beyond_noise(rows)
     sign = -1 if leaderboard.maximize else 1
     return sorted(rows, key=lambda row: (bool(row["change"]), sign * row["mean"]))
 
@@ -28,16 +29,29 @@ def _effect(leaderboard: Leaderboard, trial: TrialResult, default: TrialResult) 
         "std": spread and spread.std,
         "effect": statistics.fmean(gains) if gains else None,
         "effect_std": statistics.stdev(gains) if len(gains) > 1 else None,
-        "beyond_noise": _beyond_noise(gains),
+        "p_value": _p_value(gains),
+        "beyond_noise": False,
         # The median, since a worker's first trial also pays for warming up.
         "time_ratio": statistics.median(a.seconds / b.seconds for a, b in pairs) if pairs else None,
         "n_parameters": trial.parameters,
     }
 
 
-def _beyond_noise(gains: list[float]) -> bool:
+def _p_value(gains: list[float]) -> float | None:
     """The paired t-test, two-sided. Runs on one seed share their luck, which then cancels."""
     from scipy.stats import ttest_1samp
 
+    if len(gains) < 2:
+        return None
     with warnings.catch_warnings(action="ignore"):  # that equal gains have no spread
-        return len(gains) > 1 and bool(ttest_1samp(gains, 0).pvalue < SIGNIFICANCE)
+        return float(ttest_1samp(gains, 0).pvalue) if any(gains) else 1.0
+
+
+def _mark_beyond_noise(rows: list[dict[str, Any]]) -> None:
+    """By Benjamini and Hochberg's correction, so that many idle changes mark none as a rule."""
+    from scipy.stats import false_discovery_control
+
+    tested = [row for row in rows if row["p_value"] is not None]
+    corrected = false_discovery_control([row["p_value"] for row in tested]) if tested else []
+    for row, chance in zip(tested, corrected, strict=True):
+        row["beyond_noise"] = bool(chance < SIGNIFICANCE)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from geolip_tuning.results.leaderboard import Leaderboard
+from geolip_tuning.results.leaderboard import Leaderboard, TrialResult
 
 FEWEST = 10  # trials
 FALSE_ALARMS = 0.025  # for each of the two tests, the chance of naming a setting when none matters
@@ -38,7 +38,7 @@ def importances(leaderboard: Leaderboard) -> list[Importance]:
     if len(trials) < FEWEST:
         return []
     sign = 1 if leaderboard.maximize else -1
-    scores = _ranks([-math.inf if t.value is None else sign * t.value for t in trials])
+    scores = _ranks([-math.inf if v is None else sign * v for v in _at_common_epoch(trials)])
     keys = dict.fromkeys(key for trial in trials for key in trial.settings if key != "seed")
     terms = {key: _terms([trial.settings.get(key) for trial in trials]) for key in keys}
     terms = {key: columns for key, columns in terms.items() if columns.std(0).any()}
@@ -76,6 +76,17 @@ def what_mattered(found: list[Importance], trials: int) -> str:
     if not (named := [f"{each.key} ({each.share:.0%})" for each in found if each.matters]):
         return "These trials do not show which settings mattered: none stands out from chance."
     return f"What mattered, by its share of the differences between trials: {', '.join(named)}."
+
+
+def _at_common_epoch(trials: list[TrialResult]) -> list[float | None]:
+    """Their scores after the epoch at which the first was pruned, since later ones are not alike.
+    A trial that the sweep's time or its user cut short has a reason, and sets no such epoch."""
+    cut = [t for t in trials if t.state in ("PRUNED", "PAUSED") and t.curve and not t.reason]
+    epoch = min((len(trial.curve) for trial in cut), default=0)
+    return [
+        t.curve[:epoch][-1] if epoch and t.curve and t.value is not None else t.value
+        for t in trials
+    ]
 
 
 def _ranks(values: list[float]) -> np.ndarray:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from geolip_experiments.config import Settings
+from geolip_experiments.config import TOLERANCE, Settings
 from geolip_experiments.history import merit
 
 SIGNIFICANCE = 0.05
@@ -102,8 +102,10 @@ class Leaderboard:
         maximize: bool,
         second: str | None,
         smallest: bool = False,
+        tolerance: float = TOLERANCE,
     ) -> None:
-        self.maximize, self.second, self.smallest = maximize, second, smallest
+        self.maximize, self.second = maximize, second
+        self.smallest, self.tolerance = smallest, tolerance
         results = sorted(results, key=self._order)
         self.trials = [result for result in results if result.repeat_of is None]
         """Best first, by each trial's own score."""
@@ -132,8 +134,7 @@ class Leaderboard:
 
     @cached_property
     def winner(self) -> TrialResult | None:
-        """The leader or, with `smallest`, the smallest confirmed config within seed noise of it.
-        An erratic config passes any t-test, so it must also be near by the leader's own spread."""
+        """The leader or, with `smallest`, the smallest confirmed config within the tolerance."""
         if not (self.smallest and self.leader and (best := self.spread(self.leader))):
             return self.leader
         close = [
@@ -142,8 +143,7 @@ class Leaderboard:
             if self._repeated(trial)
             and (spread := self.spread(trial))
             and spread.failures <= best.failures
-            and abs(spread.mean - best.mean) <= 3 * best.std
-            and not spread.differs_from(best)
+            and abs(spread.mean - best.mean) <= self.tolerance * abs(best.mean)
         ]
         return min([self.leader, *close], key=lambda trial: trial.parameters or math.inf)
 
@@ -221,7 +221,8 @@ class Leaderboard:
             return f"The best config scores {ours}."
         if ours.mean != theirs.mean and (ours.mean > theirs.mean) != self.maximize and not smaller:
             return f"The default scores better, {theirs}. The best config, at {ours}, fails less."
-        name = "The smallest config within seed noise of the best" if smaller else "The best config"
+        near = f"The smallest config within {100 * self.tolerance:g}% of the best"
+        name = near if smaller else "The best config"
         size = ""
         if self.winner.parameters and self.default.parameters:
             size = (

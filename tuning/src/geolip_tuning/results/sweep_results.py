@@ -9,11 +9,13 @@ from typing import Any, Self
 
 from mlflow.entities import Run
 
+from geolip_experiments.config import TOLERANCE
 from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.baselines import baselines_in, standing
 from geolip_experiments.tracking.store import RESULTS, Store
+from geolip_tuning.results.champion import Choice
 from geolip_tuning.results.effects import effects
 from geolip_tuning.results.importance import Importance, importances, what_mattered
 from geolip_tuning.results.leaderboard import Leaderboard, TrialResult
@@ -36,7 +38,8 @@ class SweepResults:
         own, members = run.data.tags, store.members(run, (*RESULTS, *metrics))
         second = own.get(tags.SECOND_OBJECTIVE) or None
         maximize, smallest = own[tags.GOAL] == "max", own.get(tags.PREFER) == "smallest"
-        leaderboard = Leaderboard(map(_result, members), maximize, second, smallest)
+        tolerance = float(own.get(tags.TOLERANCE, TOLERANCE))
+        leaderboard = Leaderboard(map(_result, members), maximize, second, smallest, tolerance)
         return cls(run, leaderboard, {member.info.run_id: member for member in members})
 
     @property
@@ -46,6 +49,11 @@ class SweepResults:
     @property
     def metric(self) -> str:
         return f"val/{self.run.data.tags[tags.METRIC]}"
+
+    @property
+    def choice(self) -> Choice | None:
+        """If it is autotune's."""
+        return Choice.from_tags(self.run.data.tags)
 
     def counts(self) -> str:
         states = Counter(t.state.lower().replace("fail", "failed") for t in self.leaderboard.trials)
@@ -173,4 +181,5 @@ def _result(run: Run) -> TrialResult:
         epochs=int(metrics.get("train/epoch", 0)),
         reason=own.get(tags.REASON, ""),
         run_id=run.info.run_id,
+        curve=json.loads(own.get(tags.CURVE, "[]")),
     )

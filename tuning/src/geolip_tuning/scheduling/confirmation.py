@@ -6,7 +6,6 @@ import statistics
 from collections.abc import Callable, Iterator
 
 from geolip_experiments.config import Settings
-from geolip_experiments.console import say
 from geolip_tuning.results.leaderboard import PLAIN, Leaderboard, TrialResult
 from geolip_tuning.storage.study import StudyStore
 
@@ -74,7 +73,8 @@ class Confirmation:
     def _controls(
         self, leaderboard: Leaderboard, seeds: list[int], seconds_left: float
     ) -> list[Repeat]:
-        """The control tries its rates on the search's seed, and repeats the best on the fresh."""
+        """The control tries its rates on the search's seed, and repeats the best on the fresh.
+        If there is no time for all of that, there is no control."""
         if (winner := leaderboard.winner) is None:
             return []
         config = self.space.resolve(winner.settings)
@@ -90,16 +90,12 @@ class Confirmation:
         if not all(each.finished for each in probes):
             return []
         # A deep control can be far slower than the model that it matches.
-        took = max((each.seconds for each in begun if each.finished), default=math.inf)
-        factors = CONTROL_RATES[: len(probes) + self.slots()]
-        if begun == probes and len(factors) > len(probes):
-            expected = took if probes else CONTROL_COST * winner.seconds
-            if seconds_left > 1.5 * expected:  # these, and most of a round of seeds
-                rates = (float(f"{factor * config.train.lr:.3g}") for factor in factors)
-                return [(plain | {"train.lr": rate}, winner.number) for rate in rates]
-            tried = len(probes) or "no"
-            say(f"Time is short, so the plain control compares {tried} learning rates.")
-        if seconds_left < took * (math.ceil(len(seeds) / self.slots()) - 0.5):
-            seeds = seeds[: max(2, self.slots())]
-        best = probes[0].settings if probes else plain
-        return [(best | {"seed": seed}, winner.number) for seed in seeds]
+        took = max((each.seconds for each in probes), default=CONTROL_COST * winner.seconds)
+        rounds = math.ceil(len(seeds) / self.slots())
+        rounds += 0 if probes else math.ceil(len(CONTROL_RATES) / self.slots())
+        if begun == probes and seconds_left < took * (rounds - 1):
+            return []  # with fewer rates or seeds, it would flatter the winner
+        if len(probes) < len(CONTROL_RATES):
+            rates = (float(f"{factor * config.train.lr:.3g}") for factor in CONTROL_RATES)
+            return [(plain | {"train.lr": rate}, winner.number) for rate in rates]
+        return [(probes[0].settings | {"seed": seed}, winner.number) for seed in seeds]

@@ -25,11 +25,11 @@ from geolip_experiments.tracking.outbox import Outbox
 from geolip_experiments.tracking.record import Record, RunWriter
 from geolip_experiments.tracking.store import WEIGHTS_ARTIFACT, Store
 from geolip_experiments.tracking.view import share_view
-from geolip_tuning.profile.measures import measure_profile
 from geolip_tuning.results.leaderboard import TrialResult
 from geolip_tuning.storage.study import FORMAT, StudyStore
 
 CHECKPOINT, WEIGHTS, OUTCOME = "checkpoint.safetensors", "best.safetensors", "outcome.json"
+MAX_CURVE = 400  # epochs, which fit in a tag
 
 
 class TrialRecorder:
@@ -46,7 +46,7 @@ class TrialRecorder:
         own = {tags.KIND: "sweep", tags.SECOND_OBJECTIVE: config.sweep.second_objective or ""}
         own[tags.ABLATION] = "True" if config.sweep.ablate else ""
         own[tags.PREFER] = config.sweep.prefer
-        own |= measure_profile(self.space.setup.task, self.space.setup.data).as_tags()
+        own[tags.TOLERANCE] = str(config.sweep.tolerance)
         setup = self.space.setup
         own |= as_tags(setup.baselines, "val/")
         self._record = Record(
@@ -155,6 +155,8 @@ class TrialRecorder:
             tags.SETTINGS: json.dumps(result.settings),
             tags.DEFAULT: str(result.default),
         }
+        if result.repeat_of is None and result.state not in ("WAITING", "RUNNING"):
+            own[tags.CURVE] = json.dumps([float(f"{v:.5g}") for v in result.curve[:MAX_CURVE]])
         if result.repeat_of is not None:
             settings, plain = result.settings, "plain-" if self.study.is_control(result) else ""
             which = (

@@ -70,8 +70,8 @@ class StudyStore:
 
     def leaderboard(self) -> Leaderboard:
         sweep, maximize = self.space.config.sweep, self.space.setup.task.maximize
-        smallest = sweep.prefer == "smallest"
-        return Leaderboard(self.results.values(), maximize, sweep.second_objective, smallest)
+        smallest = sweep.prefer == "smallest", sweep.tolerance
+        return Leaderboard(self.results.values(), maximize, sweep.second_objective, *smallest)
 
     def trials(self) -> list[TrialResult]:
         """Without the repeats."""

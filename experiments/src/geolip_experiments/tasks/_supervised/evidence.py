@@ -9,28 +9,36 @@ from geolip_data import Batch
 from geolip_data.core import listing
 from geolip_experiments.errors import UserError
 from geolip_experiments.tasks._evidence import Evidence, Explanation, Token, evidence_of
+from geolip_experiments.tasks._fitting import Calibration
 from geolip_experiments.tasks._supervised.features import FieldFeatures
 from geolip_experiments.tasks._supervised.network import FixedLinear, Network
-from geolip_experiments.tasks._supervised.targets import Target
+from geolip_experiments.tasks._supervised.targets import Target, offsets_in
 from geolip_model.analysis import watch
 
 
 def explanation(
-    network: Network, target: Target, batch: Batch, tokens: list[Token], label: str | None
+    network: Network,
+    target: Target,
+    calibration: Calibration,
+    batch: Batch,
+    tokens: list[Token],
+    label: str | None,
 ) -> Explanation:
-    """For a batch of one row. The default `label` is the likeliest."""
+    """For a batch of one row. The default `label` is the first that the model gives."""
     if label is not None and label not in target.names:
         known = f"It has {listing(target.names)}." if target.names else "It predicts a number."
         raise UserError(f"The model has no label {label!r}. {known}")
     with watch(network) as layers:
         (outputs,) = network(batch).double()
-    index = int(outputs.argmax()) if label is None else target.names.index(label)
-    mean, std = target.info.get("target_mean", 0), target.info.get("target_std", 1)
+    mean = target.info.get("target_mean", 0)
+    std: float = target.info.get("target_std") or calibration.get("scale", 1)
+    first = (std * outputs.cpu() + offsets_in(calibration)).argmax()
+    index = int(first) if label is None else target.names.index(label)
     own = std * (float(network.share) if network.is_mean else 1)
     evidence = evidence_of(layers[-1], 0, tokens, own * network.head.weight[index].double())
     bias = own * network.head.bias[index].item()
     if network.linear is None:
-        bias += network.prior.expand(len(outputs))[index].item()
+        bias += std * network.prior.expand(len(outputs))[index].item()
     else:
         rest = std - own if network.is_mean else std
         bias += rest * network.linear.bias[index].item()

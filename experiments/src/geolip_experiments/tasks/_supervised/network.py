@@ -4,18 +4,17 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from geolip_data import Batch
 from geolip_experiments.errors import UserError
 from geolip_experiments.schema import Config
 from geolip_experiments.tasks._supervised.features import FEATURES
+from geolip_experiments.tasks._supervised.novelty import Novelty
 from geolip_experiments.tasks._supervised.stems import STEMS, Segment
 from geolip_experiments.tasks._supervised.targets import target_of
 from geolip_model import ConvGeometricBackbone, build_transformer, compartment_outputs
 
-DOUBT = 0.25  # the weight of 1 less the top probability in novelty, beside an encoder's distance
 RAMP = 50  # steps over which the transformer gains most of its share
 
 
@@ -38,7 +37,7 @@ class FixedLinear(nn.Module):
             return torch.cat([each(batch) for each in self.features], 1) @ self.weight.T + self.bias
 
 
-class Network(nn.Module):
+class Network(Novelty):
     """With `linear` in its info, it starts as that linear model, since its head starts at zero.
 
     On fields alone, the transformer then learns what the linear model misses. On richer inputs
@@ -54,10 +53,9 @@ class Network(nn.Module):
 
     share: Tensor
     prior: Tensor
-    neighbours: Tensor
 
     def __init__(self, config: Config, info: dict[str, Any]) -> None:
-        super().__init__()
+        super().__init__(info)
         config, inputs = _at_encoder_width(config, info), info["inputs"]
         model, width = config.model, config.model.d_model
         encoded = inputs.get("text states", ())  # whose tokens are for the linear model alone
@@ -79,8 +77,8 @@ class Network(nn.Module):
             raise UserError("model.architecture=conv reads the pixels of one image, and no more.")
         self.n_comp = model.n_comp if model.reads_out else None
         self.head = target_of(info).head(model.n_anchors if model.reads_out else width * count)
-        is_alone = model.reads_out and count == 1 and "fields" not in inputs
-        self.linear = FixedLinear(info) if info.get("linear") and not is_alone else None
+        has_linear = info.get("linear") and not reads_alone(config, info)
+        self.linear = FixedLinear(info) if has_linear else None
         self.is_mean = self.linear is not None and list(inputs) != ["fields"]
         if self.linear or model.reads_out:
             nn.init.zeros_(self.head.weight)
@@ -89,8 +87,6 @@ class Network(nn.Module):
         self.register_buffer("prior", prior, persistent=False)
         if self.is_mean:
             self.register_buffer("share", torch.zeros(()))
-        if "neighbours" in info:
-            self.register_buffer("neighbours", torch.zeros(info["neighbours"], dtype=torch.int8))
 
     def forward(self, batch: Batch) -> Tensor:
         segments = [segment for stem in self.stems.values() for segment in stem(batch)]
@@ -105,16 +101,6 @@ class Network(nn.Module):
             return own + self.prior
         linear = self.linear(batch)
         return linear.lerp(own.float(), self.share) if self.is_mean else linear + own
-
-    def novelty(self, batch: Batch, logits: Tensor) -> Tensor:
-        """1 less the top probability. With an encoder, a share of that is added to the cosine
-        distance between a row's embedding and the nearest of the training rows'."""
-        doubt = 1 - logits.softmax(1).amax(1)
-        if not hasattr(self, "neighbours"):
-            return doubt
-        summary = next(batch[key] for key in sorted(batch) if key.startswith("summary"))
-        known = F.normalize(self.neighbours.float())
-        return 1 - (summary[:, -known.shape[1] :] @ known.T).amax(1) + DOUBT * doubt
 
     def _features(self, segments: list[Segment]) -> Tensor:
         """What the head reads."""
@@ -139,6 +125,11 @@ class Network(nn.Module):
         # All padding goes last, or a token's position would depend on the other rows of its batch.
         padding, order = torch.cat(paddings, 1).byte().sort(dim=1, stable=True)
         return torch.cat(parts, 1).take_along_dim(order[..., None], 1), padding > 0, order
+
+
+def reads_alone(config: Config, info: dict[str, Any]) -> bool:
+    """Whether the network is a read-out of one text, image or sequence."""
+    return config.model.reads_out and len(info["columns"]) == 1 and "fields" not in info["inputs"]
 
 
 def _at_encoder_width(config: Config, info: dict[str, Any]) -> Config:

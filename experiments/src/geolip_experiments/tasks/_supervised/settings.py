@@ -45,6 +45,9 @@ class LabelledData(TableData, TokenData):
     state_layers: Annotated[int | None, Role.PREPARES] = Field(None, ge=1)
     """Read the mean of so many of the encoder's top layers, at the words or patches alone. The
     default is its last layer, with the special tokens."""
+    encoder_layers: Annotated[int, Role.PREPARES] = Field(0, ge=0)
+    """Fine-tune so many of the encoder's top layers, on cached states from below them.
+    `data.state_layers` then has no effect."""
     vocab_size: Annotated[int, Role.PREPARES] = Field(20_000, ge=8)
     """The most tokens that the vocabulary of the texts may have."""
     image_size: Annotated[int | None, Role.PREPARES] = Field(None, ge=1, le=4096)

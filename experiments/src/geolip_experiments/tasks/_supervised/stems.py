@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from geolip_data import Batch, augment, normalize
+from geolip_data.encoders import TopLayers
 from geolip_data.inputs import BINS, PAD, UNKNOWN, slots
 from geolip_experiments.schema import Config
 from geolip_experiments.tasks._supervised.features import FieldFeatures
@@ -98,6 +99,7 @@ class StateStem(Stem):
     def __init__(self, config: Config, info: dict[str, Any], columns: list[str]) -> None:
         super().__init__(config, info, columns)
         width = info[f"widths{self.slots[0]}"][0]
+        self.top = TopLayers(info["encoder_top"]) if "encoder_top" in info else None
         self.project: nn.Module = nn.Identity()
         if config.model.architecture != "readout" or width != config.model.d_model:
             linear = nn.Linear(width, config.model.d_model)
@@ -105,7 +107,10 @@ class StateStem(Stem):
 
     def segment(self, batch: Batch, slot: str) -> Segment:
         states = batch[f"states{slot}"].float()
-        return self.project(states), _past(states, batch[f"length{slot}"])
+        padding = _past(states, batch[f"length{slot}"])
+        if self.top:
+            states = F.layer_norm(self.top(states, padding), states.shape[-1:])
+        return self.project(states), padding
 
 
 class VectorStem(Stem):

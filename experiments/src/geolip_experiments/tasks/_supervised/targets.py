@@ -1,4 +1,4 @@
-"""A `Target` for each kind of label: its loss, its scores and its answers."""
+"""A `Target` for each kind of label: its loss, its scores, its calibration and its answers."""
 
 import math
 import warnings
@@ -8,20 +8,26 @@ from types import MappingProxyType
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from geolip_experiments.tasks._fitting import Calibration, half_width, with_interval
 from geolip_experiments.tasks._interface import Task
 from geolip_experiments.tasks._shared import accuracy_and_loss, as_floats, spearman
 
-ABSENT = -30.0  # the logit of a class that has no training rows
+WORST = 10.0  # a row's log loss in fitting, so that a class which one fold lacks cannot decide it
+DOMINANT, RARE = 0.6, 0.2  # of the rows, and of an even share of them
+ENOUGH = 40  # held-out rows with a label, for it to get a threshold of its own
 
 Means = dict[str, Tensor]  # over a batch
 Weights = Tensor | None  # of the classes
-Layer = tuple[np.ndarray, np.ndarray]  # a weight and a bias for each output
 
 
 class Target(ABC):
+    """A calibration may `scale` the logits, add `offsets` to them for the decision alone, and give
+    the `half_width` of a number's interval."""
+
     key: ClassVar[str]
     """Of the truth in a batch."""
     metrics: ClassVar[Mapping[str, bool]]
@@ -30,68 +36,103 @@ class Target(ABC):
         self.info, self.names = info, info.get("classes") or info.get("labels") or []
         self.outputs = len(self.names) or 1
 
+    @property
+    def usual_metric(self) -> str:
+        return next(iter(self.metrics))
+
     @abstractmethod
     def loss(self, outputs: Tensor, truth: Tensor, smoothing: float, weights: Weights) -> Means: ...
 
     @abstractmethod
-    def score(self, outputs: Tensor, truth: Tensor) -> dict[str, float]:
+    def error(self, outputs: Tensor, truth: Tensor) -> Tensor:
+        """The mean loss of each of several models' outputs (..., rows, outputs)."""
+
+    @abstractmethod
+    def score(
+        self, outputs: Tensor, truth: Tensor, offsets: Tensor | float = 0
+    ) -> dict[str, float]:
         """In the order of `metrics`."""
 
     @abstractmethod
-    def answers(self, outputs: Tensor, task: Task, novelty: Tensor) -> list[dict[str, Any]]: ...
-
-    @abstractmethod
-    def fit_linear(self, features: Any, truth: Tensor, strength: float) -> Layer:
-        """The greater `strength`, the weaker the penalty."""
-
-    @abstractmethod
-    def boost(self, features: Any, truth: Tensor, **options: Any) -> Any:
-        """A function from features to outputs, by gradient boosting."""
+    def answers(
+        self, outputs: Tensor, task: Task, novelty: Tensor, calibration: Calibration
+    ) -> list[dict[str, Any]]: ...
 
     def head(self, width: int) -> nn.Linear:
         return nn.Linear(width, self.outputs)
 
+    def interval(self, outputs: Tensor, truth: Tensor) -> dict[str, float]:
+        return {}
+
+    def scale(self, outputs: Tensor, truth: Tensor) -> Tensor:
+        """Temperature scaling of each model. A weak pull to 1 keeps it finite with no errors."""
+
+        def cost(logs: Tensor) -> Tensor:
+            return self.error(outputs * logs.exp()[..., None, None], truth) + logs**2 / len(truth)
+
+        least = cost(logs := outputs.new_zeros(outputs.shape[:-2]))
+        for step in (sign * 1.5 / 2**halvings for halvings in range(7) for sign in (1, -1)):
+            is_better = (tried := cost(logs + step)) < least
+            logs, least = logs + step * is_better, tried.where(is_better, least)
+        return logs.exp()
+
+    def offsets(self, outputs: Tensor, truth: Tensor, metric: str) -> list[float]:
+        """Those that are best for `metric`, if it is one that offsets can raise."""
+        return []
+
 
 class OneClass(Target):
     key = "label"
-    metrics = MappingProxyType({"accuracy": True, "macro_f1": True, "loss": False})
+    metrics = MappingProxyType(
+        dict.fromkeys(("accuracy", "macro_f1", "balanced_accuracy", "roc_auc"), True)
+        | {"log_loss": False, "loss": False}
+    )
+
+    @property
+    def usual_metric(self) -> str:
+        """Accuracy hardly notices a rare class, and a constant answer may win it."""
+        shares = [share for share in self.info.get("class_shares", ()) if share]
+        is_uneven = shares and (max(shares) > DOMINANT or min(shares) < RARE / len(shares))
+        return "macro_f1" if is_uneven else "accuracy"
 
     def loss(self, outputs: Tensor, truth: Tensor, smoothing: float, weights: Weights) -> Means:
         return accuracy_and_loss(outputs, truth, smoothing, weights)
 
-    def score(self, outputs: Tensor, truth: Tensor) -> dict[str, float]:
-        from sklearn.metrics import f1_score
+    def error(self, outputs: Tensor, truth: Tensor) -> Tensor:
+        own = outputs[..., torch.arange(len(truth)), truth]
+        return (outputs.logsumexp(-1) - own).clamp(max=WORST).mean(-1)
 
-        scores = as_floats(accuracy_and_loss(outputs, truth))
+    def score(
+        self, outputs: Tensor, truth: Tensor, offsets: Tensor | float = 0
+    ) -> dict[str, float]:
+        loss = as_floats(accuracy_and_loss(outputs, truth))["loss"]
+        decided = self._decided((outputs + offsets).argmax(-1), truth)
+        return decided | {"roc_auc": _roc_auc(outputs, truth), "log_loss": loss, "loss": loss}
+
+    def answers(
+        self, outputs: Tensor, task: Task, novelty: Tensor, calibration: Calibration
+    ) -> list[dict[str, Any]]:
+        return task.as_labels(outputs, novelty, offsets_in(calibration))
+
+    def offsets(self, outputs: Tensor, truth: Tensor, metric: str) -> list[float]:
+        """They take back some share of the head start that common classes have."""
+        if metric not in ("macro_f1", "balanced_accuracy"):
+            return []
+        rarity = -(truth.bincount(minlength=self.outputs) + 1.0).log()
+        choices = [share * (rarity - rarity.mean()) for share in (0, 0.25, 0.5, 0.75, 1)]
+        best = max(choices, key=lambda by: self._decided((outputs + by).argmax(-1), truth)[metric])
+        return best.tolist() if best.any() else []
+
+    def _decided(self, given: Tensor, truth: Tensor) -> dict[str, float]:
+        from sklearn.metrics import precision_recall_fscore_support
+
         with warnings.catch_warnings(action="ignore"):  # that there are few rows for each class
-            f1 = float(f1_score(truth, outputs.argmax(-1), average="macro"))
-        return {"accuracy": scores["accuracy"], "macro_f1": f1, "loss": scores["loss"]}
-
-    def answers(self, outputs: Tensor, task: Task, novelty: Tensor) -> list[dict[str, Any]]:
-        return task.as_labels(outputs, novelty)
-
-    def fit_linear(self, features: Any, truth: Tensor, strength: float) -> Layer:
-        from sklearn.linear_model import LogisticRegression
-
-        weight, bias = np.zeros((self.outputs, features.shape[1])), np.full(self.outputs, ABSENT)
-        bias[seen := np.unique(truth)] = 0
-        if len(seen) > 1:
-            model = LogisticRegression(C=strength, max_iter=300).fit(features, truth.numpy())
-            halves = np.array([-0.5, 0.5] if len(seen) == 2 else [1])  # it has one row for two
-            weight[seen], bias[seen] = halves[:, None] * model.coef_, halves * model.intercept_
-        return weight, bias
-
-    def boost(self, features: Any, truth: Tensor, **options: Any) -> Any:
-        from sklearn.ensemble import HistGradientBoostingClassifier
-
-        model = HistGradientBoostingClassifier(**options).fit(features, truth.numpy())
-
-        def outputs(rows: Any) -> np.ndarray:
-            logits = np.full((len(rows), self.outputs), ABSENT)
-            logits[:, model.classes_] = np.log(model.predict_proba(rows)).clip(ABSENT)
-            return logits
-
-        return outputs
+            _, recall, f1, rows = precision_recall_fscore_support(truth, given)
+        return {
+            "accuracy": (given == truth).double().mean().item(),
+            "macro_f1": float(f1.mean()),
+            "balanced_accuracy": float(recall[rows > 0].mean()),
+        }
 
 
 class SeveralLabels(Target):
@@ -100,20 +141,21 @@ class SeveralLabels(Target):
     key = "labels"
     metrics = MappingProxyType({"micro_f1": True, "macro_f1": True, "map": True, "loss": False})
 
-    @property
-    def threshold(self) -> float:
-        return self.info.get("threshold", 0.5)
-
     def loss(self, outputs: Tensor, truth: Tensor, smoothing: float, weights: Weights) -> Means:
         wanted = truth.to(outputs.dtype) * (1 - smoothing) + smoothing / 2
         return {"loss": F.binary_cross_entropy_with_logits(outputs, wanted)}
 
-    def score(self, outputs: Tensor, truth: Tensor) -> dict[str, float]:
+    def error(self, outputs: Tensor, truth: Tensor) -> Tensor:
+        return F.softplus(outputs.where(~truth.bool(), -outputs)).clamp(max=WORST).mean((-2, -1))
+
+    def score(
+        self, outputs: Tensor, truth: Tensor, offsets: Tensor | float = 0
+    ) -> dict[str, float]:
         """The macro-F1 is over the labels that are true or predicted somewhere, and the mean
         average precision over those that are true."""
         from sklearn.metrics import average_precision_score, f1_score
 
-        given = (outputs.sigmoid() > self.threshold).numpy()
+        given = self._given(outputs + offsets).numpy()
         true, ranked = truth.numpy(), outputs.nan_to_num().numpy()
         columns = zip(true.T, ranked.T, strict=True)
         precisions = [average_precision_score(y, scores) for y, scores in columns if y.any()]
@@ -125,63 +167,89 @@ class SeveralLabels(Target):
             "loss": self.loss(outputs, truth, 0, None)["loss"].item(),
         }
 
-    def answers(self, outputs: Tensor, task: Task, novelty: Tensor) -> list[dict[str, Any]]:
-        rows = (dict(zip(self.names, row, strict=True)) for row in outputs.sigmoid().tolist())
+    def answers(
+        self, outputs: Tensor, task: Task, novelty: Tensor, calibration: Calibration
+    ) -> list[dict[str, Any]]:
+        given = self._given(outputs + offsets_in(calibration)).tolist()
         return [
-            {"labels": [k for k in row if row[k] > self.threshold], "probabilities": row}
-            for row in rows
+            {
+                "labels": [name for name, applies in zip(self.names, row, strict=True) if applies],
+                "probabilities": dict(zip(self.names, chances, strict=True)),
+            }
+            for row, chances in zip(given, outputs.sigmoid().tolist(), strict=True)
         ]
 
-    def fit_linear(self, features: Any, truth: Tensor, strength: float) -> Layer:
-        fits = [_EITHER.fit_linear(features, column.long(), strength) for column in truth.T]
-        return np.stack([w[1] - w[0] for w, _ in fits]), np.array([b[1] - b[0] for _, b in fits])
+    def offsets(self, outputs: Tensor, truth: Tensor, metric: str) -> list[float]:
+        """One for all labels, which is all that micro-F1 needs. For macro-F1, a label with enough
+        rows gets its own."""
+        if metric not in ("micro_f1", "macro_f1"):
+            return []
+        grid = torch.tensor(sorted(torch.arange(-12, 13).div(4).tolist(), key=abs))
+        given, true = torch.stack([self._given(outputs + by) for by in grid]), truth.sum(0)
+        hits, totals = 2 * (given & truth.bool()).sum(1), given.sum(1) + true
+        if metric == "micro_f1":
+            return [grid[(hits.sum(1) / totals.sum(1).clamp(min=1)).argmax()].item()] * self.outputs
+        common = grid[(hits / totals).nanmean(1).nan_to_num().argmax()]
+        return grid[(hits / totals.clamp(min=1)).argmax(0)].where(true >= ENOUGH, common).tolist()
 
-    def boost(self, features: Any, truth: Tensor, **options: Any) -> Any:
-        fits = [_EITHER.boost(features, column.long(), **options) for column in truth.T]
-        return lambda rows: np.stack([fit(rows) @ [-1, 1] for fit in fits], 1)
+    def _given(self, outputs: Tensor) -> Tensor:
+        return outputs.sigmoid() > self.info.get("threshold", 0.5)
 
 
 class Number(Target):
-    """The network's one output is a standard score."""
+    """A model's one output is a standard score."""
 
     key = "target"
     metrics = MappingProxyType({"spearman": True, "rmse": False, "r2": True, "loss": False})
 
     def loss(self, outputs: Tensor, truth: Tensor, smoothing: float, weights: Weights) -> Means:
-        return {"loss": F.mse_loss(outputs[:, 0], self._standard(truth))}
+        return {"loss": F.mse_loss(outputs[:, 0], self.standard(truth))}
 
-    def score(self, outputs: Tensor, truth: Tensor) -> dict[str, float]:
-        loss = self.loss(outputs, truth.double(), 0, None)["loss"]
+    def error(self, outputs: Tensor, truth: Tensor) -> Tensor:
+        return (outputs[..., 0] - self.standard(truth)).square().mean(-1)
+
+    def score(
+        self, outputs: Tensor, truth: Tensor, offsets: Tensor | float = 0
+    ) -> dict[str, float]:
+        loss = self.error(outputs, truth.double())
         return {
             "spearman": spearman(outputs[:, 0], truth),
             "rmse": math.sqrt(loss) * self.info["target_std"],
-            "r2": 1 - (loss / self._standard(truth.double()).var(correction=0)).item(),
+            "r2": 1 - (loss / self.standard(truth.double()).var(correction=0)).item(),
             "loss": loss.item(),
         }
 
-    def answers(self, outputs: Tensor, task: Task, novelty: Tensor) -> list[dict[str, Any]]:
+    def answers(
+        self, outputs: Tensor, task: Task, novelty: Tensor, calibration: Calibration
+    ) -> list[dict[str, Any]]:
         mean, std = self.info["target_mean"], self.info["target_std"]
-        return [{"value": mean + std * value} for value in outputs[:, 0].tolist()]
+        return [with_interval(mean + std * v, std, calibration) for v in outputs[:, 0].tolist()]
 
-    def fit_linear(self, features: Any, truth: Tensor, strength: float) -> Layer:
-        from sklearn.linear_model import Ridge
+    def interval(self, outputs: Tensor, truth: Tensor) -> dict[str, float]:
+        return {"half_width": half_width(outputs[:, 0] - self.standard(truth))}
 
-        model = Ridge(alpha=30 / strength).fit(features, self._standard(truth).numpy())
-        return model.coef_[None], np.array([model.intercept_])
+    def scale(self, outputs: Tensor, truth: Tensor) -> Tensor:
+        return outputs.new_ones(outputs.shape[:-2])
 
-    def boost(self, features: Any, truth: Tensor, **options: Any) -> Any:
-        from sklearn.ensemble import HistGradientBoostingRegressor
-
-        model = HistGradientBoostingRegressor(**options)
-        model.fit(features, self._standard(truth).numpy())
-        return lambda rows: model.predict(rows)[:, None]
-
-    def _standard(self, values: Tensor) -> Tensor:
+    def standard(self, values: Tensor) -> Tensor:
         return (values - self.info["target_mean"]) / self.info["target_std"]
-
-
-_EITHER = OneClass({"classes": ["no", "yes"]})
 
 
 def target_of(info: dict[str, Any]) -> Target:
     return (OneClass if "classes" in info else SeveralLabels if "labels" in info else Number)(info)
+
+
+def offsets_in(calibration: Calibration) -> Tensor:
+    return torch.tensor(calibration.get("offsets") or 0.0)
+
+
+def _roc_auc(logits: Tensor, truth: Tensor) -> float:
+    """Each class against the rest, averaged over those with rows. One class alone gives 0.5."""
+    from scipy.stats import rankdata
+
+    classes, counts = truth.unique(return_counts=True)
+    if len(classes) < 2:
+        return 0.5
+    ranks = torch.tensor(rankdata(logits.log_softmax(-1)[:, classes], axis=0))
+    sums = (ranks * (truth[:, None] == classes)).sum(0)
+    return ((sums / counts - (counts + 1) / 2) / (len(truth) - counts)).mean().item()

@@ -2,10 +2,9 @@
 
 import io
 import os
-import timeit
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar
@@ -21,28 +20,40 @@ from geolip_data.images import images_in
 from geolip_data.inputs import Cells, Input, inputs_of, slots
 from geolip_data.loading import load
 from geolip_data.reading import Reading, reading_with
+from geolip_experiments.archive import Tensors
 from geolip_experiments.console import say
 from geolip_experiments.device import device_or_best
+from geolip_experiments.migrations.configs import READER
 from geolip_experiments.schema import Config, Role, Settings, keys_of
 from geolip_experiments.tasks._evidence import Explanation, Token
-from geolip_experiments.tasks._interface import Chart, Finding, Task
+from geolip_experiments.tasks._fitting import (
+    Baseline,
+    Calibration,
+    Effort,
+    Fit,
+    HeldOut,
+    PredictorTask,
+)
+from geolip_experiments.tasks._interface import Chart, Finding
 from geolip_experiments.tasks._shared import TABLE_LIBRARIES, outputs_and, reading_of
-from geolip_experiments.tasks._supervised.baselines import fit_baselines, with_start
+from geolip_experiments.tasks._supervised.baselines.ensemble import Ensemble
+from geolip_experiments.tasks._supervised.baselines.linear import usual_rows, with_linear_start
+from geolip_experiments.tasks._supervised.baselines.listing import baselines_for, fit_baseline
+from geolip_experiments.tasks._supervised.baselines.ngrams import with_ngrams
 from geolip_experiments.tasks._supervised.evidence import explanation
-from geolip_experiments.tasks._supervised.features import FEATURES
 from geolip_experiments.tasks._supervised.naming import NAMERS
-from geolip_experiments.tasks._supervised.network import Network
+from geolip_experiments.tasks._supervised.network import Network, reads_alone
+from geolip_experiments.tasks._supervised.novelty import Novelty, with_neighbours
 from geolip_experiments.tasks._supervised.patches import patches_chart
 from geolip_experiments.tasks._supervised.settings import LabelledData
-from geolip_experiments.tasks._supervised.targets import OneClass, target_of
+from geolip_experiments.tasks._supervised.targets import OneClass, offsets_in, target_of
 from geolip_experiments.tasks._tokens import file_named
 
-PIECES = 1.15  # an encoder's tokens for each of ours, roughly
 CHUNK = 256  # rows that are decoded and encoded at a time in prediction
 LONE = {"text": ("text", "any"), "image": ("image", "binary"), "vector": ("features", "matrix")}
 
 
-class Supervised(Task):
+class Supervised(PredictorTask):
     """Its subclasses differ in their presets, and in what they take arrays and folders for."""
 
     kind: ClassVar[str]
@@ -50,9 +61,15 @@ class Supervised(Task):
     columns: ClassVar[dict[str, str]] = {}  # each model's are those of its data
     architectures = ("geometric", "plain", "conv", "readout")
     Data = LabelledData
+    encoder_preset: ClassVar[str | None] = None
+    """A preset with a frozen `data.encoder`, which autotune uses if there is time."""
+    encoders: ClassVar[Mapping[str, float]] = {}
+    """Others for it to try, each with its time for a row as a multiple of the preset's."""
 
     def __init__(self, config: Config, info: dict[str, Any]) -> None:
-        self.target = target_of(info | {"threshold": config.data.threshold})
+        self.target = target = target_of(info | {"threshold": config.data.threshold})
+        usual = target.usual_metric if config.data.reader == READER else next(iter(target.metrics))
+        self.baseline_rows = usual_rows(info)
         self.is_encoded = "encoder" in info
         kinds = {column["name"]: column["kind"] for column in info["columns"]}
         first, *others = kinds.values()
@@ -60,8 +77,10 @@ class Supervised(Task):
         columns = {name: "binary" if kind == "image" else "any" for name, kind in kinds.items()}
         needs = ["regex"] * ("text" in kinds.values()) + ["transformers"] * self.is_encoded
         needs += ["sentence-transformers"] * ("text states" in info["inputs"])
+        members = info.get("predictor", {}).get("members", ())
+        needs += ["lightgbm"] * any(member["kind"] == "boosting" for member in members)
         vars(self).update(  # which other tasks fix for their whole class
-            metrics=self.target.metrics,
+            metrics={usual: True, **target.metrics},
             columns=dict([LONE[self.lone]]) if self.lone else columns,
             requirements=(*needs, *(() if self.lone else TABLE_LIBRARIES)),
             capturable=not self.is_encoded and info.get("longest", 0) <= info.get("max_length", 0),
@@ -76,7 +95,11 @@ class Supervised(Task):
         data = load(config.data.source, cls.reading(config, cache, like))
         if like is None and "labels" in data.info:  # for the baselines
             data = replace(data, info=data.info | {"threshold": config.data.threshold})
-        return data if like else with_start(data, cache)
+        if like:
+            return data
+        if reads_alone(config, data.info):  # so that no linear model is fitted in vain
+            data = replace(data, info=data.info | {"linear": []})
+        return cls.refit(_with_top_layers(data), cache)
 
     @classmethod
     def reading(cls, config: Config, cache: Path | None, like: dict[str, Any] | None) -> Reading:
@@ -89,7 +112,7 @@ class Supervised(Task):
 
     @classmethod
     def refit(cls, fold: Dataset, cache: Path) -> Dataset:
-        return with_start(fold, cache)
+        return with_neighbours(with_linear_start(fold, cache))
 
     def network(self) -> nn.Module:
         return Network(self.config, self.info)
@@ -103,32 +126,55 @@ class Supervised(Task):
             outputs, truth = outputs.flatten(0, 1), torch.cat([truth] * len(outputs))
         return self.target.loss(outputs, truth, self.smoothing(network), weights)
 
-    def score(self, network: nn.Module, batches: Iterable[Batch]) -> dict[str, float]:
-        return self.target.score(*outputs_and(self.target.key, network, batches))
+    def predictors(self) -> dict[str, Baseline]:
+        return baselines_for(self.info)
+
+    def fit(self, kind: str, data: Dataset, cache: Path, effort: Effort) -> Fit:
+        return fit_baseline(kind, data, cache, effort)
+
+    def restore(self, weights: Tensors) -> nn.Module:
+        return Ensemble(self.config, self.info, weights)
+
+    def split_of(self, data: Dataset, name: str) -> Split:
+        split, has_ngrams = data.splits[name], "ngrams" in self.info["inputs"]
+        return with_ngrams(split, data.cells[name], self.info) if has_ngrams else split
+
+    def hold_out(self, network: nn.Module, batches: Iterable[Batch]) -> HeldOut:
+        outputs, truth = outputs_and(self.target.key, network, batches)
+        return {"outputs": outputs, "truth": truth}
+
+    def calibrate(self, held_out: HeldOut) -> Calibration:
+        """A network was trained for its probabilities, and a baseline may give mere margins."""
+        rows = held_out["outputs"], held_out["truth"]
+        scale = {"scale": self.target.scale(*rows).item()} if "predictor" in self.info else {}
+        return scale | self.target.interval(*rows)
+
+    def measure(self, held_out: HeldOut, calibration: Calibration) -> dict[str, float]:
+        outputs = held_out["outputs"] * calibration.get("scale", 1)
+        return self.target.score(outputs, held_out["truth"], offsets_in(calibration))
 
     def predict(self, network: nn.Module, inputs: Sequence[Any]) -> list[dict[str, Any]]:
-        assert isinstance(network, Network)
-        cells, device = self._cells(inputs), next(network.parameters()).device
+        assert isinstance(network, Novelty)
+        cells, device = self._cells(inputs), next(network.buffers()).device
         outputs, novelties = [], []
         for start in range(0, len(inputs), CHUNK):
             some = {name: each[start : start + CHUNK] for name, each in cells.items()}
             split = self._encoded(some, start)
             for batch in split.to(device).batches(self.config.train.batch_size):
-                outputs.append(network(batch))
+                outputs.append(network(batch) * self.calibration.get("scale", 1))
                 novelties.append(network.novelty(batch, outputs[-1]))
         logits, novelty = torch.cat(outputs).cpu(), torch.cat(novelties).cpu()
         if overflowed := (~logits.isfinite()).any(1).nonzero().flatten().tolist():
             raise DataError(f"input {overflowed[0]} is too far from the training data's scale.")
         novelty += torch.tensor(sum(each.unfamiliar(cells) for each in self._inputs))
-        return self.target.answers(logits, self, novelty)
+        return self.target.answers(logits, self, novelty, self.calibration)
 
     def trace_evidence(self, network: nn.Module, raw: Any, label: str | None) -> Explanation:
         assert isinstance(network, Network)
         cells = self._cells([raw])
         batch = self._encoded(cells, 0).to(network.prior.device).sample(1)
-        return explanation(
-            network, self.target, batch, self.name_positions(network, batch, cells)[0], label
-        )
+        (tokens,) = self.name_positions(network, batch, cells)
+        return explanation(network, self.target, self.calibration, batch, tokens, label)
 
     def name_positions(self, network: nn.Module, batch: Batch, cells: Cells) -> list[list[Token]]:
         assert isinstance(network, Network)
@@ -170,43 +216,11 @@ class Supervised(Task):
         row = [self._example(column["name"], column["kind"]) for column in self.info["columns"]]
         return tuple(row) if len(row) > 1 else row[0]
 
-    def baselines(self, data: Dataset, cache: Path) -> dict[str, dict[str, float]]:
-        return fit_baselines(data, cache)
-
     @classmethod
     def recognise_files(cls, source: str, files: Sequence[Path]) -> float:
         from geolip_data.recognition import kinds_of_files  # which needs polars
 
         return kinds_of_files(files)[cls.kind]
-
-    def profile_points(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        kind = next(iter(self.info.get("linear") or self.info["inputs"]))
-        if kind == "tokens" and "texts_with" not in self.info:
-            return super().profile_points(batch)
-        points = FEATURES[kind](self.info, kind)(batch)
-        points = points[:, points.any(0)] if kind == "tokens" else points
-        lengths = [t for key, t in batch.items() if key.startswith("length")]
-        counts = [(t > 0).sum(1) for key, t in batch.items() if key.startswith("tokens")]
-        if lengths or counts:
-            return points, torch.stack(lengths or counts).sum(0)
-        usual = len(self.info.get("features", ())) or np.prod(self.info["shape"][1:])
-        return points, torch.tensor([usual])
-
-    def encoding_seconds(self, encoded: Config, data: Dataset) -> float:
-        encoder = FrozenEncoder(encoded.data.encoder, str(device_or_best(encoded.train.device)))
-        inputs = self.info["inputs"]
-        if "image" in encoder.reads and "pixels" in inputs:
-            side, count = encoded.data.image_size or self.info["shape"][1], 8
-            images = torch.zeros(count * len(inputs["pixels"]), 3, side, side, dtype=torch.uint8)
-            encode = partial(encoder.image_states, images, encoded.data.state_layers)
-        else:
-            length = PIECES * self.info.get("mean_length", 1) + 2 * len(inputs.get("tokens", ()))
-            count = max(2, int(1500 / length))
-            texts = ["the " * int(length)] * count
-            encode = partial(
-                encoder.text_states, texts, encoded.data.max_length, encoded.data.state_layers
-            )
-        return min(timeit.repeat(encode, number=1, repeat=3)) / count
 
     def autotune_size(self, width: int) -> Settings:
         if "pixels" not in self.info["inputs"]:
@@ -227,13 +241,15 @@ class Supervised(Task):
 
     @torch.no_grad()
     def report_charts(self, network: nn.Module, sample: Split) -> Iterable[Chart]:
-        is_geometric = self.config.model.architecture == "geometric"
+        is_geometric = (
+            isinstance(network, Network) and self.config.model.architecture == "geometric"
+        )
         if "classes" in self.info and self.lone == "image" and is_geometric and not self.is_encoded:
             yield patches_chart(network, sample, self.info["classes"], self.config.stem.patch)
         if self.target.names:
             return
         outputs, truth = outputs_and("target", network, sample.batches(64))
-        values = [each["value"] for each in self.target.answers(outputs, self, outputs)]
+        values = [each["value"] for each in self.target.answers(outputs, self, outputs, {})]
         table = {"true": truth.tolist(), "predicted": values}
         ends = [min(table["true"]), max(table["true"])]
         points = {"x": table["true"], "y": values, "mode": "markers", "opacity": 0.5}
@@ -277,3 +293,13 @@ class Supervised(Task):
             return "An example of a text." if kind == "text" else "2024-01-31"
         feature = next(each for each in self.info["features"] if each["name"] == name)
         return feature["mean"] if "mean" in feature else [*feature["categories"], ""][0]
+
+
+def _with_top_layers(data: Dataset) -> Dataset:
+    """The layers that are to be fine-tuned start from the encoder's weights."""
+    if "encoder_top" not in data.info:
+        return data
+    weights = FrozenEncoder.of(data.info, "cpu").top_weights(data.info["encoder_top"])
+    kinds = [kind for kind in data.info["inputs"] if kind.endswith("states")]
+    start = {f"stems.{kind}.top.{name}": each for kind in kinds for name, each in weights.items()}
+    return replace(data, start=start)

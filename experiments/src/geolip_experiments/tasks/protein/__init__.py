@@ -1,10 +1,8 @@
-"""Variant effect prediction: a head on frozen ESM-2, trained on ranks within each assay."""
+"""Variant effect prediction: from frozen ESM-2, across proteins or within one assay."""
 
-import math
 import os
-import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -12,42 +10,59 @@ from types import MappingProxyType
 from typing import Annotated, Any, ClassVar, Literal
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from geolip_data import Batch, DataError, Dataset
 from geolip_data.protein import (
     FASTA_SUFFIXES,
+    RESIDUES,
     Encoder,
     Variant,
     clean_sequence,
+    every_substitution,
     is_assay,
     load_proteins,
+    name_variant,
     parse_mutant,
     stack_rows,
+    substitution_places,
     variant_rows,
 )
+from geolip_experiments.archive import Tensors
 from geolip_experiments.console import say
 from geolip_experiments.device import device_or_best
 from geolip_experiments.schema import Config, Role
-from geolip_experiments.tasks import Chart, Explanation, Finding, Task, Token
+from geolip_experiments.tasks import Chart, Evidence, Explanation, Finding, Token
+from geolip_experiments.tasks._fitting import (
+    Baseline,
+    Calibration,
+    Effort,
+    Fit,
+    HeldOut,
+    PredictorTask,
+    pooled,
+    with_interval,
+)
 from geolip_experiments.tasks._shared import (
     TABLE_LIBRARIES,
     TELLING,
     TableData,
     reading_of,
-    spearman,
     tables_among,
 )
+from geolip_experiments.tasks.protein import scoring
 from geolip_experiments.tasks.protein.evidence import explanation, residues
+from geolip_experiments.tasks.protein.gaussian_process import EffectTable, fit_effects
 from geolip_experiments.tasks.protein.inputs import named_variants
 from geolip_experiments.tasks.protein.network import VariantScorer
-from geolip_experiments.tasks.protein.ridge import fit_ridge, ridge_effects, variant_values
+from geolip_experiments.tasks.protein.ridge import Line, fit_lines
 from geolip_experiments.tasks.protein.substitutions import heat_maps
 
 ESM = "facebook/esm2_t6_8M_UR50D"
 
 
-class VariantEffects(Task):
+class VariantEffects(PredictorTask):
     """Predicts the effects of a protein's mutations."""
 
     metrics = MappingProxyType({"spearman": True, "loss": False, "zero_shot_spearman": True})
@@ -69,13 +84,18 @@ class VariantEffects(Task):
         """The wild type, for a protein assay that has no FASTA of the same name beside it."""
         offset: Annotated[int, Role.READS] = 0
         """An assay's number for the first residue of the wild type, less one."""
+        split_by: Literal["position", "region", "random"] | None = None
+        """What is held out of one assay. The default is `position` or, for few positions or mostly
+        multiple mutants, `random`."""
+
+    def __init__(self, config: Config, info: dict[str, Any]) -> None:
+        super().__init__(config, info)
+        self.usual_predictor = "gaussian_process" if "assay" in info else "network"
 
     @staticmethod
     def load(config: Config, cache: Path, like: dict[str, Any] | None) -> Dataset:
         data = config.data
         encoder = data.encoder or ESM
-        if data.folds:
-            raise DataError("data.folds does not suit proteins, whose rows are whole assays.")
         if like is None:
             say(f"Reading assays. {encoder} takes minutes over proteins that it has not seen.")
         dataset = _load(
@@ -86,10 +106,12 @@ class VariantEffects(Task):
             device=str(device_or_best(config.train.device)),
             like=like,
         )
-        if like is not None:
-            return dataset
-        assert dataset.train
-        return replace(dataset, info=dataset.info | {"ridge": fit_ridge(dataset.train)})
+        return dataset if like else VariantEffects.refit(dataset, cache)
+
+    @classmethod
+    def refit(cls, fold: Dataset, cache: Path) -> Dataset:
+        assert fold.train
+        return replace(fold, info=fold.info | fit_lines(fold.train))
 
     @classmethod
     def preview(cls, config: Config, cache: Path) -> Dataset:
@@ -100,20 +122,67 @@ class VariantEffects(Task):
 
     def loss(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
         real = batch["index"] >= 0
+        if "assay" in self.info:  # whose scores have a unit, so no shift is free
+            return {"loss": F.mse_loss(network(batch)[real], batch["rank"][real])}
         assay = batch["assay"][:, None].expand_as(real)[real]
         return {"loss": _rank_loss(network(batch)[real], batch["rank"][real], assay)}
 
-    def score(self, network: nn.Module, batches: Iterable[Batch]) -> dict[str, float]:
-        assays = score_assays(network, batches)
-        return {name: _defined_mean([assay[name] for assay in assays]) for name in self.metrics}
+    def predictors(self) -> dict[str, Baseline]:
+        own = {"gaussian_process": Baseline("a Gaussian process")} if "assay" in self.info else {}
+        ridge, zero_shot = Baseline("ridge on the encoder"), Baseline("the encoder, zero-shot")
+        return own | {"linear": ridge, "zero_shot": zero_shot}
+
+    def fit(self, kind: str, data: Dataset, cache: Path, effort: Effort) -> Fit:
+        def weights(each: Dataset) -> Tensors:
+            if kind != "gaussian_process":
+                return {}
+            assert each.train
+            rows, sequence = each.train.tensors, each.info["assay"]["sequence"]
+            encoding, real = self._encoder_with(cache).encode(sequence, ()), rows["index"] >= 0
+            return fit_effects(encoding, sequence, rows["places"][real], rows["rank"][real])
+
+        final = weights(data)
+        fits = [(fold, weights(fold)) for fold in data.folds] or [(data, final)]
+        parts = [
+            scoring.hold_out(_predictor(kind, each.info, own), each.val.batches(1))
+            for each, own in fits
+            if each.val
+        ]
+        size = len(final.get("effects", data.info["ridge" if kind == "linear" else "zero_shot"]))
+        info = data.info | {"predictor": {"parameters": size}}
+        return Fit(info, final, pooled(parts) if parts else None)
+
+    def restore(self, weights: Tensors) -> nn.Module:
+        return _predictor(str(self.config.predictor), self.info, weights)
+
+    def hold_out(self, network: nn.Module, batches: Iterable[Batch]) -> HeldOut:
+        return scoring.hold_out(network, batches)
+
+    def calibrate(self, held_out: HeldOut) -> Calibration:
+        return scoring.calibrate(held_out, self.info)
+
+    def measure(self, held_out: HeldOut, calibration: Calibration) -> dict[str, float]:
+        return scoring.measure(held_out, self.info, calibration)
 
     def predict(self, network: nn.Module, inputs: Sequence[Any]) -> list[dict[str, Any]]:
-        answers = {}
+        answers, (mean, std) = {}, self._units
         for places, row in self._rows(network, inputs):
-            columns = places, network(row)[0].tolist(), row["zero_shot"][0].tolist()
+            values = scoring.trusted(network(row), row["zero_shot"], self.info, self.calibration)
+            columns = places, values[0].tolist(), row["zero_shot"][0].tolist()
             for place, value, zero_shot in zip(*columns, strict=True):
-                answers[place] = {"value": value, "zero_shot": zero_shot}
+                answer = with_interval(mean + std * value, std, self.calibration)
+                answers[place] = answer | {"zero_shot": zero_shot}
         return [answers[place] for place in range(len(inputs))]
+
+    def unmeasured(self) -> list[tuple[str, tuple[str, str]]]:
+        """The single substitutions that its assay lacks, named as the assay would name them."""
+        sequence, measured = self.info["assay"]["sequence"], set(self.info["assay"]["measured"])
+        variants = {name: parse_mutant(name, sequence) for name in every_substitution(sequence)}
+        return [
+            (name_variant(((site, new),), sequence, self.config.data.offset), (sequence, name))
+            for name, ((site, new),) in variants.items()
+            if site * RESIDUES + new not in measured
+        ]
 
     def embeddings(self, network: nn.Module, inputs: Sequence[Any]) -> Tensor:
         assert isinstance(network, VariantScorer)
@@ -132,25 +201,18 @@ class VariantEffects(Task):
             raise DataError(f"The model has no label {label!r}. It predicts a number.")
         ((sequence, variants),) = _by_protein([raw]).items()
         ((_, batch),) = self._rows(network, [raw])
-        return explanation(network, batch, sequence, variants[0])
-
-    def baselines(self, data: Dataset, cache: Path) -> dict[str, dict[str, float]]:
-        ridge = torch.tensor(self.info["ridge"])
-        scorers: dict[str, Any] = {
-            "ridge on the encoder": lambda b: variant_values(ridge_effects(b, ridge), b["cells"]),
-            "the encoder, zero-shot": lambda batch: batch["zero_shot"],
-        }
-        splits = {name: split for name in ("val", "test") if (split := getattr(data, name))}
-        return {
-            baseline: {
-                f"{name}/spearman": self.score(scorer, split.batches(1))["spearman"]
-                for name, split in splits.items()
-            }
-            for baseline, scorer in scorers.items()
-        }
+        why, (mean, std) = explanation(network, batch, sequence, variants[0]), self._units
+        value = scoring.trusted(why.output, batch["zero_shot"].item(), self.info, self.calibration)
+        trust = self.calibration.get("trust", 1)
+        evidence = [e._replace(contribution=std * trust * e.contribution) for e in why.evidence]
+        if trust < 1:
+            rest = std * (value - trust * why.output)
+            evidence.append(Evidence(None, Token("(the zero-shot score)"), rest))
+        return Explanation(None, mean + std * value, mean + std * trust * why.bias, evidence)
 
     def example(self) -> tuple[str, str]:
-        return "MQIFVKTLTGKTITLEVEPS", "I3A"
+        sequence = self.info.get("assay", {}).get("sequence", "MQIFVKTLTGKTITLEVEPS")
+        return sequence, next(every_substitution(sequence))
 
     def read_inputs(self, argument: Any) -> list[tuple[str | None, Any]]:
         if isinstance(argument, str | os.PathLike):
@@ -162,11 +224,6 @@ class VariantEffects(Task):
         tables = tables_among(files)
         fasta = any(file.suffix.lower() in FASTA_SUFFIXES for file in files)
         return TELLING * len(tables) if tables and (fasta or is_assay(tables[0])) else 0
-
-    def profile_points(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """A vector for each site."""
-        real = batch["wild"] >= 0
-        return batch["hidden"][real].float(), real.flatten(1).sum(1)
 
     @classmethod
     def doctor_findings(
@@ -180,16 +237,38 @@ class VariantEffects(Task):
 
     def _rows(self, network: nn.Module, inputs: Sequence[Any]) -> Iterator[tuple[list[int], Batch]]:
         """Batches of one row, each with its variants' places in `inputs`."""
-        device = next(network.parameters()).device
+        device, own = next(network.buffers()).device, self.info.get("assay")
         for sequence, by_place in _by_protein(inputs).items():
             places = list(by_place)
+            if own and sequence != own["sequence"]:
+                raise DataError(
+                    f"Input {places[0]} has another wild type than {own['name']}, the one assay "
+                    "that this model learnt from."
+                )
+            if isinstance(network, EffectTable):
+                row = {"places": substitution_places(list(by_place.values()))[None].to(device)}
+                yield places, row | {"zero_shot": network.zero_shot(row)}
+                continue
             for row in variant_rows(self._encoder, sequence, list(by_place.values())):
                 batch = {name: tensor.to(device) for name, tensor in stack_rows([row]).items()}
                 yield [places[index] for index in row["index"].tolist()], batch
 
     @cached_property
     def _encoder(self) -> Encoder:
-        return Encoder.of(self.info, str(device_or_best(self.config.train.device)), None)
+        return self._encoder_with(None)
+
+    def _encoder_with(self, cache: Path | None) -> Encoder:
+        return Encoder.of(self.info, str(device_or_best(self.config.train.device)), cache)
+
+    @property
+    def _units(self) -> tuple[float, float]:
+        """The mean and the spread of the scores, within one assay."""
+        own = self.info.get("assay", {})
+        return own.get("mean", 0), own.get("std", 1)
+
+
+def _predictor(kind: str, info: dict[str, Any], weights: Tensors) -> nn.Module:
+    return EffectTable(weights) if kind == "gaussian_process" else Line(info, kind)
 
 
 def _load(config: Config, **encoding: Any) -> Dataset:
@@ -203,26 +282,6 @@ def _settings(config: Config, like: dict[str, Any] | None) -> dict[str, Any]:
     return reading_of(config, like) | config.data.model_dump(include={"fasta", "offset"})
 
 
-def score_assays(
-    scorer: Callable[[Batch], Tensor], batches: Iterable[Batch]
-) -> list[dict[str, float]]:
-    """The task's metrics for each assay of a split."""
-    parts = defaultdict(list)
-    for batch in batches:
-        columns = torch.stack([scorer(batch), batch["rank"], batch["zero_shot"]], -1).cpu()
-        real = batch["index"].cpu() >= 0
-        for row, assay in enumerate(batch["assay"].tolist()):
-            parts[assay].append(columns[row, real[row]].double())
-    return [
-        {
-            "spearman": spearman(value, rank),
-            "loss": (value - rank).var(correction=0).item(),
-            "zero_shot_spearman": spearman(zero_shot, rank),
-        }
-        for value, rank, zero_shot in (torch.cat(parts[assay]).T for assay in sorted(parts))
-    ]
-
-
 def _rank_loss(value: Tensor, rank: Tensor, assay: Tensor) -> Tensor:
     """Squared error, but for a shift of each assay: half the mean, over pairs of its variants, of
     the squared error in their difference of rank."""
@@ -230,10 +289,6 @@ def _rank_loss(value: Tensor, rank: Tensor, assay: Tensor) -> Tensor:
     member = assay == assay.unique()[:, None]
     means = (error * member).sum(1) / member.sum(1)
     return (error - (means[:, None] * member).sum(0)).square().mean()
-
-
-def _defined_mean(values: list[float]) -> float:
-    return statistics.fmean([value for value in values if not math.isnan(value)] or [math.nan])
 
 
 def _by_protein(inputs: Sequence[Any]) -> dict[str, dict[int, Variant]]:

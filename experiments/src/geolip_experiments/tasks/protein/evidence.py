@@ -29,7 +29,7 @@ def explanation(
     with watch(network) as layers:
         value = network(batch).item()
     ridge = variant_values(ridge_effects(batch, network.ridge), batch["cells"]).item()
-    evidence, bias = [Evidence(None, Token("(the ridge regression)"), ridge)], 0.0
+    evidence, bias = [Evidence(None, Token("(the ridge regression)"), ridge)], network.bias
     whole = [Token(f"{c}{n + 1}", None, sequence, (n, n + 1)) for n, c in enumerate(sequence)]
     for (site, new), cell in zip(variant, batch["cells"][0, 0].tolist(), strict=False):
         weights = network.head.weight[new].double()

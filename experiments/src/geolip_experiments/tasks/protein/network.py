@@ -64,6 +64,7 @@ class VariantScorer(nn.Module):
     def __init__(self, config: Config, info: dict[str, Any]) -> None:
         super().__init__()
         self.register_buffer("ridge", torch.tensor(info["ridge"]), persistent=False)
+        self.bias = info.get("ridge_bias", 0)
         model, width = config.model, config.model.d_model
         self.stem = nn.Sequential(
             nn.Dropout(INPUT_DROPOUT), nn.Linear(info["width"] + RESIDUES + 3, width)
@@ -84,7 +85,7 @@ class VariantScorer(nn.Module):
         effects[used] += (
             self.head(states[:, :, 0]) if self.readout else self.head.out(states)[..., 0]
         )
-        return variant_values(effects, batch["cells"])
+        return variant_values(effects, batch["cells"]) + self.bias
 
     def embeddings(self, batch: Batch) -> Tensor:
         """(rows, variants, width): the sum of the states of a variant's substitutions."""

@@ -9,12 +9,14 @@ from geolip_data.core.limits import memory_bytes, memory_limits
 from geolip_data.core.names import fold, in_order
 from geolip_data.core.places import Span, covering, patch_grid
 from geolip_data.core.rows import SPLITS, objects
+from geolip_data.core.splitting import Fold
 
 __all__ = [
     "ARRAY_SUFFIXES",
     "SPLITS",
     "TABLE_SUFFIXES",
     "Assignments",
+    "Fold",
     "History",
     "Span",
     "covering",

@@ -27,13 +27,13 @@ class Identity:
 
     assignments: Assignments
     scored_on: str
-    """A digest of the validation rows or, where there are none, of the training rows."""
+    """A digest of the rows that score a model or, where none does, of the training rows."""
     folds: Sequence[Fold] = ()
     left_out: int = 0
 
     @classmethod
     def of(cls, source: Source, chosen: Selection) -> Self:
-        scored = chosen.splits.get("val") or chosen.splits.get("train")
+        scored = chosen.scored or chosen.splits.get("val") or chosen.splits.get("train")
         digest = scored.digest() if scored else ""
         return cls(Assignments.of(source, chosen.splits), digest, chosen.folds, chosen.left_out)
 
@@ -60,7 +60,7 @@ class Dataset:
     """For cross-validation: the training split, cut into `train` and `val` in several ways."""
     identity: Identity | None = None
     cells: Mapping[str, Mapping[str, np.ndarray]] = field(default_factory=dict)
-    """The raw inputs of each split by column, if it was read for a trained model."""
+    """The raw inputs of each split by column, where a baseline or an explanation needs them."""
 
     @classmethod
     def of(
@@ -75,6 +75,15 @@ class Dataset:
     @property
     def splits(self) -> dict[str, Split]:
         return {name: split for name in SPLITS if (split := getattr(self, name)) is not None}
+
+    def joined(self) -> Self:
+        """With the validation rows at the end of the training split."""
+        if not (self.train and self.val):
+            return self
+        cells = dict(self.cells)
+        if more := cells.pop("val", None):
+            cells["train"] = {k: np.concatenate([v, more[k]]) for k, v in cells["train"].items()}
+        return replace(self, train=self.train.joined(self.val), val=None, cells=cells)
 
     def identified(self, rule: SplitRule, history: History) -> Self:
         """For splits that a task made by itself, whose rows can only be known by their tensors.

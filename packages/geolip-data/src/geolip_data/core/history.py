@@ -1,7 +1,7 @@
 """Where rows have been before: in a model's splits, and in a store's."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha256
 from pathlib import Path
 
@@ -33,6 +33,13 @@ class Assignments:
         ids = {name: rows.ids for name, rows in splits.items()}
         ids |= {f"{n} groups": r.groups for n, r in splits.items() if r.groups is not None}
         return cls(list(source.columns), source.repeats, {k: distinct(v) for k, v in ids.items()})
+
+    def joined(self) -> "Assignments":
+        """Of a model that was fitted to its validation rows too."""
+        ids = dict(self.ids)
+        for kind in filter(lambda kind: f"val{kind}" in ids, ("", " groups")):
+            ids[f"train{kind}"] = distinct(np.append(ids[f"train{kind}"], ids.pop(f"val{kind}")))
+        return replace(self, ids=ids)
 
     def places(self, source: Source, by_group: bool = False) -> np.ndarray:
         """The earliest split in which the run had each row of `source`, or else its group."""

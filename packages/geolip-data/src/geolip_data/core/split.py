@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from geolip_data.core.errors import DataError
-from geolip_data.core.stored import Stored
+from geolip_data.core.stored import Chained, Stored, padded_cat
 
 Batch = dict[str, Tensor]
 
@@ -68,6 +68,14 @@ class Split:
         some.tensors = {name: t[index] for name, t in self.tensors.items()}
         some._places, some.digest = self._places[index], None
         return some
+
+    def joined(self, other: "Split") -> "Split":
+        """Its rows and then the other's. Neither may be the result of `take`."""
+        ours: dict[str, Tensor | Stored] = {**self.tensors, **self.stored}
+        theirs: dict[str, Tensor | Stored] = {**other.tensors, **other.stored}
+        stored = {k: Chained(ours[k], theirs[k]) for k in (*self.stored, *other.stored)}
+        plain = (key for key in self.tensors if key not in stored)
+        return Split({k: padded_cat([self.tensors[k], other.tensors[k]]) for k in plain} | stored)
 
     def batches(
         self, batch_size: int, generator: torch.Generator | None = None, skip: int = 0

@@ -26,6 +26,7 @@ class SplitRule:
     test_fraction: float = 0.1
     split_seed: int = 0
     folds: int | None = None
+    refit: bool = False
     limit: int | None = None
     group_column: str | None = None
     time_column: str | None = None
@@ -48,10 +49,13 @@ class Selection:
 
     splits: dict[str, Rows]
     folds: list[Fold] = field(default_factory=list)
+    """With `refit`, the validation rows count as the last of the training rows."""
     repeated: int = 0
     """Rows that were left out because a later split has their input or their group."""
     left_out: int = 0
     """Rows that were left out because the model in question has seen them."""
+    scored: Rows | None = None
+    """The rows that the folds hold out."""
 
 
 def split(source: Source, rule: SplitRule, history: History) -> Selection:
@@ -147,10 +151,16 @@ def select(
             source.notes.append(f"data.limit keeps {rule.limit:,} rows of up to {sizes.max():,}.")
     chosen = {name: np.flatnonzero(places == place) for place, name in enumerate(SPLITS)}
     splits = {name: source.rows[at] for name, at in chosen.items() if len(at)}
-    folds = []
+    pool = np.concatenate([chosen["train"], chosen["val"][: None if rule.refit else 0]])
     if rule.folds and "train" in splits:
-        folds = _folds(splits["train"], seen[chosen["train"]] > TRAIN, source.is_dated, rule)
-    return Selection(splits, folds, repeated)
+        folds = _folds(source.rows[pool], seen[pool] > TRAIN, source.is_dated, rule)
+    elif rule.refit and "train" in splits and "val" in splits:
+        count = len(chosen["train"])
+        folds = [(np.arange(count), np.arange(count, len(pool)))]
+    else:
+        return Selection(splits, [], repeated)
+    scored = source.rows[pool[np.concatenate([held for _, held in folds])]]
+    return Selection(splits, folds, repeated, scored=scored)
 
 
 def subset(rows: Rows, count: int, seed: int) -> np.ndarray:
@@ -232,7 +242,7 @@ def _folds(rows: Rows, is_new: np.ndarray, is_dated: bool, rule: SplitRule) -> l
         unseen = "" if is_new.all() else " and that train.init_from was not trained on"
         raise DataError(
             f"data.folds={count} needs {2 * count} training rows or groups that differ{unseen}, "
-            f"and has {len(lots)}."
+            f"and has {len(lots)}. Add rows, or set data.folds=null."
         )
     _, strata, sizes = np.unique(rows.strata[new], return_inverse=True, return_counts=True)
     with warnings.catch_warnings(action="ignore"):  # that a class has fewer rows than folds

@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from geolip_data.core.errors import DataError
@@ -55,6 +56,42 @@ class Ragged(Stored):
 
     def content(self) -> Iterator[bytes]:
         yield from (self.lengths.tobytes(), self.values.tobytes())
+
+
+class Chained(Stored):
+    """The rows of one part, and then those of another."""
+
+    def __init__(self, *parts: Stored | Tensor) -> None:
+        self.parts = parts
+        sizes = [p.sizes for p in parts if isinstance(p, Stored) and p.sizes is not None]
+        self.sizes = torch.cat(sizes) if sizes else None
+
+    def __len__(self) -> int:
+        return sum(map(len, self.parts))
+
+    def select(self, key: str, index: Tensor) -> dict[str, Tensor]:
+        is_second = index >= (count := len(self.parts[0]))
+        batches = [
+            part.select(key, rows) if isinstance(part, Stored) else {key: part[rows]}
+            for part, rows in zip(
+                self.parts, (index[~is_second], index[is_second] - count), strict=True
+            )
+            if len(rows)
+        ]
+        order = is_second.byte().argsort(stable=True).argsort()
+        return {name: padded_cat([each[name] for each in batches])[order] for name in batches[0]}
+
+    def content(self) -> Iterator[bytes]:
+        for part in self.parts:
+            yield from part.content() if isinstance(part, Stored) else [part.numpy().tobytes()]
+
+
+def padded_cat(tensors: Sequence[Tensor]) -> Tensor:
+    """Their rows together. Shorter rows get zeros at the end."""
+    if len(tensors) == 1 or tensors[0].ndim == 1:
+        return torch.cat(list(tensors))
+    longest = max(each.shape[1] for each in tensors)
+    return torch.cat([F.pad(t, [0, 0] * (t.ndim - 2) + [0, longest - t.shape[1]]) for t in tensors])
 
 
 @dataclass(frozen=True)

@@ -2,5 +2,6 @@
 
 from geolip_data.encoders.files import EncoderFiles, downloaded
 from geolip_data.encoders.frozen import FrozenEncoder
+from geolip_data.encoders.top import TopLayers
 
-__all__ = ["EncoderFiles", "FrozenEncoder", "downloaded"]
+__all__ = ["EncoderFiles", "FrozenEncoder", "TopLayers", "downloaded"]

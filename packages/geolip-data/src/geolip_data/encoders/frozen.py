@@ -17,6 +17,7 @@ from torch import Tensor
 from geolip_data.core.errors import DataError, listing
 from geolip_data.core.places import Span, covering, patch_grid
 from geolip_data.encoders.files import PROCESSOR, EncoderFiles
+from geolip_data.encoders.top import TopLayers
 
 TOKENS_PER_PASS = 4096
 E5 = re.compile(r"(?i)(\b|_)e5(\b|_)[^/]*( |$)")
@@ -82,11 +83,12 @@ class FrozenEncoder(EncoderFiles):
         return [[head + part + tail or [unknown] for part in self._cut(row, most)] for row in rows]
 
     def text_states(
-        self, texts: Iterable[str], max_length: int, layers: int | None = None
+        self, texts: Iterable[str], max_length: int, layers: int | None = None, below: int = 0
     ) -> list[Encoded]:
         """Past `max_length`, neighbouring states are averaged, so that all of the text counts.
 
-        With `layers`, they are the mean of so many top layers, and those of the words alone.
+        With `layers`, they are the mean of so many top layers, and those of the words alone. With
+        `below`, they are what goes into so many top layers.
         """
         rows = self.windows(texts, max_length if self.is_plain else LONGEST)
         rows = [row[:1] for row in rows] if self.is_plain else rows
@@ -95,7 +97,7 @@ class FrozenEncoder(EncoderFiles):
             places = torch.tensor([place for place, ids in enumerate(flat) if len(ids) == length])
             for chunk in map(Tensor.tolist, places.split(max(1, TOKENS_PER_PASS // length))):
                 ids = torch.tensor([flat[place] for place in chunk])
-                done.update(zip(chunk, self._encode(ids, layers), strict=True))
+                done.update(zip(chunk, self._encode(ids, layers, below), strict=True))
         encoded, results = [], (done.pop(place) for place in range(len(flat)))
         for windows in ([*islice(results, len(row))] for row in rows):
             states = torch.cat([self._words(w.states) if layers else w.states for w in windows])
@@ -123,9 +125,11 @@ class FrozenEncoder(EncoderFiles):
         edges = ((n * count // bins, -(-(n + 1) * count // bins)) for n in range(bins))
         return spans[:kept] + [covering(spans[kept + start : kept + end]) for start, end in edges]
 
-    def image_states(self, images: Tensor, layers: int | None = None) -> list[Encoded]:
+    def image_states(
+        self, images: Tensor, layers: int | None = None, below: int = 0
+    ) -> list[Encoded]:
         """For uint8 (N, C, H, W). With `layers`, the states are those of the patches alone."""
-        rows = [row for chunk in images.split(16) for row in self._encode(chunk, layers)]
+        rows = [row for chunk in images.split(16) for row in self._encode(chunk, layers, below)]
         patches = math.prod(patch_grid(len(rows[0].states), *images.shape[2:])) if layers else 0
         return [(row.states[-patches:], _summary(row.first, row.embedding)) for row in rows]
 
@@ -164,6 +168,36 @@ class FrozenEncoder(EncoderFiles):
             raise DataError(f"data.encoder: {self.name} lacks the weights {listing(missing, 3)}.")
         return self._encoding_part(model)
 
+    def top_config(self, count: int) -> dict[str, Any]:
+        """For the `TopLayers` that stand for its last `count` layers."""
+        depth = getattr(self.model.config, "num_hidden_layers", 0)
+        if count > depth:
+            raise DataError(f"data.encoder_layers is {count}, but {self.name} has {depth} layers.")
+        return self._json("config.json") | {"num_hidden_layers": count}
+
+    @torch.no_grad()
+    def top_weights(self, config: dict[str, Any]) -> dict[str, Tensor]:
+        """They are checked to give the encoder's own output, since architectures differ."""
+        count = config["num_hidden_layers"]
+        skipped, own = self.model.config.num_hidden_layers - count, self.model.state_dict()
+        sample = torch.arange(3 * 64 * 64).view(1, 3, 64, 64).byte()
+        sample = (
+            torch.tensor(self.windows(["a b c"], WINDOW)[0]) if "text" in self.reads else sample
+        )
+        output = self.run(self.model, sample, output_hidden_states=True)
+        try:
+            top = TopLayers(config).to(self.device).eval()
+            top.model.load_state_dict({k: own[_raised(k, skipped)] for k in top.model.state_dict()})
+            states = top(output.hidden_states[-count - 1], None)
+            is_same = torch.allclose(states, output.last_hidden_state, atol=1e-3)
+        except (AttributeError, KeyError, RuntimeError, TypeError, ValueError):
+            is_same = False
+        if not is_same:
+            raise DataError(
+                f"The top layers of {self.name} cannot run alone. Set data.encoder_layers=0."
+            )
+        return top.cpu().state_dict()
+
     def untrained(self) -> Any:
         """The same network with random weights."""
         with self.loading() as transformers, torch.random.fork_rng([]):
@@ -173,18 +207,18 @@ class FrozenEncoder(EncoderFiles):
         return self._encoding_part(model)
 
     @torch.no_grad()
-    def _encode(self, inputs: Tensor, layers: int | None) -> list[_Window]:
+    def _encode(self, inputs: Tensor, layers: int | None, below: int) -> list[_Window]:
         if inputs.dtype != torch.uint8 and self._sentences is not None:
             ids = inputs.to(self.device)
             features: dict[str, Any] = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
             if self.prompt:
                 features["prompt_length"] = len(self.windows([""], WINDOW)[0][0]) - 1
-            self._sentences[0].model.config.output_hidden_states = bool(layers)
+            self._sentences[0].model.config.output_hidden_states = bool(layers or below)
             output = self._sentences(features)
             states, embeddings = output["token_embeddings"], output["sentence_embedding"]
             hidden = output.get("all_layer_embeddings")
         else:
-            output = self.run(self.model, inputs, output_hidden_states=bool(layers))
+            output = self.run(self.model, inputs, output_hidden_states=bool(layers or below))
             states, hidden, embeddings = output.last_hidden_state, output.hidden_states, None
             kind = "visual" if inputs.dtype == torch.uint8 else "text"
             if not self.is_plain and (project := getattr(self.model, f"{kind}_projection", None)):
@@ -192,7 +226,9 @@ class FrozenEncoder(EncoderFiles):
         top = [each for each in (hidden or ())[-(layers or 1) : -1] if each.shape == states.shape]
         *top, states = (t.flatten(2).mT if t.ndim == 4 else t for t in (*top, states))  # if a map
         last = kept = states.clamp(-6e4, 6e4).half().cpu()
-        if layers:
+        if below:
+            kept = hidden[-below - 1].clamp(-6e4, 6e4).half().cpu()
+        elif layers:
             normed = torch.stack([F.layer_norm(each, each.shape[-1:]) for each in (*top, states)])
             kept = normed.mean(0).half().cpu()
         embeddings = last.float().mean(1) if embeddings is None else embeddings.float().cpu()
@@ -270,6 +306,11 @@ class FrozenEncoder(EncoderFiles):
             return json.loads(path.read_bytes()) if (path := self.folder / name).is_file() else {}
         except ValueError as error:
             raise DataError(f"data.encoder: {path} is damaged: {error}") from None
+
+
+def _raised(name: str, layers: int) -> str:
+    """The name of the same weight, so many layers higher."""
+    return re.sub(r"(?<=\.)\d+(?=\.)", lambda number: str(int(number[0]) + layers), name, count=1)
 
 
 def _summary(first: Tensor, embedding: Any) -> Tensor:

@@ -6,6 +6,7 @@ from geolip_data.core.errors import DataError
 from geolip_data.encoders import FrozenEncoder
 from geolip_data.inputs.base import Cells, Input
 from geolip_data.inputs.fields import Fields
+from geolip_data.inputs.ngrams import NGrams
 from geolip_data.inputs.pixels import Pixels
 from geolip_data.inputs.states import ImageStates, TextStates
 from geolip_data.inputs.tokens import Tokens
@@ -16,6 +17,7 @@ INPUTS: dict[str, type[Input]] = {
     "pixels": Pixels,
     "image states": ImageStates,
     "tokens": Tokens,
+    "ngrams": NGrams,
     "text states": TextStates,
     "vectors": Vectors,
     "fields": Fields,

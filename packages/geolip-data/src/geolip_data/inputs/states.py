@@ -20,7 +20,9 @@ class EncoderStates(Input):
     encoder: FrozenEncoder
 
     def fit(self, train: Cells) -> list[str]:
-        if self.reading.state_layers:
+        if count := self.reading.encoder_layers:
+            self.info["encoder_top"] = self.encoder.top_config(count)
+        elif self.reading.state_layers:
             self.info["state_layers"] = self.reading.state_layers
         return []
 
@@ -28,13 +30,16 @@ class EncoderStates(Input):
     def layers(self) -> int | None:
         return self.info.get("state_layers")
 
+    @property
+    def below(self) -> int:
+        """The states are those that go into so many of the top layers, which a model fine-tunes."""
+        return self.info.get("encoder_top", {}).get("num_hidden_layers", 0)
+
     def encode(self, cells: Cells) -> Parts:
         parts: Parts = {}
         for column, slot in self.keys("").items():
-            read = [self.encoder.digest, self.layers] if self.layers else [self.encoder.digest]
-            name = json.dumps(
-                [*read, *self._rest_on(cells[column])]
-            )  # which runs' fingerprints hold
+            read = [self.encoder.digest, *filter(None, (self.layers, -self.below))]
+            name = json.dumps([*read, *self._rest_on(cells[column])])  # runs' fingerprints hold it
             found = cached_states(self.reading.cache, name, cells[column], self._states)
             self.info.setdefault(f"widths{slot}", [found.values.shape[1], found.summaries.shape[1]])
             parts[f"states{slot}"] = found
@@ -57,7 +62,7 @@ class TextStates(EncoderStates):
         return [self.encoder.prompt, self.info["max_length"], cells.tolist()]
 
     def _states(self, cells: np.ndarray) -> list[Encoded]:
-        return self.encoder.text_states(cells, self.info["max_length"], self.layers)
+        return self.encoder.text_states(cells, self.info["max_length"], self.layers, self.below)
 
 
 class ImageStates(EncoderStates, Pixels):
@@ -72,4 +77,4 @@ class ImageStates(EncoderStates, Pixels):
 
     def _states(self, cells: np.ndarray) -> list[Encoded]:
         images = torch.from_numpy(np.stack([*self.decoded(cells)]))
-        return self.encoder.image_states(images, self.layers)
+        return self.encoder.image_states(images, self.layers, self.below)

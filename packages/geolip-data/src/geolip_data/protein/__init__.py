@@ -1,9 +1,9 @@
 """Deep mutational scans, encoded by a frozen ESM-2."""
 
 from geolip_data.protein.assays import TABLE_SUFFIXES, is_assay, read_mutants
-from geolip_data.protein.encoder import Encoder
+from geolip_data.protein.encoder import Encoder, Encoding
 from geolip_data.protein.loading import load_proteins
-from geolip_data.protein.rows import RESIDUES, WINDOW, stack_rows, variant_rows
+from geolip_data.protein.rows import RESIDUES, WINDOW, stack_rows, substitution_places, variant_rows
 from geolip_data.protein.variants import (
     AMINO_ACIDS,
     FASTA_SUFFIXES,
@@ -22,6 +22,7 @@ __all__ = [
     "TABLE_SUFFIXES",
     "WINDOW",
     "Encoder",
+    "Encoding",
     "Variant",
     "clean_sequence",
     "every_substitution",
@@ -32,5 +33,6 @@ __all__ = [
     "read_fasta",
     "read_mutants",
     "stack_rows",
+    "substitution_places",
     "variant_rows",
 ]

@@ -1,7 +1,9 @@
 """Assays under a path, split by protein and encoded."""
 
 import json
+from dataclasses import replace
 from functools import partial
+from hashlib import sha256
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,11 +18,19 @@ from geolip_data.core.identity import hash_bytes, mix
 from geolip_data.core.layout import UNSPLIT, Found, existing, group_splits, list_files
 from geolip_data.core.rows import SPLITS, Rows, Source, objects
 from geolip_data.core.split import Split
+from geolip_data.core.splitting import Selection
 from geolip_data.protein.assays import TABLE_SUFFIXES, Assay, read_assay
 from geolip_data.protein.encoder import Encoder
-from geolip_data.protein.rows import VARIANTS, stack_rows, variant_rows
+from geolip_data.protein.rows import (
+    RESIDUES,
+    VARIANTS,
+    stack_rows,
+    substitution_places,
+    variant_rows,
+)
 from geolip_data.protein.variants import FASTA_SUFFIXES, Variant, name_variant
-from geolip_data.reading import reading_with
+from geolip_data.protein.within import apart_from, site_folds, site_groups, usual_split
+from geolip_data.reading import Reading, reading_with
 
 
 class Measured(NamedTuple):
@@ -43,6 +53,9 @@ def load_proteins(
     """Rows as `variant_rows` makes them, with each variant's standardised `rank` in its assay and
     the number of that `assay`. All variants of a wild type are one group.
 
+    A source of one assay is split by `split_by`. Its `rank` is then the standard score, its rows
+    have `places`, and `info` describes the `assay`.
+
     `settings` are as for `load_images`, but `limit` caps each assay's variants. Without an
     `encoder`, the assays are only read, and a row is one variant's `score`.
     """
@@ -52,9 +65,12 @@ def load_proteins(
     assays = {k or "train": _rankable(list(map(read, each)), notes) for k, each in files.items()}
     _check_disjoint(assays)
     found, like = _variants(str(root), assays, notes), reading.like
-    if not reading.history.wanted and like is None:
-        _check_enough(root, assays, {"val": reading.val_fraction, "test": reading.test_fraction})
-    chosen = reading.select(found)
+    is_one = [len(each) for each in assays.values()] == [1] and "train" in assays
+    if is_within := ("assay" in like if like else is_one and reading.cuts_assays):
+        chosen = _select_within(found, reading)
+    else:
+        _check_across(root, assays, reading)
+        chosen = reading.select(found)
     members = {name: _assays(rows, notes) for name, rows in chosen.splits.items()}
     counts = "; ".join(_count(name, each) for name, each in members.items())
     if encoder is None:
@@ -63,10 +79,58 @@ def load_proteins(
         return Dataset.of(found, chosen, splits, {})
     about = like or {**reading.preparation, "masked": masked, "encoder": encoder}
     model = Encoder.of(about, reading.device, reading.cache)
-    splits = {name: _pack(each, model) for name, each in members.items()}
+    if is_within and like is None:
+        about["assay"] = _about(found, chosen.splits["train"])
+    pack = partial(_pack, encoder=model, within=about.get("assay"))
+    splits = {name: pack(each) for name, each in members.items()}
+    for name, split in () if reading.hashes_encodings else splits.items():
+        facts = f"{model.digest} {model.masked} {chosen.splits[name].digest()} {len(split)}"
+        split.digest = sha256(facts.encode()).hexdigest()[:16]
     info = like or about | model.pin | {"width": splits["train"].tensors["hidden"].shape[-1]}
     notes.insert(0, f"A row is up to {VARIANTS:,} variants of one assay. {counts}.")
-    return Dataset.of(found, chosen, splits, info)
+    parts = ([pack(_assays(chosen.splits["train"][at], [])) for at in f] for f in chosen.folds)
+    folds = tuple(Dataset(train, val, None, info) for train, val in parts)
+    return replace(Dataset.of(found, chosen, splits, info), folds=folds)
+
+
+def _select_within(found: Source, reading: Reading) -> Selection:
+    cells = found.columns["variant"]
+    if reading.like:
+        own = reading.like["assay"]
+        for other in (cell.assay for cell in cells if cell.assay.sequence != own["sequence"]):
+            raise DataError(f"The model is of {own['name']}. {other.name} has another wild type.")
+        return reading.select(replace(found, groups=None))
+    if reading.refit:
+        raise DataError("data.refit does not suit proteins. data.folds fits a model to all rows.")
+    variants, sequence = _variants_of(found.rows), cells[0].assay.sequence
+    split_by = reading.split_by or usual_split(variants)
+    reading = replace(reading, group_column=f"({split_by})")  # so that each cut is its own
+    if split_by == "random":
+        return reading.select(replace(found, groups=None))
+    names = (f"{sequence} {split_by} {group}" for group in site_groups(variants, split_by))
+    found.notes.append(f"Whole {split_by}s are held out. See data.split_by.")
+    cut = replace(found, groups=hash_bytes(map(str.encode, names)))
+    chosen = replace(reading, folds=None).select(cut)
+    for name, later in (("val", ["test"]), ("train", ["val", "test"])):
+        held = [v for k in later if k in chosen.splits for v in _variants_of(chosen.splits[k])]
+        if held and (rows := chosen.splits.get(name)):
+            chosen.splits[name] = rows[apart_from(_variants_of(rows), held)]
+    if reading.folds:
+        chosen.scored = chosen.splits["train"]
+        chosen.folds = site_folds(_variants_of(chosen.scored), split_by, reading.folds)
+    return chosen
+
+
+def _variants_of(rows: Rows) -> list[Variant]:
+    return [cell.variant for cell in rows.columns["variant"]]
+
+
+def _about(found: Source, train: Rows) -> dict[str, Any]:
+    """What a model of one assay keeps of it. `measured` numbers its single substitutions."""
+    assay, singles = train.columns["variant"][0].assay, _variants_of(found.rows)
+    measured = [v[0][0] * RESIDUES + v[0][1] for v in singles if len(v) == 1]
+    scale = {"mean": float(train.labels.mean()), "std": float(train.labels.std())}
+    return {"name": assay.name, "sequence": assay.sequence, "measured": measured} | scale
 
 
 def _variants(origin: str, assays: dict[str, list[Assay]], notes: list[str]) -> Source:
@@ -122,7 +186,12 @@ def _rankable(assays: list[Assay], notes: list[str]) -> list[Assay]:
     return kept
 
 
-def _check_enough(root: Path, assays: dict[str, list[Assay]], fractions: dict[str, float]) -> None:
+def _check_across(root: Path, assays: dict[str, list[Assay]], reading: Reading) -> None:
+    if reading.history.wanted or reading.like is not None:
+        return
+    if keys := [key for key in ("folds", "refit", "split_by") if getattr(reading, key)]:
+        raise DataError(f"data.{keys[0]} is for one assay. Several are split by their proteins.")
+    fractions = {"val": reading.val_fraction, "test": reading.test_fraction}
     if "train" not in assays:
         raise DataError(f"data.source: {root} has no train folder with assays.")
     count = len({assay.sequence for assay in assays["train"]})
@@ -147,14 +216,18 @@ def _check_disjoint(assays: dict[str, list[Assay]]) -> None:
                 )
 
 
-def _pack(assays: list[Assay], encoder: Encoder) -> Split:
+def _pack(assays: list[Assay], encoder: Encoder, within: dict[str, Any] | None) -> Split:
     from scipy.stats import rankdata, zscore
 
     rows = []
     for number, assay in enumerate(tqdm(assays, "Encoding", unit=" assays", delay=2)):
         ranks = torch.tensor(zscore(rankdata(assay.scores))).float()
+        own = {"rank": ranks}
+        if within:
+            scores = (torch.tensor(assay.scores) - within["mean"]) / within["std"]
+            own = {"rank": scores, "places": substitution_places(assay.variants)}
         rows += [
-            row | {"rank": ranks[row["index"]], "assay": torch.tensor(number)}
+            row | {k: t[row["index"]] for k, t in own.items()} | {"assay": torch.tensor(number)}
             for row in variant_rows(encoder, assay.sequence, assay.variants)
         ]
     return Split(stack_rows(rows))

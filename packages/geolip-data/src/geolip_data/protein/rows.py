@@ -28,7 +28,7 @@ WINDOW = 64
 WINDOWS = 4  # in a row, unless one variant alone touches more
 VARIANTS = 1024
 RESIDUES = len(AMINO_ACIDS)
-PADDING = {"wild": -1, "cells": -1, "index": -1}
+PADDING = {"wild": -1, "cells": -1, "places": -1, "index": -1}
 
 # Only some sites are masked, so masked values cannot be standardised over their protein. These
 # are round figures for their usual mean and spread.
@@ -66,6 +66,13 @@ def variant_rows(encoder: Encoder, sequence: str, variants: Sequence[Variant]) -
             "zero_shot": torch.tensor([sum((ratios[s][n] for s, n in v), 0.0) for v in chosen]),
             "index": torch.tensor(members),
         }
+
+
+def substitution_places(variants: Sequence[Variant]) -> Tensor:
+    """(variants, depth): each substitution's flat index into the protein's (sites, 20), or -1."""
+    depth = max(1, *map(len, variants))
+    rows = [[site * RESIDUES + new for site, new in variant] for variant in variants]
+    return torch.tensor([row + [-1] * (depth - len(row)) for row in rows])
 
 
 def stack_rows(rows: Sequence[Batch]) -> Batch:

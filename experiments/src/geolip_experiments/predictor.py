@@ -1,8 +1,8 @@
-"""A trained model: weights, with all that is needed to use them on raw input."""
+"""A network, a baseline or an ensemble, with all that is needed to use it on raw input."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -10,7 +10,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from geolip_data import Split
+from geolip_data import Dataset, Split
 from geolip_data.core import Assignments
 from geolip_data.images import is_one_image
 from geolip_data.memory import is_frame, is_table_or_array, rows_of
@@ -28,12 +28,20 @@ from geolip_experiments.config import (
 )
 from geolip_experiments.device import device_or_best
 from geolip_experiments.errors import UserError
+from geolip_experiments.migrations.reading import scored_on
 from geolip_experiments.migrations.weights import migrate_model
-from geolip_experiments.tasks import Explanation, Task, as_user_error, make_task
+from geolip_experiments.tasks import (
+    Explanation,
+    HeldOut,
+    PredictorTask,
+    Task,
+    as_user_error,
+    make_task,
+)
 
 
 @dataclass
-class TrainedModel:
+class Predictor:
     """Weights, with the config and preprocessing that they were trained under."""
 
     config: Config
@@ -46,6 +54,8 @@ class TrainedModel:
     """Identifies the rows that it was scored on."""
     lineage: tuple[Assignments, ...] = ()
     """The rows of each of its splits, and then those of the models from which it started."""
+    held_out: HeldOut | None = field(default=None, repr=False)
+    """Its outputs for the rows that it was scored on, if it was fitted just now."""
 
     def to_bytes(self) -> bytes:
         header = {
@@ -61,7 +71,18 @@ class TrainedModel:
         header, groups = archive.unpack(content, what)
         migrate_model(header, groups)
         scored = header["scores"], header["val_fingerprint"], archive.lineage_in(header, groups)
-        return cls(build(header["config"]), header["info"], groups["network"], *scored)
+        return cls(build(header["config"]), header["info"], groups.get("network", {}), *scored)
+
+    @property
+    def is_network(self) -> bool:
+        return self.config.predictor in (None, "network")
+
+    def check_is_network(self, purpose: str) -> None:
+        if not self.is_network:
+            raise UserError(
+                f"Only a network can {purpose}, and this is predictor={self.config.predictor}. "
+                "Autotune registers its best network under the alias geometric."
+            )
 
     @cached_property
     def task(self) -> Task:
@@ -74,9 +95,11 @@ class TrainedModel:
     @cached_property
     def network(self) -> nn.Module:
         """In eval mode, on `device`."""
-        network = self.task.network()
         try:
-            network.load_state_dict(self.weights)
+            if isinstance(self.task, PredictorTask) and not self.is_network:
+                network = self.task.restore(self.weights)
+            else:
+                (network := self.task.network()).load_state_dict(self.weights)
         except RuntimeError as error:
             raise UserError(f"The weights do not fit their own config: {error}") from None
         return network.to(self.device).eval()
@@ -86,6 +109,14 @@ class TrainedModel:
         batches = split.to(self.device).batches(self.config.train.batch_size)
         scores = self.task.score(self.network, batches)
         return {f"{prefix}/{name}": value for name, value in scores.items()}
+
+    def score_test(self, data: Dataset) -> dict[str, float]:
+        """On the data that it was fitted to."""
+        if not data.test:
+            return {}
+        task = self.task
+        rows = task.split_of(data, "test") if isinstance(task, PredictorTask) else data.test
+        return self.score(rows, "test")
 
     def read_inputs(self, inputs: Any) -> list[tuple[str | None, Any]]:
         """Named raw inputs, from a frame, an array, or one or more arguments such as files."""
@@ -123,6 +154,7 @@ class TrainedModel:
 
     @torch.no_grad()
     def embed(self, inputs: Sequence[Any]) -> Tensor:
+        self.check_is_network("embed its inputs")
         if not len(inputs):  # no rows, of the right width
             return self.embed([self.task.example()])[:0]
         with as_user_error():
@@ -152,6 +184,7 @@ class TrainedModel:
 
     def check_initialises(self, config: Config) -> None:
         """Refuse to start `config` from these weights unless it has the same architecture."""
+        self.check_is_network("be fine-tuned")
         changes = [
             f"{key} is {old} there and {new} here"
             for key, (old, new) in differences(self.config, config).items()
@@ -183,6 +216,13 @@ class TrainedModel:
                 and (same_outputs or not name.startswith("head."))
             ):
                 weights[name].copy_(tensor)
+
+
+def rows_of_model(config: Config, data: Dataset) -> tuple[str, tuple[Assignments, ...]]:
+    """The `val_fingerprint` and the `lineage` of a new model of this data."""
+    own = [data.identity.assignments] if data.identity else []
+    lineage = tuple(each.joined() if config.data.refit else each for each in own)
+    return scored_on(config.data.reader, data), lineage
 
 
 def _is_folder(argument: Any) -> bool:

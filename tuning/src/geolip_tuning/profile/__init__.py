@@ -1,1 +1,0 @@
-"""The size and shape of a sweep's data."""
