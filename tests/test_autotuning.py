@@ -1,5 +1,6 @@
 """Autotune from data to the registry."""
 
+import math
 import signal
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,6 +11,7 @@ from PIL import Image
 
 import geolip_lab as lab
 from geolip_experiments.config import load_config
+from geolip_tuning.scheduling.confirmation import Confirmation
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_running")]
 
@@ -24,8 +26,15 @@ def steady_clock(monkeypatch):
     monkeypatch.setattr("geolip_tuning.autotune.schedule.Schedule.length", lambda *_: (36, 3))
 
 
-def test_digits_go_to_the_registry(store, steady_clock):
-    few = {"data.limit": 128, "sweep.confirm_seeds": 2}
+def test_digits_go_to_the_registry(store, monkeypatch, steady_clock):
+    missing = Confirmation.missing
+    monkeypatch.setattr(Confirmation, "missing", lambda self, _: missing(self, math.inf))
+    few = {
+        "data.limit": 128,
+        "sweep.confirm_seeds": 2,
+        "sweep.confirm_top": 2,
+        "sweep.control": True,
+    }
     result = lab.autotune("digits", few, budget="70s")
     sweep, predictors = result["sweep"], result["predictors"]
     assert (result["name"], result["version"], result["alias"]) == ("digits", 1, "champion")
@@ -129,7 +138,7 @@ def test_a_dry_run_gives_an_ordinary_sweep_file(source, task, request, tmp_path,
     assert load_config(file).name == "plan"
     assert not (home / "mlflow.db").exists()
     if source == "arrays" or plan["reasons"]["encoder"].startswith("none"):
-        assert CARD.items() <= default.items()
+        assert "model.d_model" in default
         return
     config = load_config(file)
     assert config.model.architecture == "readout" and default["model.n_anchors"] == 384

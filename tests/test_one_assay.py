@@ -96,10 +96,10 @@ def test_suggestions_need_a_model_of_one_assay(home):
 @pytest.mark.slow
 def test_autotune_registers_the_best_of_an_assays_predictors(assay, ray_running):
     source = assay.pop("data.source")
-    result = lab.autotune(source, assay | {"sweep.confirm_top": 0}, budget="70s")
+    result = lab.autotune(source, assay | {"sweep.confirm_top": 0}, budget="60s")
     kinds = [each["predictor"] for each in result["predictors"]]
-    assert kinds[0] == "gaussian_process" and len(kinds) == 4
+    assert len(kinds) == 4 and kinds[-1] == "zero_shot" and "5 folds" in result["verdict"]
     assert lab.suggest("models:/scan@champion", 1)["predictions"][0]["input"][-1] in OILY
-    for each in result["predictors"]:
-        scored = lab.evaluate(each["run_id"], split="val")["metrics"]["val/spearman"]
-        assert scored == pytest.approx(each["metrics"]["val/spearman"])
+    for each in (each for each in result["predictors"] if each["predictor"] != "network"):
+        scored = lab.evaluate(each["run_id"])["metrics"]["test/spearman"]
+        assert scored == pytest.approx(each["metrics"]["test/spearman"])

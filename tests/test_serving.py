@@ -25,7 +25,7 @@ def check(post, raw, records, bad, reason):
     assert response.status_code == 200, response.text
     for served, ours in zip(response.json()["predictions"], expected, strict=True):
         del ours["input"]
-        assert served == pytest.approx(ours, abs=1e-4)
+        assert served == {key: pytest.approx(value, abs=1e-4) for key, value in ours.items()}
     for request, message in ((bad, reason), ({"other": 1}, next(iter(bad)))):
         refusal = post(request)
         assert 400 <= refusal.status_code < 500 and message in refusal.json()["message"]

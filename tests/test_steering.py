@@ -71,7 +71,7 @@ def test_each_way_of_preparing_the_data_is_made_once_on_the_same_rows(home, mess
     monkeypatch.setattr(Setup, "of", lambda *given: made.append(original(*given)) or made[-1])
     space = {"data.max_length": [2, 64], "train.lr": [0.01, 0.02]}
     settings = {"sweep.space": space, "sweep.sampler": "grid", "data.folds": 2, "train.epochs": 6}
-    sweep = lab.sweep("text", settings, data=messages)
+    sweep = lab.sweep("text", settings | {"sweep.confirm_top": 0}, data=messages)
     long, short = (setup.data for setup in made)
     assert [each.info["max_length"] for each in (long, short)] == [64, 2]
     assert short.identity.scored_on == long.identity.scored_on and len(sweep["trials"]) == 4

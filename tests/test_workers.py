@@ -52,9 +52,8 @@ def test_a_trial_resumes_when_one_of_its_workers_is_killed(store, monkeypatch, c
             killed.append(True)
 
     monkeypatch.setattr(TrialRecorder, "save_checkpoint", save_and_kill)
-    sweep = lab.sweep(
-        "smoke", {"train.workers": 2, "train.epochs": 6, "train.device": "cpu"}, trials=2
-    )
+    outlasts_a_checkpoint = {"train.workers": 2, "train.epochs": 40, "train.device": "cpu"}
+    sweep = lab.sweep("smoke", outlasts_a_checkpoint, trials=2)
     assert killed and "Trial 0 lost its worker, and will resume" in capsys.readouterr().err
     assert [trial["state"] for trial in sweep["trials"]] == ["COMPLETE"] * 2
     audit(store, "smoke", 2)

@@ -52,9 +52,8 @@ def as_begun(settings: Mapping[str, Any], reader: int, keys: Collection[str]) ->
 def is_of_earlier_preset(preset: object, stored: Any) -> bool:
     """Whether a sweep began when this preset was a transformer on its encoder's last layer."""
     is_encoded = stored.task in ("text", "images") and stored.data.encoder
-    return (
-        bool(is_encoded and not stored.data.state_layers) and preset == f"{stored.task}-pretrained"
-    )
+    is_earlier = bool(is_encoded) and stored.data.reader < READER
+    return is_earlier and preset == f"{stored.task}-pretrained"
 
 
 def search_as_begun(stored: Any) -> dict[str, Any]:

@@ -52,8 +52,8 @@ class Confirmation:
             return 0
         costs = [trial.seconds + HANDOVER for trial in chosen]
         seeds, slots, usual = self.sweep.confirm_seeds, self.slots(), statistics.median(costs)
-        rounds = max(2, (seeds + len(CONTROL_RATES)) / slots)
-        control = rounds * statistics.median_low(costs) if self.sweep.control else 0
+        rounds = math.ceil(seeds / slots) + math.ceil(len(CONTROL_RATES) / slots)
+        control = self.sweep.control * rounds * CONTROL_COST * statistics.median_low(costs)
         return usual / 2 + max(*costs, seeds * sum(costs) / slots) + control
 
     def _finalists(self, leaderboard: Leaderboard) -> list[TrialResult]:

@@ -32,7 +32,7 @@ from geolip_data.protein import (
 from geolip_experiments.archive import Tensors
 from geolip_experiments.console import say
 from geolip_experiments.device import device_or_best
-from geolip_experiments.schema import Config, Role
+from geolip_experiments.schema import Config, Role, Settings
 from geolip_experiments.tasks import Chart, Evidence, Explanation, Finding, Token
 from geolip_experiments.tasks._fitting import (
     Baseline,
@@ -224,6 +224,11 @@ class VariantEffects(PredictorTask):
         tables = tables_among(files)
         fasta = any(file.suffix.lower() in FASTA_SUFFIXES for file in files)
         return TELLING * len(tables) if tables and (fasta or is_assay(tables[0])) else 0
+
+    @classmethod
+    def autotune_defaults(cls, config: Config, cache: Path) -> Settings:
+        """One assay has too few positions to choose by a tenth of them."""
+        return {"data.folds": 5} if Path(config.data.source).expanduser().is_file() else {}
 
     @classmethod
     def doctor_findings(
