@@ -191,3 +191,14 @@ def test_offline_or_told_not_to_autotune_goes_on_without_an_encoder(
         request = Request.load(str(messages), None, overrides, Budget("5m"))
         assert not request.setup.task.is_encoded
         assert ("Going on without an encoder" in capsys.readouterr().err) == (not overrides)
+
+
+@pytest.mark.parametrize(("held", "folds"), [(200, 1), (50, 5)])
+def test_a_sources_own_validation_split_is_kept_unless_it_is_tiny(home, tmp_path, held, folds):
+    rng = np.random.default_rng(0)
+    files = {
+        f"{name}.parquet": {"x": rng.normal(size=count), "label": ["a", "b"] * (count // 2)}
+        for name, count in (("train", 300), ("validation", held))
+    }
+    request = Request.load(write(tmp_path / "rows", files), None, [], Budget("2m"))
+    assert len(request.candidates.setup.data.folds) == folds

@@ -36,7 +36,7 @@ from geolip_tuning.autotune.schedule import usual_steps
 from geolip_tuning.ray_backend.cluster import Cluster
 from geolip_tuning.results.leaderboard import Leaderboard
 
-FEW_ROWS, FOLDS = 6000, 5
+FEW_ROWS, FEW_OWN_ROWS, FOLDS = 6000, 200, 5
 TREES_SHARE = 0.2  # of the time, in which all cores fit further variants of gradient boosting
 PILOT = 4000  # rows, by whose fit that of many more is timed
 MOST_NETWORKS = 5
@@ -91,8 +91,7 @@ class Candidates:
         if LIMITED in config.tags and "encoder" not in data.info:
             changes |= {"data.limit": limit, f"tags.{LIMITED}": None}
         config = load_config(config, changes)
-        # The folds depend on the rows alone, so that champions of any budget compare.
-        if not config.data.folds and len(data.train or ()) + len(data.val or ()) < FEW_ROWS:
+        if not config.data.folds and _needs_folds(data):
             with suppress(UserError):  # that there are too few groups or dates
                 folded = load_config(config, {"data.folds": FOLDS})
                 return cls(Setup.of(folded, None, search.history), request)
@@ -228,6 +227,13 @@ class Candidates:
 
 def has_trees(task: Task) -> bool:
     return isinstance(task, PredictorTask) and "boosting" in task.predictors()
+
+
+def _needs_folds(data: Dataset) -> bool:
+    """By the rows alone, so that champions of any budget compare. A source's own validation rows
+    may be unlike its training rows on purpose, and folds would then flatter every model."""
+    held, is_own = len(data.val or ()), bool(data.identity and data.identity.has_own_val)
+    return len(data.train or ()) + held < FEW_ROWS and not (is_own and held >= FEW_OWN_ROWS)
 
 
 def _train(config: Config, data: Dataset, seconds: float) -> bytes:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from geolip_data.core.history import Assignments, History
 from geolip_data.core.identity import hash_bytes
-from geolip_data.core.rows import SPLITS, TRAIN, UNKNOWN, Rows, Source
+from geolip_data.core.rows import SPLITS, TRAIN, UNKNOWN, VAL, Rows, Source
 from geolip_data.core.split import Batch, Split
 from geolip_data.core.splitting import Fold, Selection, SplitRule, select
 
@@ -30,12 +30,15 @@ class Identity:
     """A digest of the rows that score a model or, where none does, of the training rows."""
     folds: Sequence[Fold] = ()
     left_out: int = 0
+    has_own_val: bool = False
+    """Whether the source says which rows validate."""
 
     @classmethod
     def of(cls, source: Source, chosen: Selection) -> Self:
         scored = chosen.scored or chosen.splits.get("val") or chosen.splits.get("train")
         digest = scored.digest() if scored else ""
-        return cls(Assignments.of(source, chosen.splits), digest, chosen.folds, chosen.left_out)
+        own, has_val = Assignments.of(source, chosen.splits), bool((source.given == VAL).any())
+        return cls(own, digest, chosen.folds, chosen.left_out, has_val)
 
 
 @dataclass(frozen=True)
