@@ -75,7 +75,7 @@ class Predictor:
 
     @property
     def is_network(self) -> bool:
-        return self.config.predictor in (None, "network")
+        return self.config.is_network
 
     def check_is_network(self, purpose: str) -> None:
         if not self.is_network:

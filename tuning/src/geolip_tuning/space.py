@@ -113,7 +113,7 @@ class Space:
 
 
 def check_validates(setup: Setup) -> None:
-    if setup.config.predictor not in (None, "network"):
+    if not setup.config.is_network:
         raise UserError("A sweep tunes networks. Set predictor=network, or use `geolip autotune`.")
     if setup.data.val is None and not setup.data.folds:
         raise UserError("A sweep ranks trials on validation data: set data.val_fraction above 0.")

@@ -60,10 +60,9 @@ def run_page(
 ) -> str:
     own, architecture = run.data.tags, config.model.architecture.replace("readout", "read-out")
     state = own[tags.STATE].lower().replace("fail", "failed")
-    is_network = config.predictor in (None, "network")
-    what = f"A {architecture} model" if is_network else f"The predictor {config.predictor}"
+    what = f"A {architecture} model" if config.is_network else f"The predictor {config.predictor}"
     subtitle = f"{what} on {Path(config.data.source).name}. Run {run.info.run_id}: {state}."
-    if not is_network:
+    if not config.is_network:
         drawn = [*_from_weights(config, tables), *map(task_chart, own_charts)]
         parts = [section("Result", "", *_result(run)), *drawn]
         return page(
@@ -147,7 +146,7 @@ def _from_weights(config: Config, tables: Tables) -> Iterator[str]:
     if "confusion" in tables:
         hint = "A good model has its validation rows on the diagonal. The rest are its mistakes."
         yield chart("Confusion matrix", hint, charts.confusion(tables["confusion"]))
-    has_anchors = config.predictor in (None, "network") and config.model.architecture != "plain"
+    has_anchors = config.is_network and config.model.architecture != "plain"
     if has_anchors and not {"confusion", "anchor_use"} & tables.keys():
         note = "These charts need the run's weights and validation data, which are not at hand."
         yield section("Predictions", "", paragraph(note))

@@ -31,7 +31,7 @@ History = Sequence[EpochMetrics]
 
 def diagnose(config: Config, history: History, state: str, reason: str = "") -> list[Finding]:
     """The findings for a run in `state`, causes before their symptoms."""
-    if config.predictor not in (None, "network"):
+    if not config.is_network:
         return []
     if divergence := _divergence(config, history, reason):
         return [divergence]  # all else follows from it

@@ -147,6 +147,11 @@ class Config(Section):
     sweep: SweepConfig = SweepConfig()
     autotune: AutotuneConfig = AutotuneConfig()
 
+    @property
+    def is_network(self) -> bool:
+        """A stored model that is no network always names its predictor."""
+        return self.predictor in (None, "network")
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.model.vocab_size is not None:

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import torch
 
@@ -51,11 +51,8 @@ class Candidate(NamedTuple):
     """The most that it had time to learn from."""
 
     def to_bytes(self) -> bytes:
-        header: dict[str, Any] = {
-            "seconds": self.seconds,
-            "history": list(map(asdict, self.history)),
-        }
-        header["rows"] = self.rows
+        history = list(map(asdict, self.history))
+        header = {"seconds": self.seconds, "history": history, "rows": self.rows}
         model = torch.frombuffer(bytearray(self.model.to_bytes()), dtype=torch.uint8)
         groups = {"model": {"bytes": model}, "held out": self.model.held_out or {}}
         return archive.pack(header, groups)
@@ -182,8 +179,7 @@ class Candidates:
         """There is time for `affordable` times a trial's steps. One that the search kept short is
         made as long as usual, as far as that allows."""
         own = flatten(self.setup.config)
-        rows = {key: own[key] for key in ("data.limit", "data.refit", "data.folds")}
-        rows["train.workers"] = 1
+        rows = {k: own[k] for k in ("data.limit", "data.refit", "data.folds", "train.workers")}
         config = override(search, settings | rows | {"seed": search.seed + 1000})
         steps, every = config.train.steps, config.train.eval_every
         assert steps and every

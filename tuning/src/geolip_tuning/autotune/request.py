@@ -34,7 +34,7 @@ from geolip_tuning.autotune.budget import Budget
 from geolip_tuning.autotune.candidates import Candidates
 from geolip_tuning.autotune.encoders import LIMITED
 from geolip_tuning.autotune.inputs import Inputs, choose_inputs
-from geolip_tuning.autotune.plan import aligned, make_plan
+from geolip_tuning.autotune.plan import Plan, aligned, make_plan
 from geolip_tuning.autotune.recognition import recognise
 from geolip_tuning.autotune.search import ATTENTION
 from geolip_tuning.autotune.sizes import CARD, SIZES, sized
@@ -110,9 +110,7 @@ class Request:
 
     def preview(self, address: str | None, name: str | None) -> dict[str, Any]:
         with connect(self.setup.config, address) as cluster:
-            plan = make_plan(
-                self.inputs, self.budget, cluster, self.given, self.candidates.trainings
-            )
+            plan = self._plan(cluster)
         yaml = replace(plan, config=load_config(plan.config, {"name": name})).as_yaml()
         return {"reasons": plan.reasons, "config": yaml}
 
@@ -123,20 +121,20 @@ class Request:
     @contextmanager
     def planned(self, address: str | None, name: str | None) -> Iterator[tuple[Setup, Cluster]]:
         """The sweep to run in the block, on the cluster that it was timed on."""
-        self.candidates.fit_baselines(
-            BASELINES_SHARE * self.budget.left()
-        )  # before time is planned
+        # First, so that the plan has the time that they leave.
+        self.candidates.fit_baselines(BASELINES_SHARE * self.budget.left())
         setup = replace(self.setup, compares=not self.candidates.kinds)
         with connect(setup.config, address) as cluster:
             if not self.is_planned:
-                plan = make_plan(
-                    self.inputs, self.budget, cluster, self.given, self.candidates.trainings
-                )
+                plan = self._plan(cluster)
                 say(f"\n{aligned(plan.reasons)}\n")
                 name = name or new_name(setup, self.budget, ATTENTION in self.given)
                 named = {"name": name, f"tags.{BUDGET}": self.budget.seconds}
                 setup = replace(setup, config=load_config(plan.config, named))
             yield setup, cluster
+
+    def _plan(self, cluster: Cluster) -> Plan:
+        return make_plan(self.inputs, self.budget, cluster, self.given, self.candidates.trainings)
 
 
 def new_name(setup: Setup, budget: Budget, fixed_attention: bool = False) -> str:
