@@ -14,6 +14,13 @@ os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  (or the test beside them starves workers)
 
 
+def pytest_runtest_setup(item):
+    import torch
+
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA GPU")
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _no_user_settings():
     for name in ("TRACKING_URI", "REGISTRY_URI", "PORT"):

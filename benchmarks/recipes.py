@@ -11,9 +11,9 @@ import statistics
 
 from geolip_data import Dataset
 from geolip_experiments.config import Config, load_config
+from geolip_experiments.device import release_device
 from geolip_experiments.home import Home
 from geolip_experiments.tasks import load_data
-from geolip_experiments.training.execution import release_device
 from geolip_experiments.training.loop import Trainer
 
 

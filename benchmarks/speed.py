@@ -24,9 +24,9 @@ import geolip_model
 from benchmarks.timing import DEVICE, race
 from geolip_data import Batch
 from geolip_experiments.config import Config, build
-from geolip_experiments.device import autocast
+from geolip_experiments.device import autocast, release_device
 from geolip_experiments.tasks.sequences import Sequences
-from geolip_experiments.training.execution import CompiledParts, choose, release_device
+from geolip_experiments.training.execution import CompiledParts, choose
 from geolip_experiments.training.optimizer import Optimizer
 from geolip_experiments.training.replay import WARM_UP, Replay
 from geolip_experiments.training.step import Step

@@ -1,6 +1,7 @@
 """What a machine allows, what it cannot do, and `geolip check`, which says both."""
 
 import os
+import subprocess
 import sys
 from types import SimpleNamespace
 
@@ -67,32 +68,75 @@ def test_windows_is_sent_to_wsl(home, monkeypatch):
             call()
 
 
-@pytest.mark.parametrize(
-    ("built", "available", "cause"),
-    [
-        (False, False, "built without CUDA"),
-        (True, False, "needs a driver for CUDA 13.0, and this one is for CUDA 12"),
-        (True, True, "no kernels for the Tesla V100"),
-    ],
-)
-def test_a_gpu_that_torch_cannot_use_gets_its_cause_and_a_command(
-    monkeypatch, built, available, cause
-):
+def pretend(monkeypatch, built, available, capability, kernels=("sm_75", "sm_90", "sm_120")):
+    """A GPU under a driver for CUDA 12.8, and a build of torch for CUDA 13."""
+    said = f"| CUDA Version: 12.8 |\ncompute_cap\n{capability[0]}.{capability[1]}"
     monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: built)
     monkeypatch.setattr(torch.version, "cuda", "13.0")
-    monkeypatch.setattr(
-        device, "nvidia_smi", lambda: "| Driver Version: 550.54  CUDA Version: 12.4 |"
-    )
-    answers = {"is_available": available, "get_device_capability": (7, 0)}
-    answers |= {
-        "get_arch_list": ["sm_75", "sm_120", "compute_120"],
-        "get_device_name": "Tesla V100",
-    }
-    for name, answer in answers.items():
+    monkeypatch.setattr(device, "nvidia_smi", lambda *asked: said.split("\n", 1)[bool(asked)])
+    answers = {"is_available": available, "get_device_capability": capability}
+    for name, answer in (answers | {"get_arch_list": kernels, "get_device_name": "X1"}).items():
         monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
-    with pytest.raises(lab.UserError, match=f"{cause}.*pip install"):
+
+
+@pytest.mark.parametrize(
+    ("machine", "message"),
+    [
+        ((False, False, (9, 0)), "built without CUDA.*pip install"),
+        ((True, False, (9, 0)), "needs a driver for CUDA 13.0, and this one is for CUDA 12.*cu126"),
+        ((True, False, (12, 0)), r"Update the driver\.$"),
+        ((True, True, (7, 0)), "no kernels for the X1.*cu126"),
+        ((True, True, (12, 0), ["sm_50", "sm_90", "compute_90"]), "no kernels.*torchvision$"),
+    ],
+)
+def test_a_gpu_that_torch_cannot_use_gets_its_cause_and_a_remedy(monkeypatch, machine, message):
+    pretend(monkeypatch, *machine)
+    with pytest.raises(lab.UserError, match=message):
         device.pick_device("cuda")
-    assert device.pick_device().type == device.device_or_best("cuda:1").type == "cpu"
+    assert device.device_or_best("cuda:1").type == "cpu"
+
+
+def test_kernels_serve_the_later_gpus_of_their_generation(monkeypatch):
+    pretend(monkeypatch, True, True, (8, 9), ["sm_80", "sm_86", "sm_90"])
+    assert device.cuda_problem() == ""
+
+
+def test_training_stops_at_an_unusable_gpu_unless_the_cpu_was_chosen(home, monkeypatch):
+    pretend(monkeypatch, True, False, (9, 0))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    with pytest.raises(lab.UserError, match=r"(?s)has a GPU, but.*train\.device=cpu"):
+        lab.train("smoke")
+    device.check_no_idle_gpu("cpu")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    device.check_no_idle_gpu("auto")
+
+
+def test_a_trial_keeps_to_one_node_unless_more_are_allowed(monkeypatch):
+    monkeypatch.setattr(cluster, "_nodes", lambda: [{"CPU": 3}, {"CPU": 3}])
+
+    def joined(settings):
+        return cluster.Cluster(load_config("smoke", settings.split()), False)
+
+    assert (joined("train.workers=2").slots(), joined("").strategy) == (2, "STRICT_PACK")
+    with pytest.raises(lab.UserError, match=r"token.*sweep\.span_nodes=true"):
+        joined("train.workers=4")
+    spread = joined("train.workers=2 sweep.span_nodes=true")
+    assert (spread.slots(), spread.strategy) == (3, "PACK")
+
+
+def test_a_start_of_ray_that_times_out_is_tried_again_and_leaves_no_process():
+    children = []
+
+    def start(failures):
+        if len(children) == failures:
+            return "up"
+        children.append(subprocess.Popen(["sleep", "600"]))
+        raise Exception("The current node timed out during startup.")
+
+    assert guard.started(lambda: start(1)) == "up"
+    with pytest.raises(lab.TrainingError, match=r"^Ray timed out[^\n]*$"):
+        guard.started(lambda: start(9))
+    assert [child.wait(10) for child in children] == [-9] * 3
 
 
 def test_a_trained_model_keeps_to_the_chosen_device(home, monkeypatch):

@@ -9,10 +9,9 @@ import torch
 
 from geolip_data.core import memory_limits
 from geolip_experiments.config import load_config
-from geolip_experiments.device import cuda_problem, nvidia_smi
+from geolip_experiments.device import cuda_problem, nvidia_smi, release_device
 from geolip_experiments.machine import cpu_limits
 from geolip_experiments.tasks import load_data
-from geolip_experiments.training.execution import release_device
 from geolip_experiments.training.loop import Trainer, describe_failure
 
 TRIAL = {"data.limit": 128, "train.batch_size": 16, "train.epochs": 1, "model.dropout": 0}

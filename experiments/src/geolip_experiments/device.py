@@ -1,5 +1,7 @@
 """Where a run computes, and in what precision."""
 
+import gc
+import os
 import re
 import shutil
 import subprocess
@@ -14,6 +16,8 @@ from geolip_experiments.errors import UserError
 
 _INSTALL = "pip install --force-reinstall torch torchvision"
 _OLDER_CUDA = f"{_INSTALL} --index-url https://download.pytorch.org/whl/cu126"
+_BLACKWELL = 10  # the first generation for which that older build has no kernels
+USE_THE_CPU = "To train on the CPUs instead, set train.device=cpu."
 _FAULT = re.compile(r"CUDA (driver )?error|CUBLAS_STATUS|CUDNN_STATUS|cuDNN error|NCCL error")
 
 
@@ -37,6 +41,13 @@ def device_or_best(name: str) -> torch.device:
     return pick_device()
 
 
+def check_no_idle_gpu(name: str) -> None:
+    """Hours on the CPU are not what the owner of a GPU has asked for, unless it was hidden."""
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if name == "auto" and not is_hidden and (problem := cuda_problem()) and nvidia_smi("-L"):
+        raise UserError(f"This machine has a GPU, but {problem}\n{USE_THE_CPU}")
+
+
 def cuda_problem() -> str:
     """Why torch cannot train on CUDA here, and what to do about it. Empty if it can."""
     build = f"torch {torch.__version__}"
@@ -44,17 +55,22 @@ def cuda_problem() -> str:
         return f"{build} was built without CUDA. Install a build that has it: {_INSTALL}"
     with warnings.catch_warnings(action="ignore"):  # torch's own say less than this
         if torch.cuda.is_available():
-            major, minor = torch.cuda.get_device_capability(0)
+            major, minor = torch.cuda.get_device_capability()
             built = [int(n) for a in torch.cuda.get_arch_list() for n in re.findall(r"_(\d+)", a)]
-            if torch.version.hip or 10 * major + minor >= min(built, default=0):
+            # Kernels run on the later GPUs of their own generation, and on no other.
+            if torch.version.hip or any(10 * major <= n <= 10 * major + minor for n in built):
                 return ""
-            name = torch.cuda.get_device_name(0)
-            return f"{build} has no kernels for the {name}. Install one that has: {_OLDER_CUDA}"
+            command = _OLDER_CUDA if major < _BLACKWELL else _INSTALL
+            name = torch.cuda.get_device_name()
+            return f"{build} has no kernels for the {name}. Install one that has: {command}"
     driver = re.search(r"CUDA Version: *(\d+)\.\d+", nvidia_smi())
     if driver and int(driver[1]) < int(str(torch.version.cuda or 0).partition(".")[0]):
+        majors = re.findall(r"(\d+)\.", nvidia_smi("--query-gpu=compute_cap", "--format=csv"))
+        is_old = all(int(major) < _BLACKWELL for major in majors)
         return (
             f"{build} needs a driver for CUDA {torch.version.cuda}, and this one is for CUDA "
-            f"{driver[1]}. Update the driver, or install an older build: {_OLDER_CUDA}"
+            f"{driver[1]}. Update the driver"
+            + (f", or install an older build: {_OLDER_CUDA}" if is_old else ".")
         )
     return "torch finds no GPU here. Check nvidia-smi and CUDA_VISIBLE_DEVICES."
 
@@ -66,6 +82,14 @@ def nvidia_smi(*arguments: str) -> str:
         return ""
     done = subprocess.run(["nvidia-smi", *arguments], capture_output=True, text=True)
     return "" if done.returncode else done.stdout.strip()
+
+
+def release_device() -> None:
+    """Give back what finished work held on the GPU. The compiler's cache on disk stays."""
+    if torch.cuda.is_initialized():
+        torch.compiler.reset()
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
 def is_device_fault(error: BaseException) -> bool:

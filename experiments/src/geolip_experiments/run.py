@@ -16,7 +16,7 @@ from mlflow.entities import Run
 from geolip_experiments.analysis.doctor import diagnose
 from geolip_experiments.config import Config, differences, override
 from geolip_experiments.console import say, transcript
-from geolip_experiments.device import cuda_problem, nvidia_smi
+from geolip_experiments.device import check_no_idle_gpu
 from geolip_experiments.errors import TrainingError, UserError
 from geolip_experiments.files import write_atomically
 from geolip_experiments.fitting import fit_tuned, kind_of
@@ -53,6 +53,8 @@ Workers = Callable[[Setup, bytes | None], AbstractContextManager[object]]
 
 
 def train(store: Store, config: Config, resume: Run | None, workers: Workers) -> dict[str, Any]:
+    if config.is_network:
+        check_no_idle_gpu(config.train.device)
     setup = Setup.load(override(config, {}), resume)
     if resume:
         setup = replace(setup, config=_resumed_config(store, setup, resume))
@@ -60,8 +62,6 @@ def train(store: Store, config: Config, resume: Run | None, workers: Workers) ->
         return _fit(store, setup, kind, resume)
     key = resume.data.tags[tags.ID] if resume else uuid.uuid4().hex
     torch.set_num_threads(min(torch.get_num_threads(), allowed_cpus()))
-    if config.train.device == "auto" and (problem := cuda_problem()) and nvidia_smi("-L"):
-        say(f"This machine has a GPU, but {problem}", "yellow")
     with ExitStack() as stack:
         stack.enter_context(store.home.lock(key, "This run is being trained by another process."))
         saved = _saved(store.home.checkpoints / key / CHECKPOINT, resume)

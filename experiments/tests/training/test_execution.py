@@ -15,15 +15,14 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from geolip_data import Dataset, Split
 from geolip_data.loading import lone_input
 from geolip_experiments.config import load_config
-from geolip_experiments.device import autocast
+from geolip_experiments.device import autocast, release_device
 from geolip_experiments.tasks import Task, load_data
-from geolip_experiments.training import loop, ranks, replay
-from geolip_experiments.training.execution import CompiledParts, Execution, choose, release_device
+from geolip_experiments.training import loop, replay
+from geolip_experiments.training.execution import CompiledParts, Execution, choose
 from geolip_experiments.training.loop import Trainer
 from geolip_model.layers import rotation
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 RECIPE = (
     "train.optimizer=muon train.average=0.9 train.label_smoothing=0.1 train.accumulate=2 "
@@ -82,7 +81,7 @@ def replaying_on_the_cpu():
         mock.patch.object(loop, "choose", lambda *_: Execution(compile=False, replay=True)),
     ):
         yield
-    replay._side_stream.cache_clear()
+    replay._idle_streams.clear()
 
 
 @pytest.fixture(scope="module")
@@ -168,10 +167,38 @@ def test_longer_runs_earn_more_preparation(wanted, device, steps, expected, monk
     assert choose(train, torch.device(device), steps, capturable=True)[:2] == expected
 
 
-def test_a_users_task_is_replayed_only_on_its_word_or_the_users():
-    cuda, train = torch.device("cuda"), load_config("smoke").train
-    assert choose(train, cuda, 500, Task.capturable)[:2] == (False, False)
-    assert choose(train.model_copy(update={"execution": "graph"}), cuda, 500, False).replay
+@pytest.mark.parametrize("wanted", ["auto", "graph", "compile"])
+def test_a_task_is_replayed_only_on_its_own_word(wanted, monkeypatch):
+    monkeypatch.setattr("geolip_experiments.training.execution.can_compile", lambda device: True)
+    train = load_config("smoke", {"train.execution": wanted}).train
+    found = choose(train, torch.device("cuda"), 500, Task.capturable)
+    assert (found.compile, found.replay) == (wanted == "compile", False)
+    assert ("not all alike" in found.notice) == (wanted == "graph")
+
+
+@mock.patch.object(rotation, "_inverse", rotation.inverse_by_products)
+def test_batches_of_other_shapes_run_eagerly_between_replays():
+    torch.manual_seed(0)
+    info = lone_input("sequences") | {"classes": ["a", "b"], "mean": [0.0], "std": [1.0]}
+    rows = {"length": torch.full((16,), 3), "label": torch.randint(2, (16,))}
+    batches = [rows | {"features": torch.randn(16, n, 1)} for n in (4, 4, 4, 4, 7, 4, 3, 4)]
+    data = Dataset(Split(batches[0]), None, None, info)
+
+    def losses():
+        step = trainer(data, "model.dropout=0", "sequences").step
+        return [step(batch, 0.5) or step.take_totals()["loss"] for batch in batches], step.mode
+
+    with replaying_on_the_cpu():
+        found, mode = losses()
+    assert mode == "graph" and found == pytest.approx(losses()[0], rel=1e-3)
+
+
+def test_live_graphs_have_a_stream_each_and_leave_it_to_later_ones(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "Stream", lambda device: object())
+    first, second = (replay.Replay(print, torch.device("meta")) for _ in range(2))
+    assert (stream := first._stream) is not second._stream
+    del first
+    assert replay.Replay(print, torch.device("meta"))._stream is stream
 
 
 def test_a_compiler_that_fails_leaves_eager_training_and_a_note(data, monkeypatch):
@@ -238,7 +265,7 @@ def test_without_a_compiler_training_is_eager_and_says_so_once(home, tmp_path):
     assert done.stderr.count("Training without compilation") == 1
 
 
-@needs_gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("execution", ["graph", "compile"])
 def test_on_a_gpu_the_tuned_path_follows_eager_training_and_resumes(data, execution):
     def make(settings, **options):
@@ -256,7 +283,7 @@ def test_on_a_gpu_the_tuned_path_follows_eager_training_and_resumes(data, execut
     assert resumed.step.mode.endswith("graph")
 
 
-@needs_gpu
+@pytest.mark.gpu
 def test_on_a_gpu_training_goes_on_after_a_recording_fails(data, monkeypatch):
     monkeypatch.setattr(replay, "_noting_waits", lambda: nullcontext([]))
     run = trainer(data, "train.device=cuda train.execution=graph")  # its dropout draws numbers
@@ -274,21 +301,21 @@ def test_apples_gpu_trains_as_the_cpu_does(data):
     assert found == pytest.approx(expected, rel=0.05)
 
 
-@pytest.mark.parametrize("device", DEVICES)
-def test_a_lone_rank_trains_as_a_plain_run_does(data, device):
-    """It needs no Ray, so that it can try NCCL on any machine with a GPU."""
-    settings = f"train.device={device} train.execution=eager train.epochs=1 model.dropout=0"
-    run = trainer(data, settings)
-    ranks.lead("127.0.0.1", 1, run.device, lambda meeting: None)
-    try:
-        run.step._objective = ranks.SharedObjective(run.task, run.network)
-        found = scores(run)[-1]["val/loss"]
-    finally:
-        ranks.leave()
-    assert found == pytest.approx(scores(trainer(data, settings))[-1]["val/loss"], rel=0.01)
+@pytest.mark.gpu
+def test_on_a_gpu_a_graph_outlives_another(data):
+    def make():
+        return trainer(data, "train.device=cuda model.dropout=0 train.execution=graph")
+
+    expected, first, second = scores(make()), make(), make()
+    next(first.epochs()), next(second.epochs())
+    del first
+    release_device()
+    junk = [torch.full((2**23,), torch.nan, device="cuda") for _ in range(16)]
+    assert scores(second)[-1]["val/loss"] == pytest.approx(expected[-1]["val/loss"], rel=0.02)
+    assert all(each.isnan().all() for each in junk)  # a freed workspace would be written to
 
 
-@needs_gpu
+@pytest.mark.gpu
 def test_twenty_trials_of_different_shapes_do_not_grow_device_memory(data):
     held = []
     for anchors in range(4, 24):

@@ -16,7 +16,6 @@ train:
   batch_size: 2
   lr: 1e-2
   weight_decay: 1.0
-  execution: eager  # batches differ in shape
 sweep:
   trials: 16
   space:

@@ -99,6 +99,8 @@ class SweepConfig(Section):
     """CPUs that Ray reserves for each trial, or for each of its `train.workers`."""
     gpus_per_trial: float | None = Field(None, ge=0)
     """GPUs for each trial; 0.25 packs four on one. The default is 1 if the cluster has any."""
+    span_nodes: bool = False
+    """Let a trial's `train.workers` be on several nodes. Their connections have no token."""
     parallel: int | None = Field(None, ge=1)
     """Trials at once. The default is as many as fit on the cluster at each moment."""
 

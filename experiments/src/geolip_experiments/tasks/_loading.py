@@ -13,6 +13,7 @@ from geolip_data import DataError, Dataset
 from geolip_data.core import Fold, History
 from geolip_data.memory import save_data, stored_data
 from geolip_data.reading import reading_by
+from geolip_experiments.device import release_device
 from geolip_experiments.errors import UserError
 from geolip_experiments.home import Home
 from geolip_experiments.machine import require_supported_platform
@@ -58,6 +59,8 @@ def load_data(
     except DataError as error:  # which names a file that the user of data= has never seen
         copy = f" (That is the store's copy of data=, read for the task {config.task}.)"
         raise UserError(f"{error}{copy if source.startswith(STORED) else ''}") from None
+    finally:
+        release_device()  # an encoder's, or a sweep's driver would keep it from the trials
 
 
 def _with_folds(task: type[Task], data: Dataset, places: Sequence[Fold], cache: Path) -> Dataset:

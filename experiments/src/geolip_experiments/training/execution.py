@@ -1,6 +1,5 @@
 """How a run's steps execute: eagerly, replayed as a CUDA graph, or compiled as well."""
 
-import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -36,12 +35,14 @@ def choose(train: TrainConfig, device: torch.device, steps: int, capturable: boo
     if wanted == "auto":
         wanted = "compile" if steps >= COMPILE_FROM else "graph"
         wanted = wanted if cuda and capturable and steps >= REPLAY_FROM else "eager"
-    if wanted == "graph" and not cuda:
-        return Execution(False, False, "Training eagerly: only CUDA can replay a graph.")
+    if wanted == "graph" and not (cuda and capturable):
+        cause = "this task's steps are not all alike" if cuda else "only CUDA can replay a graph"
+        return Execution(False, False, f"Training eagerly: {cause}.")
+    replay = cuda and capturable and wanted != "eager"
     if wanted == "compile" and not can_compile(device):
         needs = "a C compiler and Triton" if cuda else "a C++ compiler"
-        return Execution(False, cuda, f"Training without compilation, which needs {needs}.")
-    return Execution(wanted == "compile", cuda and wanted != "eager")
+        return Execution(False, replay, f"Training without compilation, which needs {needs}.")
+    return Execution(wanted == "compile", replay)
 
 
 @cache
@@ -88,11 +89,3 @@ class CompiledParts:
         finally:
             for part in self._forwards:
                 del part.forward
-
-
-def release_device() -> None:
-    """Give back what finished trials held on the GPU. The compiler's cache on disk stays."""
-    if torch.cuda.is_initialized():
-        torch.compiler.reset()
-        gc.collect()
-        torch.cuda.empty_cache()

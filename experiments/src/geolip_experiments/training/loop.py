@@ -25,6 +25,7 @@ from geolip_experiments.history import STEP, EpochMetrics, best_epoch, merit
 from geolip_experiments.migrations.weights import migrate_checkpoint
 from geolip_experiments.predictor import Predictor, rows_of_model
 from geolip_experiments.tasks import HeldOut, PredictorTask, make_task, pooled
+from geolip_experiments.training import ranks
 from geolip_experiments.training.balancer import Balancer
 from geolip_experiments.training.execution import choose
 from geolip_experiments.training.objective import balanced_weights
@@ -141,6 +142,10 @@ class Trainer:
             self._train_step()
             if not (ended := self._epoch_is_over()) and time.perf_counter() - start >= seconds:
                 break
+        if self.config.train.workers > 1:
+            ranks.check_intact(self.device)
+        elif self.device.type == "cuda":  # or the steps that are still queued are on no clock
+            torch.cuda.synchronize(self.device)
         self._random = random_state(self.device)
         self._epoch_seconds += time.perf_counter() - start
         return self.end_epoch() if ended else None
@@ -150,6 +155,7 @@ class Trainer:
         self.network.train()
         while self.steps_done < self.schedule.steps:
             self._train_step()
+        ranks.check_intact(self.device)
 
     def end_epoch(self) -> EpochMetrics:
         """Score the model as it is now."""

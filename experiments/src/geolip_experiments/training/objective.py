@@ -1,5 +1,8 @@
 """What a training step minimises: the task's loss, and the weighted losses on the geometry."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -11,8 +14,13 @@ from geolip_model.analysis import watch
 from geolip_model.layers import RunningAlignment
 
 
-def objective(task: Task, network: nn.Module, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
-    """The total, and the means to log. Their `loss` is the task's alone, whatever the weights."""
+def objective(
+    task: Task, network: nn.Module, batch: Batch, gather: Callable[[Tensor], Tensor] = lambda t: t
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """The total, and the means to log. Their `loss` is the task's alone, whatever the weights.
+
+    Where ranks share a batch, `gather` gives all of their rows to the losses that compare rows.
+    """
     config = task.config.loss
     weights = {name: weight for name, weight in config if weight and name != "cv_target"}
     model = task.config.model
@@ -20,13 +28,21 @@ def objective(task: Task, network: nn.Module, batch: Batch) -> tuple[Tensor, dic
         means = task.loss(network, batch)
         return means["loss"], means
 
-    other = _other_view(task, network, batch) if config.contrastive else None
+    def whole(seen: Any) -> tuple[Tensor, Tensor | None]:
+        padding = None if seen.padding is None else gather(seen.padding)
+        return gather(seen.state["embedding"]), padding
+
+    def cv(seen: Any) -> Tensor:
+        embedding, padding = whole(seen)
+        return cv_loss(embedding, config.cv_target, padding)
+
+    other = gather(_other_view(task, network, batch)) if config.contrastive else None
     with watch(network) as layers:
         means = task.loss(network, batch)
     by_layer = {
         "spread": lambda seen: spread_loss(seen.layer.observer.anchors),
         "bridge": lambda seen: bridge_loss(seen.state, seen.padding),
-        "cv": lambda seen: cv_loss(seen.state["embedding"], config.cv_target, seen.padding),
+        "cv": cv,
     }
     for name in weights:
         if name in by_layer:
@@ -35,8 +51,8 @@ def objective(task: Task, network: nn.Module, batch: Batch) -> tuple[Tensor, dic
             )
             means[f"{name}_loss"] = torch.stack([by_layer[name](seen) for seen in having]).mean()
     if other is not None:
-        last = layers[-1]
-        means["contrastive_loss"] = contrastive_loss(last.state["embedding"], other, last.padding)
+        embedding, padding = whole(layers[-1])
+        means["contrastive_loss"] = contrastive_loss(embedding, other, padding)
     extra = (weight * means[f"{name}_loss"] for name, weight in weights.items())
     return sum(extra, means["loss"]), means
 

@@ -1,8 +1,10 @@
-"""Several processes that train one model, each on its share of every batch."""
+"""How the processes that train one model meet, and how they part."""
 
 import os
 import socket
 import sys
+import threading
+import time
 from collections.abc import Callable
 from datetime import timedelta
 from ipaddress import ip_address
@@ -10,15 +12,11 @@ from typing import NamedTuple
 
 import torch
 import torch.distributed as dist
-from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
-
-from geolip_data import Batch
-from geolip_experiments.tasks import Task
-from geolip_experiments.training.objective import objective
 
 PATIENCE = timedelta(hours=2)  # the others wait in their next step while rank 0 scores
 STARTING = timedelta(minutes=5)
+
+_aborted = threading.Event()
 
 
 class Meeting(NamedTuple):
@@ -31,6 +29,7 @@ class Meeting(NamedTuple):
 
 def lead(host: str, size: int, device: torch.device, invite: Callable[[Meeting], None]) -> None:
     """Become rank 0. `invite` must have each other rank call `join`."""
+    _aborted.clear()
     listener = socket.create_server((host, 0), family=socket.getaddrinfo(host, 0)[0][0])
     meeting = Meeting(host, listener.getsockname()[1], size)
     store = dist.TCPStore(
@@ -45,48 +44,50 @@ def join(meeting: Meeting, rank: int, device: torch.device) -> None:
 
 
 def leave() -> None:
-    if dist.is_initialized():
-        dist.destroy_process_group()
+    """NCCL takes a group down only when all ranks do so, which the others do after the last step.
+    If they have not come that far, rank 0 aborts the group."""
+    if not dist.is_initialized():
+        return
+    store = _group().get_group_store()
+    if dist.get_rank():
+        store.add("finished", 1)
+    elif store.add("finished", 0) < dist.get_world_size() - 1:
+        abort()
+    dist.destroy_process_group()
+
+
+def abort() -> None:
+    """From any thread of rank 0: stop waiting for the others. NCCL cannot tell that one died."""
+    if not _aborted.is_set():
+        _aborted.set()
+        if dist.is_initialized() and dist.get_backend() == "nccl":
+            _group().abort()
+
+
+def check_intact(device: torch.device) -> None:
+    """An aborted exchange ends with arbitrary gradients, so nothing after it may be kept."""
+    torch.get_device_module(device).synchronize(device)
+    if _aborted.is_set():
+        raise RuntimeError("The group of workers was aborted.")
+
+
+def _group() -> dist.ProcessGroup:
+    assert dist.group.WORLD
+    return dist.group.WORLD
 
 
 def _start(store: dist.Store, meeting: Meeting, rank: int, device: torch.device) -> None:
     if ip_address(meeting.host).is_loopback:
         for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
             os.environ.setdefault(name, "lo0" if sys.platform == "darwin" else "lo")
-    store.set(f"arrived/{rank}", "")
-    store.wait([f"arrived/{each}" for each in range(meeting.size)], STARTING)
-    backend = "nccl" if device.type == "cuda" else "gloo"
-    dist.init_process_group(backend, None, PATIENCE, meeting.size, rank, store)
-
-
-class _Objective(nn.Module):
-    """DistributedDataParallel must see the whole of a forward pass, and a task's may be several."""
-
-    def __init__(self, task: Task, network: nn.Module) -> None:
-        super().__init__()
-        self.task, self.network = task, network
-
-    def forward(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
-        total, means = objective(self.task, self.network, batch)
-        return total, {name: mean.detach() for name, mean in means.items()}
-
-
-class SharedObjective:
-    """`objective` over a batch of which each rank computes a share."""
-
-    def __init__(self, task: Task, network: nn.Module) -> None:
-        self.rank, self.size = dist.get_rank(), dist.get_world_size()
-        # No loss reads the bridge by default, nor the last layer's geometric residual.
-        self._parallel = DistributedDataParallel(
-            _Objective(task, network), find_unused_parameters=True
-        )
-
-    def __call__(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
-        """A total whose gradients, averaged over the ranks, are the batch's; and its means."""
-        rows = len(next(iter(batch.values())))
-        start, end = (rows * rank // self.size for rank in (self.rank, self.rank + 1))
-        share = (end - start) / rows  # a rank that has no row runs one at no weight
-        total, means = self._parallel({k: t[start : max(end, start + 1)] for k, t in batch.items()})
-        sums = torch.stack([mean.float() for mean in means.values()]) * share
-        dist.all_reduce(sums)
-        return total * (share * self.size), dict(zip(means, sums, strict=True))
+    os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "0"  # or torch ends the process with no cause
+    store.add("arrived", 1)
+    deadline = time.monotonic() + STARTING.total_seconds()
+    while store.add("arrived", 0) < meeting.size:
+        if _aborted.wait(0.05) or time.monotonic() > deadline:
+            raise RuntimeError("Not all of the workers have started.")
+    backend, own = "gloo", None
+    if device.type == "cuda":
+        index = torch.cuda.current_device() if device.index is None else device.index
+        backend, own = "nccl", torch.device("cuda", index)
+    dist.init_process_group(backend, None, PATIENCE, meeting.size, rank, store, device_id=own)

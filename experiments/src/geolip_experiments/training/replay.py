@@ -2,9 +2,10 @@
 
 import gc
 import warnings
+import weakref
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
 
 import torch
 
@@ -12,12 +13,19 @@ from geolip_data import Batch
 
 WARM_UP = 3  # real steps, in which kernels compile and the optimiser makes its state
 
+# A graph uses cuBLAS's workspace for its stream, and frees that when it goes. So live graphs cannot
+# share a stream. Streams are used again, since cuBLAS keeps a workspace for each that it has seen.
+_idle_streams: defaultdict[torch.device, list[torch.cuda.Stream]] = defaultdict(list)
+
 
 class Replay:
     """Calls `step` on batches of one shape. `step` must keep all of its state in tensors."""
 
     def __init__(self, step: Callable[[Batch], None], device: torch.device) -> None:
         self._step, self._device = step, device
+        idle = _idle_streams[device]
+        self._stream = idle.pop() if idle else torch.cuda.Stream(device)
+        weakref.finalize(self, idle.append, self._stream)
         self._inputs: Batch = {}
         self._warmed = 0
         self.graph: torch.cuda.CUDAGraph | None = None
@@ -38,7 +46,7 @@ class Replay:
 
     def _warm_up(self, batch: Batch) -> None:
         self._warmed += 1
-        main, side = torch.cuda.current_stream(), _side_stream(self._device)
+        main, side = torch.cuda.current_stream(), self._stream
         side.wait_stream(main)
         try:
             with torch.cuda.stream(side):
@@ -55,7 +63,7 @@ class Replay:
         """Recording runs nothing, so the batch has yet to be trained on."""
         gc.collect()  # an old graph that was freed during the recording would spoil it
         self._inputs = {name: tensor.clone() for name, tensor in batch.items()}
-        graph, side = torch.cuda.CUDAGraph(), _side_stream(self._device)
+        graph, side = torch.cuda.CUDAGraph(), self._stream
         try:
             # The outer block restores the stream even if the recording ends in an error.
             with (
@@ -74,12 +82,6 @@ class Replay:
                 pass
         else:
             self.graph = graph
-
-
-@cache
-def _side_stream(device: torch.device) -> torch.cuda.Stream:
-    """One for the process, since cuBLAS keeps a workspace for every stream that it has seen."""
-    return torch.cuda.Stream(device)
 
 
 @contextmanager

@@ -12,8 +12,8 @@ from geolip_experiments.tasks import Task
 from geolip_experiments.training.execution import CompiledParts, Execution
 from geolip_experiments.training.objective import objective
 from geolip_experiments.training.optimizer import Optimizer
-from geolip_experiments.training.ranks import SharedObjective
 from geolip_experiments.training.replay import Replay
+from geolip_experiments.training.sharing import SharedObjective
 
 
 class Step:
@@ -33,12 +33,16 @@ class Step:
         self._compiled = CompiledParts(network) if execution.compile else None
         self._totals: dict[str, Tensor] = {}
         self._used: set[str] = set()
+        self._shapes: dict[str, torch.Size] = {}  # of the first full batch
         self.forget_graph()
 
     def __call__(self, batch: Batch, progress: float) -> None:
         self.optimizer.set_progress(progress)
-        if _rows(batch) < self.train.batch_size * self.train.accumulate:
-            self._eager(batch)  # an epoch's last batch is not worth a graph or a compile
+        shapes = {name: tensor.shape for name, tensor in batch.items()}
+        if not self._shapes and _rows(batch) == self.train.batch_size * self.train.accumulate:
+            self._shapes = shapes
+        if shapes != self._shapes:
+            self._eager(batch)  # another shape is not worth another graph or compilation
             return
         (self._replay or self._whole)(batch)
         if self._replay and self._replay.graph is not None:

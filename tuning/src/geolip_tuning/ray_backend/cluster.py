@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 import torch
 
 from geolip_experiments.config import Config
-from geolip_experiments.device import cuda_problem, pick_device
+from geolip_experiments.device import USE_THE_CPU, cuda_problem, pick_device
 from geolip_experiments.errors import UserError
-from geolip_tuning.ray_backend.guard import make_token, offered, private_ray
+from geolip_tuning.ray_backend.guard import make_token, offered, private_ray, started
 from geolip_tuning.ray_backend.head import check_head
 
 T = TypeVar("T")
@@ -34,6 +34,7 @@ class Cluster:
         self.per_trial = {"CPU": sweep.cpus_per_trial} | ({"GPU": gpus} if gpus else {})
         self.bundles = [self.per_trial] * config.train.workers
         """One for each of a trial's processes."""
+        self.strategy = "PACK" if sweep.span_nodes else "STRICT_PACK"
         self._config, self._counted_at = config, time.monotonic()
         self.is_this_cpu = not (may_grow or gpus or torch.cuda.is_available())
         self._parallel = sweep.parallel or (1 if device == "mps" else None)
@@ -72,12 +73,19 @@ class Cluster:
             raise error.cause from None
 
     def _count(self, nodes: list[dict[str, float]]) -> int:
-        return sum(map(self._count_on, nodes)) // len(self.bundles)
+        rooms = [self._count_on(node) for node in nodes]
+        rooms = [sum(rooms)] if self._config.sweep.span_nodes else rooms
+        return sum(room // len(self.bundles) for room in rooms)
 
     def _shortage(self, nodes: list[dict[str, float]]) -> str:
         asked = f"{self.per_trial['CPU']:g} CPUs and {self.per_trial.get('GPU', 0):g} GPUs"
         if room := sum(map(self._count_on, nodes)):
-            workers = len(self.bundles)
+            if room >= (workers := len(self.bundles)):
+                return (
+                    f"train.workers is {workers}, and no one node has room for them. Between "
+                    "nodes, their connections do not use the cluster's token. If you trust the "
+                    "network, set sweep.span_nodes=true."
+                )
             return f"train.workers is {workers}, and only {room} fit when each takes {asked}."
         most = {kind: max(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU")}
         return (
@@ -113,7 +121,7 @@ def ray_session(address: str | None) -> Iterator[bool]:
         with private_ray():
             if address == "local":
                 make_token()
-                init(include_dashboard=False, **offered())
+                started(partial(init, include_dashboard=False, **offered()), ray.shutdown)
             else:
                 _join(init, address)
         yield address != "local"
@@ -143,10 +151,7 @@ def claim_device(config: Config, cpus: float) -> torch.device:
     if not ray.get_gpu_ids():
         os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the GPUs here belong to other trials
     elif config.train.device != "cpu" and (problem := cuda_problem()):
-        raise UserError(
-            f"Ray finds a GPU on {platform.node()}, but {problem}\n"
-            "To train on the CPUs instead, set train.device=cpu."
-        )
+        raise UserError(f"Ray finds a GPU on {platform.node()}, but {problem}\n{USE_THE_CPU}")
     return pick_device(config.train.device)
 
 

@@ -71,7 +71,7 @@ def _run_experiment(driver: Driver, cluster: Cluster) -> None:
             search_alg=_Searcher(session),
             scheduler=_Scheduler(session),
             callbacks=[_Events(session)],
-            resources_per_trial=tune.PlacementGroupFactory(cluster.bundles),
+            resources_per_trial=tune.PlacementGroupFactory(cluster.bundles, cluster.strategy),
             reuse_actors=True,
             storage_path=scratch,
             trial_dirname_creator=lambda trial: trial.trial_id,

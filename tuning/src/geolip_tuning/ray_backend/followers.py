@@ -1,5 +1,6 @@
 """The other ranks of a run with `train.workers`, as Ray tasks beside the process that leads."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -18,9 +19,14 @@ from geolip_tuning.ray_backend.cluster import Cluster, claim_device
 
 
 class Followers:
-    """Makes this process rank 0, and starts one more rank in each other bundle of `group`."""
+    """The ranks after 0, one in each other bundle of a placement group."""
 
-    def __init__(
+    def __init__(self) -> None:
+        self._tasks: list[Any] = []
+        self._stopped = threading.Event()
+        self._watcher = threading.Thread(target=self._watch, daemon=True)
+
+    def start(
         self,
         group: PlacementGroup,
         device: torch.device,
@@ -28,8 +34,7 @@ class Followers:
         checkpoint: bytes | None,
         shared: Any,
     ) -> None:
-        """`shared` is a reference to the data and the pretrained model."""
-        self._tasks: list[Any] = []
+        """Make this process rank 0. `shared` refers to the data and the pretrained model."""
         saved = ray.put(checkpoint)
 
         def invite(meeting: ranks.Meeting) -> None:
@@ -37,12 +42,14 @@ class Followers:
                 follow = _in_bundle(_follow, group, rank)
                 cpus = group.bundle_specs[rank]["CPU"]
                 self._tasks.append(follow.remote(meeting, rank, cpus, config, saved, shared))
+            self._watcher.start()
 
         ranks.lead(ray.util.get_node_ip_address(), config.train.workers, device, invite)
 
-    def failure(self) -> BaseException | None:
+    def failure(self, seconds: float = 3) -> BaseException | None:
         """What has ended another rank, if anything has. Rank 0 sees only a broken connection."""
-        for task in ray.wait(self._tasks, timeout=3)[0]:
+        ray.wait(self._tasks, timeout=seconds)
+        for task in ray.wait(self._tasks, num_returns=len(self._tasks), timeout=0)[0]:
             try:
                 ray.get(task)
             except ray.exceptions.RayTaskError as error:
@@ -52,15 +59,23 @@ class Followers:
         return None
 
     def stop(self) -> None:
+        self._stopped.set()
+        if self._watcher.is_alive():
+            self._watcher.join()
+        ranks.leave()
         for task in self._tasks:
             ray.cancel(task, force=True)
-        ranks.leave()
+
+    def _watch(self) -> None:
+        while not self._stopped.wait(0.5):
+            if self.failure(0):
+                return ranks.abort()
 
 
 @contextmanager
 def leading(cluster: Cluster, setup: Setup, checkpoint: bytes | None) -> Iterator[None]:
     """For a single run, which this process leads, on the resources of the first bundle."""
-    group = placement_group(cluster.bundles)
+    group = placement_group(cluster.bundles, cluster.strategy)
     gpus = ray.get(_in_bundle(_gpu_ids, group, 0).remote())
     device = torch.device("cpu")
     if gpus and setup.config.train.device != "cpu":
@@ -72,8 +87,9 @@ def leading(cluster: Cluster, setup: Setup, checkpoint: bytes | None) -> Iterato
     threads = torch.get_num_threads()
     torch.set_num_threads(max(1, int(cluster.per_trial["CPU"])))
     shared = ray.put((setup.data, setup.pretrained))
-    followers = Followers(group, device, setup.config, checkpoint, shared)
+    followers = Followers()
     try:
+        followers.start(group, device, setup.config, checkpoint, shared)
         yield
     except RuntimeError:
         if cause := followers.failure():
@@ -112,3 +128,4 @@ def _follow(
     ranks.join(meeting, rank, claim_device(config, cpus))
     data, pretrained = shared
     Trainer(config, data, checkpoint=checkpoint, pretrained=pretrained).follow()
+    ranks.leave()

@@ -1,17 +1,23 @@
 """The conditions under which the lab starts or joins Ray."""
 
 import os
+import re
 import secrets
 import signal
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+import psutil
 
 from geolip_data.core import memory_bytes, memory_limits
+from geolip_experiments.errors import TrainingError
 from geolip_experiments.machine import allowed_cpus
+
+T = TypeVar("T")
 
 # Ray reads these as it is imported.
 _ENVIRONMENT = {
@@ -19,6 +25,7 @@ _ENVIRONMENT = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` uploads the working directory to workers
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this keeps Ray to loopback
 }
+ATTEMPTS = 2
 OBJECT_STORE = 0.3  # of the memory allowed; Ray would take this share of the whole machine's
 
 
@@ -46,6 +53,22 @@ def private_ray() -> Iterator[None]:
             signal.signal(signal.SIGTERM, handler)  # Ray puts in one of its own, which exits
         node.Node.start_api_server, ray_constants.ENABLE_RAY_CLUSTER = before  # type: ignore[method-assign]
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def started(start: Callable[[], T], forget: Callable[[], object] = bool) -> T:
+    """On a busy machine, Ray gives up on its own processes. Those are ended, and it tries again."""
+    for _ in range(ATTEMPTS):
+        before = set(psutil.Process().children(recursive=True))
+        try:
+            return start()
+        except Exception as error:  # as which Ray raises it
+            if not re.search("(?i)timed out", str(error)):
+                raise
+        forget()
+        for process in set(psutil.Process().children(recursive=True)) - before:
+            with suppress(psutil.Error):
+                process.kill()
+    raise TrainingError(f"Ray timed out as it started, {ATTEMPTS} times. Is the machine too busy?")
 
 
 def offered() -> dict[str, Any]:

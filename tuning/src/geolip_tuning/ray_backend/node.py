@@ -5,13 +5,14 @@ import os
 import socket
 import threading
 import time
+from copy import copy
 from ipaddress import ip_address
 from typing import Any
 
 from geolip_experiments.console import say
 from geolip_experiments.errors import TrainingError, UserError
 from geolip_experiments.signals import on_stop
-from geolip_tuning.ray_backend.guard import make_token, offered, private_ray, token_file
+from geolip_tuning.ray_backend.guard import make_token, offered, private_ray, started, token_file
 from geolip_tuning.ray_backend.head import check_head, publish_versions
 
 GRACE = 5  # seconds in which a driver that got the same signal can still stop its trials
@@ -71,7 +72,7 @@ def _start(head: bool, **where: Any) -> Any:
     where |= {"node_manager_port": 0, "min_worker_port": 0, "max_worker_port": 0}
     settings = RayParams(include_dashboard=False, **offered(), **where)
     settings.dashboard_agent_listen_port = None
-    return Node(settings, head=head, shutdown_at_exit=False, spawn_reaper=True)
+    return started(lambda: Node(copy(settings), head, shutdown_at_exit=False, spawn_reaper=True))
 
 
 def _own(host: str) -> str:

@@ -10,9 +10,8 @@ import ray
 from ray import tune
 
 from geolip_experiments.config import Config
-from geolip_experiments.device import is_device_fault
+from geolip_experiments.device import is_device_fault, release_device
 from geolip_experiments.errors import TrainingError
-from geolip_experiments.training.execution import release_device
 from geolip_experiments.training.loop import Trainer, describe_failure
 from geolip_experiments.training.progress import pace
 from geolip_tuning.ray_backend.cluster import claim_device
@@ -80,7 +79,8 @@ class Worker(tune.Trainable):
             self._shared, self._reference = ray.get(reference), reference
         if config.train.workers > 1:
             group: Any = ray.util.get_current_placement_group()
-            self._followers = Followers(group, device, config, checkpoint, reference)
+            self._followers = Followers()
+            self._followers.start(group, device, config, checkpoint, reference)
         data, pretrained = self._shared
         trainer = Trainer(config, data, checkpoint=checkpoint, pretrained=pretrained)
         update.parameters = sum(p.numel() for p in trainer.network.parameters())
