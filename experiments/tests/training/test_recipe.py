@@ -33,7 +33,7 @@ def test_muon_moves_matrices_and_convolutions_as_torch_moves_matrices():
     ours = [weight.clone().requires_grad_() for weight in start]
     theirs = [weight.flatten(1).clone().requires_grad_() for weight in start]
     optimizers = (
-        Muon(ours, torch.tensor(0.02), 0.5),
+        Muon(dict.fromkeys(ours, 1), torch.tensor(0.02), 0.5),
         torch.optim.Muon(theirs, 0.02, 0.5, adjust_lr_fn="match_rms_adamw"),
     )
     for _ in range(4):

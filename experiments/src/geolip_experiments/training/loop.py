@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 from torch.optim.swa_utils import AveragedModel
 
 from geolip_data import Batch, Dataset
@@ -24,7 +25,7 @@ from geolip_experiments.errors import TrainingError
 from geolip_experiments.history import STEP, EpochMetrics, best_epoch, merit
 from geolip_experiments.migrations.weights import migrate_checkpoint
 from geolip_experiments.predictor import Predictor, rows_of_model
-from geolip_experiments.tasks import HeldOut, PredictorTask, make_task, pooled
+from geolip_experiments.tasks import HeldOut, PredictorTask, Task, make_task, pooled
 from geolip_experiments.training import ranks
 from geolip_experiments.training.balancer import Balancer
 from geolip_experiments.training.execution import choose
@@ -34,6 +35,7 @@ from geolip_experiments.training.probing import Prober
 from geolip_experiments.training.schedule import Schedule
 from geolip_experiments.training.step import Step
 from geolip_experiments.training.system import Meter
+from geolip_model.scaling import RateFactor, maximal_update
 
 EXPLODED = 100  # times the loss of the first batch
 
@@ -80,12 +82,13 @@ class Trainer:
 
         torch.manual_seed(self._seeds(0)[0])
         self.network = self.task.network()
+        factors = _parametrise(self.task, self.network)
         if pretrained:
             pretrained.initialise(self.task, self.network)
         self.network.load_state_dict(data.start, strict=False)
         self.network.to(self.device)
         train = config.train
-        self.optimizer = Optimizer(self.network, train)
+        self.optimizer = Optimizer(self.network, train, factors)
         self.average: AveragedModel | None = None
         if train.average:  # of running statistics too, so that they match the weights
             self.average = AveragedModel(self.network, multi_avg_fn=self._trail, use_buffers=True)
@@ -328,6 +331,16 @@ class Trainer:
         names = self.task.metrics if "val/loss" in metrics else ()
         scores = {f"best/{name}": metrics[f"val/{name}"] for name in names}
         return scores | {"best/epoch": epoch}
+
+
+def _parametrise(task: Task, network: nn.Module) -> dict[Tensor, RateFactor]:
+    """Apply muP, if the model has a `base_width`."""
+    if not (width := task.config.model.base_width):
+        return {}
+    narrow = make_task(override(task.config, {"model.d_model": width}), task.info)
+    with torch.device("meta"):
+        base = narrow.network()
+    return maximal_update(network, base)
 
 
 def saved_history(checkpoint: bytes, what: str) -> list[EpochMetrics]:

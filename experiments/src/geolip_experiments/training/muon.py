@@ -5,7 +5,7 @@ host. This one batches matrices of one shape, and can be replayed in a CUDA grap
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -32,8 +32,10 @@ def orthogonalise(matrices: Tensor) -> Tensor:
 class Muon(torch.optim.Optimizer):
     """Updates are scaled to the size of AdamW's, so that the two share a rate and a decay."""
 
-    def __init__(self, parameters: Iterable[Tensor], lr: Tensor, weight_decay: float) -> None:
-        super().__init__(parameters, {"lr": lr, "weight_decay": weight_decay})
+    def __init__(self, factors: Mapping[Tensor, float], lr: Tensor, weight_decay: float) -> None:
+        """`factors` has the parameters, each with what its update is multiplied by."""
+        super().__init__([*factors], {"lr": lr, "weight_decay": weight_decay})
+        self.factors = factors
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -41,14 +43,15 @@ class Muon(torch.optim.Optimizer):
         alike = defaultdict(list)
         for parameter in group["params"]:
             if parameter.grad is not None:
-                alike[parameter.shape].append(parameter)
+                alike[parameter.shape, self.factors[parameter]].append(parameter)
                 if not self.state[parameter]:
                     self.state[parameter]["momentum"] = torch.zeros_like(parameter)
-        for weights in alike.values():
+        for (_, factor), weights in alike.items():
             gradients = [weight.grad for weight in weights]
             momenta = [self.state[weight]["momentum"] for weight in weights]
             torch._foreach_lerp_(momenta, gradients, 1 - MOMENTUM)
             ahead = torch.stack(torch._foreach_lerp(gradients, momenta, MOMENTUM)).flatten(2)
-            updates = orthogonalise(ahead) * (group["lr"] * 0.2 * max(ahead.shape[1:]) ** 0.5)
+            size = 0.2 * factor * max(ahead.shape[1:]) ** 0.5
+            updates = orthogonalise(ahead) * (group["lr"] * size)
             torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
             torch._foreach_sub_(weights, updates.contiguous().view(-1, *weights[0].shape).unbind())

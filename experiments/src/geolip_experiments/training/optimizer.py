@@ -2,6 +2,8 @@
 
 import math
 import warnings
+from collections import defaultdict
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +11,7 @@ from torch import Tensor, nn
 from geolip_data.encoders import TopLayers
 from geolip_experiments.schema.tree import TrainConfig
 from geolip_experiments.training.muon import Muon
+from geolip_model.scaling import RateFactor
 
 # Steps outside the graph are meant: the first few, and each epoch's short last one.
 warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
@@ -28,35 +31,42 @@ def learning_rate(config: TrainConfig, progress: float) -> float:
 class Optimizer:
     """`step` reads nothing on the host that changes within an epoch, so a graph can replay it."""
 
-    def __init__(self, network: nn.Module, config: TrainConfig) -> None:
+    def __init__(
+        self, network: nn.Module, config: TrainConfig, factors: Mapping[Tensor, RateFactor] = {}
+    ) -> None:
+        """`factors` are those of muP. They change no weight's decay in a step."""
         self.config = config
         self._named = dict(network.named_parameters())
         self.parameters = list(self._named.values())
-        device, decay = self.parameters[0].device, config.weight_decay
-        self.rate = torch.zeros((), device=device)
-        self.encoder_rate = torch.zeros((), device=device)
+        device = self.parameters[0].device
 
         tops = (part for part in network.modules() if isinstance(part, TopLayers))
-        pretrained = dict.fromkeys(parameter for top in tops for parameter in top.parameters())
+        pretrained = {parameter for top in tops for parameter in top.parameters()}
         matrices = _hidden_matrices(network) if config.optimizer == "muon" else {}
-        hidden = [each for each in matrices if each not in pretrained]
-        apart = {*hidden, *pretrained}
-        rest = [item for item in self._named.items() if item[1] not in apart]
+        hidden = {p: factors.get(p, RateFactor()).muon for p in matrices if p not in pretrained}
+        alike = defaultdict(list)  # by the factor of their rate, and whether they decay
+        for name, parameter in self._named.items():
+            if parameter in pretrained:
+                alike[config.encoder_lr / config.lr, False].append(parameter)
+            elif parameter not in hidden:
+                factor = factors.get(parameter, RateFactor()).adam
+                alike[factor, _decays(name, parameter)].append(parameter)
+        self._rates = {factor: torch.zeros((), device=device) for factor, _ in [(1.0, 0), *alike]}
+        self.rate = self._rates[1]
         groups = [
-            {"params": [p for name, p in rest if _decays(name, p)], "weight_decay": decay},
-            {"params": [p for name, p in rest if not _decays(name, p)], "weight_decay": 0.0},
+            {"params": members, "lr": self._rates[factor], "decay_factor": decays / factor}
+            for (factor, decays), members in alike.items()
         ]
-        if pretrained:
-            groups.append({"params": [*pretrained], "lr": self.encoder_rate, "weight_decay": 0.0})
         cuda = device.type == "cuda"
         self.adamw = torch.optim.AdamW(groups, lr=self.rate, fused=True, capturable=cuda)
         self._parts: list[torch.optim.Optimizer] = [self.adamw]
         if hidden:
-            self._parts.append(Muon(hidden, self.rate, decay))
+            self._parts.append(Muon(hidden, self.rate, config.weight_decay))
+        self.set_weight_decay(config.weight_decay)
 
     def set_progress(self, progress: float) -> None:
-        self.rate.fill_(rate := learning_rate(self.config, progress))
-        self.encoder_rate.fill_(rate * self.config.encoder_lr / self.config.lr)
+        for factor, rate in self._rates.items():
+            rate.fill_(factor * learning_rate(self.config, progress))
 
     def step(self) -> None:
         if self.config.clip:
@@ -70,8 +80,8 @@ class Optimizer:
             parameter.grad = None
 
     def set_weight_decay(self, decay: float) -> None:
-        for part in self._parts:
-            part.param_groups[0]["weight_decay"] = decay
+        for group in (group for part in self._parts for group in part.param_groups):
+            group["weight_decay"] = decay * group.get("decay_factor", 1)
 
     def forget(self, parameter: Tensor, rows: list[int]) -> None:
         """Drop the momentum of rows that were moved by hand."""

@@ -49,6 +49,7 @@ __all__ = [
     "geo_transformer_small",
     "geo_transformer_vision",
     "gradient_norms",
+    "maximal_update",
     "movement",
     "pentachoron_cv",
     "probe",

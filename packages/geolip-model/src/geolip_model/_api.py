@@ -23,4 +23,5 @@ from geolip_model.presets import (
     geo_transformer_vision,
 )
 from geolip_model.readout import AnchorReadout, compartment_outputs
+from geolip_model.scaling import maximal_update
 from geolip_model.transformer import GeometricTransformer

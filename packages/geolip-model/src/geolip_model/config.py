@@ -1,7 +1,7 @@
 """The model's settings. Importing this module does not import torch."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, get_args, get_origin
 
 Architecture = Literal["geometric", "plain", "conv", "readout"]
@@ -25,6 +25,8 @@ class ModelConfig:
     anchor read-out alone."""
     d_model: int = 512
     """Width of each token."""
+    base_width: int | None = None
+    """The `d_model` at which the rate was tuned. muP then keeps that rate right at any other."""
     n_heads: int = 8
     """Attention heads in each stream; must divide `d_model`."""
     n_layers: int = 4
@@ -119,6 +121,15 @@ class ModelConfig:
         if self.n_comp > self.n_anchors:
             raise ValueError(f"n_comp ({self.n_comp}) cannot exceed n_anchors ({self.n_anchors})")
         self._check_options()
+        if self.base_width is not None:
+            _require_counts(self, "base_width")
+            try:
+                self.at_base_width()
+            except ValueError as error:
+                raise ValueError(f"base_width is no possible d_model: {error}") from None
+
+    def at_base_width(self) -> "ModelConfig":
+        return replace(self, d_model=self.base_width or self.d_model, base_width=None)
 
     @property
     def is_linear(self) -> bool:

@@ -60,7 +60,8 @@ class PlainTransformer(Stack):
 
 
 def _matching_size(config: ModelConfig) -> tuple[int, int]:
-    """The nearest depth with an FFN of 4·d_model, and the FFN width that closes the gap."""
+    """The nearest depth with an FFN of 4·d_model, and the FFN width that closes the gap. Under
+    muP, the depth is that of the base width."""
     d = config.d_model
     settings = asdict(replace(config, architecture="geometric", vocab_size=None, pooling="mean"))
     with torch.device("meta"):
@@ -68,7 +69,9 @@ def _matching_size(config: ModelConfig) -> tuple[int, int]:
         standard = _count(PlainLayer(config, 4 * d))
     budget = _count(geometric) - _count(geometric.final_norm)
     depth = round(budget / standard)
-    hidden = 4 * d + (budget / depth - standard) / (2 * d + 1)
+    if config.base_width:
+        depth, _ = _matching_size(config.at_base_width())
+    hidden = max(d, 4 * d + (budget / depth - standard) / (2 * d + 1))
     # Tensor cores want multiples of 8, which is too coarse a step for a narrow model.
     step = 8 if d >= 128 else 1
     return depth, step * round(hidden / step)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from geolip_model import storage
 from geolip_model.config import Architecture, ModelConfig
+from geolip_model.layers.attention import SelfAttention
 from geolip_model.layers.masks import AttentionMask, Memory, merge_masks, require_causal
 from geolip_model.layers.parts import Parts
 from geolip_model.layers.readout import ReadoutLayer
@@ -40,6 +41,9 @@ class Stack(Parts):
                 None if config.rope else nn.Embedding(config.max_seq_len, config.d_model)
             )
         self._add_layers()
+        for part in self.modules():
+            if isinstance(part, SelfAttention) and config.base_width:
+                part.query_scale = (config.base_width / config.d_model) ** 0.5
         # The read-out begins with a linear map, which would absorb the norm's weights.
         self.final_norm = nn.LayerNorm(config.d_model, elementwise_affine=not config.reads_out)
         if config.reads_out:

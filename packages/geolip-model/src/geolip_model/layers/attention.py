@@ -26,6 +26,7 @@ class SelfAttention(nn.Module):
     ) -> None:
         super().__init__()
         self.n_heads, self.dropout, self.rotary, self.window = n_heads, dropout, rotary, window
+        self.query_scale = 1.0  # muP divides a logit by the head's size, and not by its root
         self.qkv = nn.Linear(d_model, 3 * d_model)
         self.film = FiLMLayer(2 * d_model, context_dim) if context_dim else None
         self.out = nn.Linear(d_model, d_model)
@@ -44,6 +45,8 @@ class SelfAttention(nn.Module):
             qk, v = self.qkv(x).split(2 * x.shape[-1], -1)
             q, k = self.film(qk, context).chunk(2, -1)
         q, k, v = (z.unflatten(-1, (self.n_heads, -1)).transpose(1, 2) for z in (q, k, v))
+        if self.query_scale != 1:
+            q = q * self.query_scale
         if mask.memory is not None and self.window:
             k, v = _with_earlier(mask.memory, self, torch.stack([k, v]), self.window - 1)
         if self.rotary:  # after FiLM, which would otherwise mix up the turned channels
