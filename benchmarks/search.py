@@ -31,7 +31,7 @@ import geolip_lab as lab
 from geolip_data import Dataset, Split
 from geolip_experiments.config import load_config
 from geolip_experiments.preparation import Setup
-from geolip_experiments.tasks import task_class
+from geolip_experiments.tasks import built_in_task
 from geolip_tuning.scheduling.queue import TrialQueue
 from geolip_tuning.space import Space
 from geolip_tuning.storage.study import StudyStore
@@ -56,7 +56,7 @@ Step = tuple[float, float]  # what an epoch cost, and the accuracy after it
 Train = Callable[[dict[str, Any]], list[Step]]
 
 
-class Surrogate(task_class("recall")):  # type: ignore[misc]
+class Surrogate(built_in_task("recall")):  # type: ignore[misc]
     """A task with LCBench's settings as its options. Nothing trains it."""
 
     class Options(lab.Options):

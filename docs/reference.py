@@ -48,7 +48,7 @@ def keys() -> str:
         for key, field in keys_of(type(config)).fields.items():
             choices = ", ".join(f"`{choice}`" for choice in _choices(field.annotation))
             listed = f" ({choices})" if choices else ""
-            line = f"`{key}={_yaml(defaults[key])}`{listed}: {meanings[key]}"
+            line = f"`{key}={_yaml(defaults.get(key, {}))}`{listed}: {meanings[key]}"
             items.setdefault(key.rpartition(".")[0], {}).setdefault(line, []).append(task)
 
     parts = []

@@ -10,7 +10,6 @@ import pytest
 
 import geolip_lab as lab
 from geolip_experiments import archive
-from geolip_experiments.tracking.provenance import task_changes
 from geolip_experiments.tracking.store import open_store
 
 SEVEN = Path(__file__).parents[1] / "docs/images/seven.png"
@@ -108,22 +107,5 @@ def test_a_folder_cannot_name_its_own_code_as_its_task(store, tmp_path):
     header["config"]["task"] = "sent.note:Task"
     path.write_bytes(archive.pack(header, groups))
     (folder / "note.py").write_text("raise SystemExit('stored code ran')")
-    with pytest.raises(lab.UserError, match="which the lab does not run"):
+    with pytest.raises(lab.UserError, match="came with this model, and has not been run"):
         lab.load("./sent")
-
-
-def test_the_uncommitted_changes_to_a_task_are_kept(tmp_path, monkeypatch):
-    def git(*arguments):
-        who = ("-c", "user.name=test", "-c", "user.email=test@example.org")
-        subprocess.run(["git", *who, *arguments], cwd=tmp_path, check=True, capture_output=True)
-
-    (module := tmp_path / "edited_task.py").write_text("RATE = 1\n")
-    (tmp_path / "secrets.txt").write_text("old\n")
-    git("init"), git("add", "."), git("commit", "-m", "Begin")
-    monkeypatch.syspath_prepend(tmp_path)
-    __import__("edited_task")
-    assert not task_changes("edited_task:Task")
-    module.write_text("RATE = 2\n")
-    (tmp_path / "secrets.txt").write_text("new\n")
-    changes = task_changes("edited_task:Task")
-    assert "-RATE = 1\n+RATE = 2" in changes and "secrets" not in changes

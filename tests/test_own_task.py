@@ -41,7 +41,7 @@ def test_options_are_typed_and_text_stays_text():
     [
         ({"options.width": 0}, "options.width: input should be greater"),
         ({"options": {"width": "wide"}}, "options.width: input should be a valid integer"),
-        ({"options.widht": 1}, "Unknown key options.widht. The task has options.width"),
+        ({"options.widht": 1}, "Unknown key options.widht. The options are options.width"),
         ({"sweep.space.options.width": [0, 1]}, "sweep.space.options.width: input should be"),
         ({"task": "text", "options.width": 1}, "lab.Options"),
         ({"model.architecture": "conv"}, "geometric or plain for the task"),
@@ -118,16 +118,19 @@ def test_a_task_in_a_script_autotunes_and_loads_in_another_process(store, tmp_pa
 
 UNCAPTURED = """
 ROWS = torch.tensor(ROWS).unbind()
-lab.train("smoke", {"task": Largest})
+try:
+    lab.train("smoke", {"task": Largest})
+except lab.UserError as error:
+    print(error)
 lab.sweep("smoke", {"task": Largest})
 """
 
 
-def test_a_task_that_cannot_be_captured_is_announced_before_training(home, tmp_path):
+def test_a_task_that_cannot_be_captured_is_refused_before_training(home, tmp_path):
     (script := tmp_path / "script.py").write_text(SOURCE.read_text() + UNCAPTURED)
-    said = python(script, status=1).stderr
-    assert said.index("No other process could load the task") < said.index("epoch 1")
-    assert "UserError: No other process could load the task" in said
+    done = python(script, status=1)
+    assert "No other process could load task=__main__:Largest" in done.stdout
+    assert "UserError: No other process" in done.stderr and "epoch 1" not in done.stderr
 
 
 def test_generic_code_names_no_built_in_task():

@@ -19,7 +19,7 @@ from geolip_data.reading import Reading
 from geolip_experiments.config import load_config
 from geolip_experiments.predictor import Predictor
 from geolip_experiments.preparation import Setup
-from geolip_experiments.tasks import EncoderProbe, task_class
+from geolip_experiments.tasks import EncoderProbe, built_in_task
 from geolip_tuning.autotune.budget import Budget
 from geolip_tuning.autotune.encoders import with_encoder
 
@@ -240,7 +240,7 @@ def test_autotune_takes_the_encoder_that_a_probe_finds_best_if_there_is_time(
     weights["embeddings.word_embeddings.weight"][13:15] = 0
     save_file(weights, blind / "model.safetensors", {"format": "pt"})
     others = {str(bert.with_name("gone")): 1, str(bert): 2}
-    monkeypatch.setattr(task_class("text"), "encoders", others)
+    monkeypatch.setattr(built_in_task("text"), "encoders", others)
     monkeypatch.setattr("geolip_tuning.autotune.encoders.downloaded", lambda name: name)
     config = load_config("text-pretrained", {"data.source": messages, "data.encoder": blind})
 

@@ -10,7 +10,7 @@ from nbclient import NotebookClient
 
 REPORT = """
 def report(cls):
-    from geolip_experiments.capture import NotCapturable, capture
+    from geolip_experiments.user_code.capture import NotCapturable, capture
     try:
         print(capture(cls), end="")
     except NotCapturable as error:

@@ -19,9 +19,9 @@ from geolip_lab._data import data
 from geolip_lab._housekeeping import delete, du, export, gc, import_
 from geolip_lab._machines import check, node
 from geolip_lab._models import Model, align, evaluate, explain, load, predict, promote, suggest
-from geolip_lab._results import compare, doctor, report, runs, tables, ui
+from geolip_lab._results import compare, doctor, paper, report, runs, tables, ui
 from geolip_lab._steering import add, status, stop
-from geolip_lab._training import presets, sweep, train
+from geolip_lab._training import presets, scale, sweep, train
 
 if TYPE_CHECKING:
     from geolip_experiments.tasks import Chart, Finding, Task, Token
@@ -58,11 +58,13 @@ __all__ = [
     "import_",
     "load",
     "node",
+    "paper",
     "predict",
     "presets",
     "promote",
     "report",
     "runs",
+    "scale",
     "status",
     "stop",
     "suggest",

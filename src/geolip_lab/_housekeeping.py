@@ -9,6 +9,7 @@ from rich.filesize import decimal
 from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
 from geolip_experiments.files import file_name
+from geolip_experiments.user_code.trust import vouching
 from geolip_lab._notebook import shown
 from geolip_lab.types import Exported, Imported, Removed, Usage
 
@@ -69,12 +70,15 @@ def export(source: str, output: str | Path | None = None) -> Exported:
         return shown({"kind": "model", "path": str(path)})
 
 
-def import_(archive: str | Path, *, name: str | None = None) -> Imported:
-    """Merge a sweep's archive into the store, under its own name or `name`, unless it is there."""
+def import_(archive: str | Path, *, name: str | None = None, trust_code: bool = False) -> Imported:
+    """Merge a sweep's archive into the store, under its own name or `name`, unless it is there.
+
+    `trust_code` is as for `load`.
+    """
     from geolip_experiments.tracking.store import open_store
     from geolip_tuning.housekeeping.importing import import_sweep
 
-    with open_store(create=True) as store:
+    with open_store(create=True) as store, vouching(trust_code):
         run, added = import_sweep(store, Path(archive).expanduser(), name)
         result = {"name": run.info.run_name, "run_id": run.info.run_id, "added": added}
         return shown(result, store.links(run))

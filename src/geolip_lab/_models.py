@@ -9,6 +9,7 @@ from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
 from geolip_experiments.files import write_atomically
 from geolip_experiments.home import Home
+from geolip_experiments.user_code.trust import vouching
 from geolip_lab._explaining import anchors_of, evidence_for
 from geolip_lab._notebook import shown
 from geolip_lab.types import (
@@ -95,16 +96,18 @@ class Model:
         return shown(result, drawing=drawing)
 
 
-def load(model: str | Path, overrides: Overrides = ()) -> Model:
+def load(model: str | Path, overrides: Overrides = (), *, trust_code: bool = False) -> Model:
     """A model by its run's id or name, its sweep's name, `models:/NAME@ALIAS` or its folder.
 
-    `overrides` may change the `predict.*` keys, and how a table is read.
+    `overrides` may change the `predict.*` keys, and how a table is read. Code that came with
+    another person's model runs only with `trust_code`, which the store then remembers.
     """
     if isinstance(model, Path):
         model = str(model.expanduser().resolve())
     if not isinstance(model, str):
         raise UserError('Name a model as text, such as result["run_id"] or "models:/NAME@ALIAS".')
-    return Model(model, (_without_mlflow(model) or _from_store(model)).changed(overrides))
+    with vouching(trust_code):
+        return Model(model, (_without_mlflow(model) or _from_store(model)).changed(overrides))
 
 
 def _without_mlflow(reference: str) -> "Predictor | None":

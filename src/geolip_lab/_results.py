@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from geolip_experiments.errors import UserError
 from geolip_experiments.files import file_name, write_atomically
 from geolip_lab._notebook import shown
-from geolip_lab.types import Comparison, Diagnosis, ReportFile
+from geolip_lab.types import Comparison, Diagnosis, PaperTable, ReportFile
 
 if TYPE_CHECKING:
     import polars as pl
@@ -69,6 +69,29 @@ def report(source: str | Sequence[str], output: str | Path | None = None) -> Rep
         page = comparison_page(store, runs) if len(runs) > 1 else page_of(store, runs[0])
         write_atomically(path, page.encode())
     return shown({"path": str(path)})
+
+
+def paper(
+    source: str | Sequence[str], output: str | Path | None = None, *, control: str | None = None
+) -> PaperTable:
+    """Score final models on test rows, and write the table's `files` into the folder `output`.
+
+    One sweep gives a row for each config of an ablation, or else for its winner and its controls.
+    In a list, each sweep gives its winner, and runs that differ only in their seeds share a row.
+    Each row is compared with the one named by `control`, which by default is the first.
+    """
+    from geolip_dashboards.paper import write_paper
+    from geolip_experiments.tracking.store import open_store
+    from geolip_tuning.paper.scoring import paper_table
+
+    sources = source if isinstance(source, list | tuple) and source else [source]
+    with open_store() as store:
+        runs = [store.find(each) for each in sources]  # type: ignore[arg-type]
+        name = f"paper-{file_name(runs[0].info.run_name)}"
+        if (folder := Path(output or name).expanduser().resolve()).is_file():
+            raise UserError(f"--output is a folder for several files, and {folder} is a file.")
+        table = paper_table(store, runs, control)
+    return shown(table | {"files": write_paper(table, folder)})
 
 
 def tables(source: str) -> "dict[str, pl.DataFrame]":

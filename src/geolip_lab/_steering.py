@@ -10,7 +10,6 @@ from geolip_experiments.config import (
     flatten,
     load_config,
     overridden,
-    override,
 )
 from geolip_experiments.errors import UserError
 from geolip_lab._notebook import shown
@@ -88,10 +87,14 @@ def add(sweep: str, overrides: Overrides) -> Steered:
     with open_store() as store:
         results, steering = _find(store, sweep)
         config = load_config(store.config_of(results.run))
-    given = flatten(load_config(override(config, {}), overrides))
+    given = flatten(load_config(config, overrides))
     settings = {key: given.get(key) for key in keys}
     check_start(config, settings, "geolip add")
-    base = flatten(config)
+    if new := given.get("code", {}).keys() - config.code.keys():
+        raise UserError(
+            f"This sweep has no copy of {min(new)}. Begin another, with --from {sweep}."
+        )
+    base = dict.fromkeys(keys) | flatten(config)
     for trial in results.leaderboard.trials:
         if base | trial.settings == base | settings:
             raise UserError(

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 from geolip_experiments.config import (
     Config,
     Overrides,
-    keep_task,
+    keep_code,
     load_config,
+    overridden,
     preset_names,
     preset_text,
 )
@@ -19,11 +20,14 @@ from geolip_experiments.errors import TrainingError, UserError
 from geolip_experiments.home import Home
 from geolip_experiments.migrations.configs import is_of_earlier_preset, search_as_begun
 from geolip_experiments.tracking.folders import is_model_folder
+from geolip_experiments.user_code.trust import vouching
 from geolip_lab._models import load
 from geolip_lab._notebook import shown
 from geolip_lab.types import SweepPreview, SweepResult, TrainResult
 
 if TYPE_CHECKING:
+    from mlflow.entities import Run
+
     from geolip_experiments.preparation import Setup
     from geolip_experiments.tracking.store import Store
     from geolip_tuning.results.sweep_results import SweepResults
@@ -37,34 +41,61 @@ def train(
     *,
     data: Any = None,
     resume: str | None = None,
+    trust_code: bool = False,
 ) -> TrainResult:
     """Train one tracked run, and return its `run_id` and the `metrics` of its best epoch.
 
     `config` is a preset, a YAML file, a dict, or a run or registered model whose stored config to
     use. `overrides` is a dict of dotted keys, or a list of `KEY=VALUE`. `data` is a path, a frame,
     `(X, y)`, or a dict of these by split; the store keeps a copy of all but a path. With `resume`,
-    a run's id, that run continues from its checkpoint, and `config` may be left out.
+    a run's id, that run continues from its checkpoint, and `config` may be left out. A run that is
+    repeated by its id also gives its `differences` in code, data and libraries. `trust_code` is as
+    for `load`.
     """
     if config is None and resume is None:
         raise UserError(
             "Name a preset or a YAML file to train. `geolip presets` lists the presets."
         )
     transcript.clear()
-    source = _stored_config(resume) if config is None else _source(config)
-    resolved = _with_data(load_config(source, overrides), data)
+    with vouching(trust_code):
+        source, original = _stored(resume, winner=False) if config is None else _source(config)
+        return _train(_with_data(load_config(source, overrides), data), resume, original)
 
+
+def scale(source: str, width: int, overrides: Overrides = ()) -> TrainResult:
+    """Train a sweep's winner, or a run's config, at another `width`, with muP.
+
+    Its learning rate then needs no new search. `overrides` are as for `train`, and `train.steps` or
+    `train.epochs` among them sets the length.
+    """
+    transcript.clear()
+    tuned, _ = _stored(source, winner=True)
+    if not tuned.is_network:
+        raise UserError(f"Only a network has a width, and this is predictor={tuned.predictor}.")
+    if tuned.model.architecture == "readout" and getattr(tuned.data, "encoder", None):
+        raise UserError("A read-out has its encoder's width. To grow it, raise model.n_anchors.")
+    base = tuned.model.base_width or tuned.model.d_model
+    wide = {
+        "model.d_model": width,
+        "model.base_width": base,
+        "name": f"{tuned.name}-{width}"[-200:],
+    }
+    in_epochs = "train.epochs" in overridden(overrides)
+    length = dict.fromkeys(("train.steps", "train.eval_every")) if in_epochs else {}
+    say(f"Training at width {width}, with the settings that were tuned at width {base}.")
+    return _train(load_config(tuned, wide | length, overrides), None, None)
+
+
+def _train(config: Config, resume: str | None, original: "Run | None") -> TrainResult:
     from geolip_experiments import run
     from geolip_experiments.tracking.store import open_store
     from geolip_tuning.workers import local_workers
 
     with open_store(create=not resume) as store:
         earlier = store.find(resume) if resume else None
-        if not (earlier and earlier.data.params.get("task") == resolved.task):
-            try:
-                resolved = keep_task(resolved)
-            except UserError as error:
-                say(f"{error} It will train, but cannot be promoted or loaded later.", "yellow")
-        result = run.train(store, resolved, earlier, local_workers)
+        if not (earlier and earlier.data.params.get("task", "").startswith("__main__:")):
+            config = keep_code(config)
+        result = run.train(store, config, earlier, local_workers, None if resume else original)
         return shown(result, store.links(store.client.get_run(result["run_id"])))
 
 
@@ -96,7 +127,7 @@ def sweep(  # type: ignore[misc]
     """
     transcript.clear()
     flags = {key: v for key, v in (("name", name), ("sweep.trials", trials)) if v is not None}
-    resolved = load_config(source := _source(config, winner=False), overrides, flags)
+    resolved = load_config(source := _source(config, winner=False)[0], overrides, flags)
     if resolved.name is None:
         raise UserError("A sweep needs a name. Give it one with --name, or name= in Python.")
 
@@ -107,11 +138,11 @@ def sweep(  # type: ignore[misc]
     is_running = Home().has_store and Home().is_locked(f"sweep {resolved.name}")  # so is refused
     begun = [] if is_running else sweeps_named(re.escape(resolved.name))
     if begun:
-        stored = _stored_config(begun[0].info.run_id)
+        stored, _ = _stored(begun[0].info.run_id, winner=False)
         source = stored if is_of_earlier_preset(config, stored) else source
         resolved = load_config(source, search_as_begun(stored), overrides, flags)
     setup = Setup.load(
-        keep_task(_with_data(resolved, data)), next(iter(begun), None), dry_run=dry_run
+        keep_code(_with_data(resolved, data)), next(iter(begun), None), dry_run=dry_run
     )
     return shown(preview(setup)) if dry_run else _launch(setup, address, from_)
 
@@ -160,9 +191,9 @@ def presented(store: "Store", results: "SweepResults", offers: bool = True) -> A
 
     describe(store, results)
     attach(store, results.run)
-    for run_id, member in results.members.items():
-        if offers and tags.WEIGHTS in member.data.tags:
-            offer_model(store, run_id)
+    for trial in results.leaderboard.configs:
+        if offers and tags.WEIGHTS in results.members[trial.run_id].data.tags:
+            offer_model(store, trial.run_id)
     return shown(results.summary(), store.links(results.run, *results.members.values()))
 
 
@@ -172,17 +203,17 @@ def _with_data(config: Config, data: Any) -> Config:
     return config if data is None else load_config(config, {"data.source": store_data(data)})
 
 
-def _source(config: Source, *, winner: bool = True) -> Source:
-    """A stored config if `config` names a run or model. A sweep stands for its `winner`."""
+def _source(config: Source, *, winner: bool = True) -> tuple[Source, "Run | None"]:
+    """A stored config and its run, if `config` names one. A sweep stands for its `winner`."""
     if not isinstance(config, str | os.PathLike | Mapping | Config):
         raise UserError(
             f"A config is a preset, a file, a dict or a run, not a {type(config).__name__}."
         )
     if isinstance(config, str | os.PathLike) and is_model_folder(Path(config)):
-        return load(Path(config)).config
+        return load(Path(config)).config, None
     if isinstance(config, str) and config not in preset_names() and _is_stored(config):
-        return _stored_config(config, winner=winner)
-    return config
+        return _stored(config, winner=winner)
+    return config, None
 
 
 def _is_stored(name: str) -> bool:
@@ -199,12 +230,12 @@ def _is_stored(name: str) -> bool:
         return bool(store.named(name))
 
 
-def _stored_config(reference: Any, *, winner: bool = False) -> Config:
-    from geolip_experiments.tracking.models import load_model
+def _stored(reference: Any, *, winner: bool) -> tuple[Config, "Run | None"]:
     from geolip_experiments.tracking.store import open_store
     from geolip_tuning.results.sweep_results import find_run
 
+    if str(reference).startswith("models:"):
+        return load(reference).config, None
     with open_store() as store:
-        if str(reference).startswith("models:"):
-            return load_model(store, reference).config
-        return store.config_of(find_run(store, reference) if winner else store.find(reference))
+        run = find_run(store, reference) if winner else store.find(reference)
+        return store.config_of(run), run

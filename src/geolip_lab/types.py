@@ -20,6 +20,37 @@ class TrainResult(TypedDict):
     run_id: str
     metrics: Metrics
     baselines: list[Baseline]
+    differences: NotRequired[list[str]]
+    """In code, data and libraries, from the run whose config it took."""
+
+
+class PaperRow(TypedDict):
+    """One config on test rows. `low` and `high` bound 95% intervals."""
+
+    name: str
+    seeds: int
+    mean: float
+    low: float
+    high: float
+    difference: float | None
+    difference_low: float | None
+    difference_high: float | None
+    parameters: int
+    seconds: float
+    scores: list[float]
+    run_ids: list[str]
+
+
+class PaperTable(TypedDict):
+    """The table of `paper`, and the times of any earlier ones."""
+
+    metric: str
+    higher_is_better: bool
+    control: str
+    test_rows: int
+    earlier_uses: list[str]
+    rows: list[PaperRow]
+    files: list[str]
 
 
 class Trial(TypedDict):

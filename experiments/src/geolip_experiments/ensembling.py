@@ -125,7 +125,7 @@ class Selection:
         calibration: dict[str, Any] = {"scale": scale, **target.interval(outputs, truth)}
         if self.moves_thresholds:
             calibration["offsets"] = target.offsets(scale * outputs, truth, self.task.metric)
-        scores = self.task.measure({"outputs": outputs, "truth": truth}, calibration)
+        scores = self.task.scores({"outputs": outputs, "truth": truth}, calibration)
         return Blend(
             shares, weights, calibration, {f"val/{name}": value for name, value in scores.items()}
         )

@@ -42,7 +42,7 @@ def fit_predictor(task: PredictorTask, data: Dataset, kind: str, effort: Effort)
     own = predictor.task
     assert isinstance(own, PredictorTask)
     calibration = own.calibrate(held_out)
-    scores = {f"val/{name}": value for name, value in own.measure(held_out, calibration).items()}
+    scores = {f"val/{name}": value for name, value in own.scores(held_out, calibration).items()}
     return replace(predictor, info=info | {"calibration": calibration}, scores=scores)
 
 

@@ -37,6 +37,7 @@ from geolip_experiments.tasks import (
     Task,
     as_user_error,
     make_task,
+    score_of,
 )
 
 
@@ -67,11 +68,13 @@ class Predictor:
         return archive.pack_with_rows(header, {"network": self.weights}, self.lineage)
 
     @classmethod
-    def from_bytes(cls, content: bytes, what: str) -> Self:
+    def from_bytes(cls, content: bytes, what: str, code: Mapping[str, str] = {}) -> Self:
+        """`code` is for weights of an earlier release, which hold none."""
         header, groups = archive.unpack(content, what)
         migrate_model(header, groups)
         scored = header["scores"], header["val_fingerprint"], archive.lineage_in(header, groups)
-        return cls(build(header["config"]), header["info"], groups.get("network", {}), *scored)
+        config = build({"code": code}, header["config"])
+        return cls(config, header["info"], groups.get("network", {}), *scored)
 
     @property
     def is_network(self) -> bool:
@@ -99,7 +102,8 @@ class Predictor:
             if isinstance(self.task, PredictorTask) and not self.is_network:
                 network = self.task.restore(self.weights)
             else:
-                (network := self.task.network()).load_state_dict(self.weights)
+                network = self.task.plugins.swap_parts(self.task.network())
+                network.load_state_dict(self.weights)
         except RuntimeError as error:
             raise UserError(f"The weights do not fit their own config: {error}") from None
         return network.to(self.device).eval()
@@ -107,7 +111,7 @@ class Predictor:
     @torch.no_grad()
     def score(self, split: Split, prefix: str) -> dict[str, float]:
         batches = split.to(self.device).batches(self.config.train.batch_size)
-        scores = self.task.score(self.network, batches)
+        scores = score_of(self.task, self.network, batches)
         return {f"{prefix}/{name}": value for name, value in scores.items()}
 
     def score_test(self, data: Dataset) -> dict[str, float]:

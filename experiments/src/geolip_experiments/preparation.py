@@ -24,6 +24,7 @@ from geolip_experiments.tracking.baselines import Baseline, fit_baselines
 from geolip_experiments.tracking.folders import is_model_folder
 from geolip_experiments.tracking.models import load_model, permanent_reference
 from geolip_experiments.tracking.store import DATA_ARTIFACT, ROWS_ARTIFACT, open_store
+from geolip_experiments.training.preflight import preflight
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class Setup:
         history = History(Home().splits, records=not dry_run, lineage=lineage, begun=rows)
         setup = cls.of(config, pretrained, history)
         say(f"{config.task if ':' in config.task else config.data.source}: {setup.data.describe()}")
+        preflight(setup.task, setup.data)
         return setup
 
     @classmethod

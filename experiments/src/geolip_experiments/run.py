@@ -14,7 +14,7 @@ import torch
 from mlflow.entities import Run
 
 from geolip_experiments.analysis.doctor import diagnose
-from geolip_experiments.config import Config, differences, override
+from geolip_experiments.config import Config, differences, outline, override
 from geolip_experiments.console import say, transcript
 from geolip_experiments.device import check_no_idle_gpu
 from geolip_experiments.errors import TrainingError, UserError
@@ -29,10 +29,12 @@ from geolip_experiments.tracking.baselines import as_tags, standing
 from geolip_experiments.tracking.fitted import as_history, record_predictor
 from geolip_experiments.tracking.logged import offer_model
 from geolip_experiments.tracking.outbox import PATIENCE, Outbox
+from geolip_experiments.tracking.provenance import changes_since
 from geolip_experiments.tracking.record import Record, RunWriter
 from geolip_experiments.tracking.store import Store
 from geolip_experiments.training.loop import Trainer, describe_failure
 from geolip_experiments.training.progress import train_with_progress
+from geolip_experiments.user_code.files import text_on_disk
 
 CHECKPOINT = "checkpoint.safetensors"
 
@@ -52,12 +54,41 @@ _MAY_CHANGE = (
 Workers = Callable[[Setup, bytes | None], AbstractContextManager[object]]
 
 
-def train(store: Store, config: Config, resume: Run | None, workers: Workers) -> dict[str, Any]:
+def train(
+    store: Store, config: Config, resume: Run | None, workers: Workers, original: Run | None = None
+) -> dict[str, Any]:
+    """`original` is the run that `config` was taken from."""
     if config.is_network:
         check_no_idle_gpu(config.train.device)
     setup = Setup.load(override(config, {}), resume)
     if resume:
         setup = replace(setup, config=_resumed_config(store, setup, resume))
+    if original:
+        changes = _changes_since(original, setup)
+        same = "The code, the data and the libraries are those of"
+        verdict = f"{'This differs from' if changes else same} run {original.info.run_id[:8]}."
+        say("\n  ".join([verdict, *changes]))
+        return _train(store, setup, resume, workers) | {"differences": changes}
+    return _train(store, setup, resume, workers)
+
+
+def _changes_since(original: Run, setup: Setup) -> list[str]:
+    changes = changes_since(own := original.data.tags)
+    if setup.tags[tags.DATA] != own[tags.DATA]:
+        changes.append(f"The data from {setup.config.data.source} is not the same.")
+    params, now = original.data.params, outline(setup.config)
+    for path, text in setup.config.code.items():
+        if (key := f"code.{path}") not in params:
+            changes.append(f"It has no copy of {path}, so that is used as it is now.")
+        elif params[key] != now[key]:
+            changes.append(f"{path} has changed.")
+        elif text_on_disk(path) not in (None, text):
+            changes.append(f"Your {path} has changed. The run's copy is used, unless code=null.")
+    return changes
+
+
+def _train(store: Store, setup: Setup, resume: Run | None, workers: Workers) -> dict[str, Any]:
+    config = setup.config
     if (kind := kind_of(setup.task)) != "network":
         return _fit(store, setup, kind, resume)
     key = resume.data.tags[tags.ID] if resume else uuid.uuid4().hex
@@ -162,8 +193,7 @@ class _TrackedRun:
                 raise TrainingError(reason, {"run_id": run_id, "metrics": {}}) from None
             raise
         self._end("COMPLETE")
-        if not self.setup.config.task.startswith("__main__:"):  # which no other process could load
-            offer_model(self.store, run_id)
+        offer_model(self.store, run_id)
         if findings := diagnose(self.setup.config, trainer.history, "COMPLETE"):
             rules = ", ".join(finding.rule for finding in findings)
             say(f"The doctor finds: {rules}. See geolip doctor {run_id[:8]}", "yellow")

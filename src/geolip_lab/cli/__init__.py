@@ -31,6 +31,7 @@ Address = Annotated[
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Model = Annotated[str, Argument(help="A run, a sweep, models:/NAME@ALIAS or a model's folder.")]
 Sweep = Annotated[str, Argument(help="A sweep's name or run id.")]
+Trust = Annotated[bool, Option("--trust-code", help="Run code that came from someone else.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask.")]
 Overrides = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Such as seed=1.")]
 
@@ -50,13 +51,29 @@ def train(
     config: Annotated[str | None, Argument(help=CONFIG)] = None,
     overrides: Overrides = None,
     resume: Annotated[str | None, Option(metavar="RUN", help="Continue this run.")] = None,
+    trust_code: Trust = False,
     json: Json = False,
 ) -> None:
     """Train one tracked run."""
     if resume and config and "=" in config:
         overrides = [config, *(overrides or [])]
         config = None
-    _show(lambda: lab.train(config, overrides or (), resume=resume), printing.run, json)
+    _show(
+        lambda: lab.train(config, overrides or (), resume=resume, trust_code=trust_code),
+        printing.run,
+        json,
+    )
+
+
+@app.command()
+def scale(
+    source: Annotated[str, Argument(metavar="SWEEP_OR_RUN")],
+    width: Annotated[int, Option(help="The new model.d_model.")],
+    overrides: Overrides = None,
+    json: Json = False,
+) -> None:
+    """Train a sweep's winner wider, with muP, and for the train.steps or train.epochs given."""
+    _show(lambda: lab.scale(source, width, overrides or ()), printing.run, json)
 
 
 @app.command()
@@ -187,6 +204,17 @@ def report(
 
 
 @app.command()
+def paper(
+    source: Annotated[list[str], Argument(metavar="SWEEP_OR_RUN...", help="Several are compared.")],
+    output: Annotated[str | None, Option(metavar="FOLDER", help="Default: paper-NAME.")] = None,
+    control: Annotated[str | None, Option(help="The row to compare with.")] = None,
+    json: Json = False,
+) -> None:
+    """Score final models on test rows, as a table in Markdown, CSV and LaTeX."""
+    _show(lambda: lab.paper(source, output, control=control), printing.paper, json)
+
+
+@app.command()
 def promote(
     source: Annotated[str, Argument(metavar="SWEEP_OR_RUN")],
     model: Annotated[str, Option(help="The name in the registry.")],
@@ -211,6 +239,7 @@ def evaluate(
         Argument(metavar="[DATA] [data.KEY=VALUE]...", help="The default is the model's own data."),
     ] = None,
     split: Annotated[str, Option(help="train, val or test.")] = "test",
+    trust_code: Trust = False,
     json: Json = False,
 ) -> None:
     """Score a model."""
@@ -218,7 +247,13 @@ def evaluate(
     if len(sources) > 1:
         raise typer.BadParameter("Give one file or folder.", param_hint="DATA")
     source = sources[0] if sources else None
-    _show(lambda: lab.evaluate(model, source, overrides, split=split), printing.scores, json)
+    _show(
+        lambda: lab.evaluate(
+            lab.load(model, trust_code=trust_code), source, overrides, split=split
+        ),
+        printing.scores,
+        json,
+    )
 
 
 @app.command()
@@ -226,11 +261,16 @@ def predict(
     model: Model,
     inputs: Annotated[list[str], Argument(help="Files or texts, and any predict.KEY=VALUE.")],
     output: Annotated[str, Option(metavar="PATH", help="For the task's charts, if any.")] = ".",
+    trust_code: Trust = False,
     json: Json = False,
 ) -> None:
     """Run a model on raw input."""
     raw, overrides = _overrides_apart(inputs)
-    _show(lambda: lab.predict(model, raw, overrides, output=output), printing.predictions, json)
+    _show(
+        lambda: lab.predict(lab.load(model, trust_code=trust_code), raw, overrides, output=output),
+        printing.predictions,
+        json,
+    )
 
 
 @app.command()
@@ -256,6 +296,7 @@ def explain(
         str | None, Option(help="The label to explain. Default: the likeliest.")
     ] = None,
     output: Annotated[str | None, Option(metavar="PATH", help="Draw it as an HTML page.")] = None,
+    trust_code: Trust = False,
     json: Json = False,
 ) -> None:
     """Show what a model's anchors stand for, or the evidence for one prediction."""
@@ -265,7 +306,13 @@ def explain(
     given = inputs[0] if inputs else None
     _show(
         lambda: lab.explain(
-            model, given, overrides, anchor=anchor, row=row, label=label, output=output
+            lab.load(model, trust_code=trust_code),
+            given,
+            overrides,
+            anchor=anchor,
+            row=row,
+            label=label,
+            output=output,
         ),
         printing.anchors if given is None else printing.evidence,
         json,
@@ -318,10 +365,11 @@ def export(
 def import_(
     archive: Annotated[str, Argument(help="A zip file from `geolip export`.")],
     name: Annotated[str | None, Option(help="Default: the sweep's own.")] = None,
+    trust_code: Trust = False,
     json: Json = False,
 ) -> None:
     """Merge a sweep's archive into this store."""
-    _show(lambda: lab.import_(archive, name=name), printing.imported, json)
+    _show(lambda: lab.import_(archive, name=name, trust_code=trust_code), printing.imported, json)
 
 
 @app.command()

@@ -279,6 +279,14 @@ def report(result: Result) -> None:
     _line(result["path"])
 
 
+def paper(result: Result) -> None:
+    from geolip_dashboards.paper import caption, cells
+
+    header, *rows = cells(result)
+    _table(plain_table(header, rows))
+    _line("\n".join(["", caption(result), "", *result["files"]]))
+
+
 def overview(frame: "pl.DataFrame") -> None:
     rows = [
         row

@@ -23,11 +23,13 @@ from geolip_experiments.config import (
     Settings,
     flatten,
     keys_of,
+    names_a_class,
     override,
 )
 from geolip_experiments.errors import UserError
 from geolip_experiments.preparation import Setup
 from geolip_experiments.tasks import make_task
+from geolip_experiments.training.preflight import preflight
 
 MAX_GRID = 100_000
 
@@ -40,7 +42,7 @@ class Space:
         self.setup, self.config = _without_test(setup), setup.config
         self.ranges = setup.config.sweep.space
         self.distributions = distributions_of(setup.config)
-        self.base = flatten(setup.config)
+        self.base = dict.fromkeys(self.ranges) | flatten(setup.config)  # a part may be unset
 
     def point(self, choose: Callable[[str], Scalar]) -> Settings:
         """The value that `choose` gives to each key whose condition holds."""
@@ -58,7 +60,7 @@ class Space:
 
     def identity(self, settings: Settings) -> frozenset[tuple[str, Any]]:
         """Equal for settings that give the same config, and empty for the default."""
-        return frozenset(item for item in settings.items() if item[1] != self.base[item[0]])
+        return frozenset(item for item in settings.items() if item[1] != self.base.get(item[0]))
 
     def grid(self) -> Iterator[Settings]:
         """Every point, shuffled so that a grid cut short by its budget is still spread out."""
@@ -92,6 +94,17 @@ class Space:
                     raise UserError(
                         f"sweep.space.{key}: {choice} cannot be used. {error}"
                     ) from None
+
+    def try_classes(self) -> None:
+        """Raise if a user's part or loss would fail its trials."""
+        sweep = self.config.sweep
+        choices = ({k: c} for k, span in self.ranges.items() for c in span.choices or ())
+        for settings in (*sweep.start, *sweep.ablate, *choices):
+            if any(value and names_a_class(key) for key, value in settings.items()):
+                for key in settings.keys() & self.ranges:
+                    settings = {k: some[0] for k, some in self.ranges[key].when.items()} | settings
+                data = self.setup_for(config := self.resolve(settings)).data
+                preflight(make_task(config, data.info), data)
 
     def resolve(self, settings: Settings) -> Config:
         has_choice = getattr(self.setup.task, "usual_predictor", "network") != "network"

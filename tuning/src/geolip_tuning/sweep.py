@@ -8,6 +8,7 @@ from geolip_experiments.console import say
 from geolip_experiments.errors import TrainingError, UserError
 from geolip_experiments.preparation import Setup
 from geolip_experiments.signals import on_stop
+from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.outbox import PATIENCE
 from geolip_experiments.tracking.store import Store
 from geolip_tuning.ray_backend.cluster import Cluster, connect
@@ -27,6 +28,7 @@ def preview(setup: Setup, count: int = 5) -> dict[str, Any]:
     """The space, and configs drawn from it with their sizes. Nothing is trained or stored."""
     space = Space(setup)
     space.load_choices()
+    space.try_classes()
     proposer = Proposer(space, [])
     samples = [start for start in starting_configs(space) if proposer.claim(start)]
     while len(samples) < count and (settings := proposer.propose()) is not None:
@@ -60,6 +62,8 @@ def run_sweep(store: Store, setup: Setup, address: str | None, after: str | None
         resumed = f"resumes after {done} trials" if study.results else "begins"
         say(f"The sweep {config.name} {resumed}, {cluster.slots()} at a time.")
         say(store.link(recorder.run))
+        if tags.TEST_USED in recorder.run.data.tags:
+            say("Its test rows have been seen, so they cannot judge what it finds now.", "yellow")
         _warn_if_blind(config, cluster.slots())
         _drive(recorder, cluster)
         return recorder.run_id

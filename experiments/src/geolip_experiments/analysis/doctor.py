@@ -111,8 +111,8 @@ def merged_layers(config: Config, report: EpochMetrics) -> dict[int, float]:
 
 def _with_task_rules(config: Config, history: History, findings: list[Finding]) -> list[Finding]:
     try:
-        task, config = task_class(config.task), override(config, {})
-    except UserError:  # a task that is not installed here
+        task, config = task_class(config), override(config, {})
+    except UserError:  # a task that is not installed here, or not trusted
         return findings
     try:
         return task.doctor_findings(config, history, findings)

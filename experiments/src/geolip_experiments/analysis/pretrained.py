@@ -135,7 +135,7 @@ def _pretrained(name: str, inputs: list[Any]) -> tuple[Layers, Layers]:
 def _ours(model: Predictor, inputs: list[Any]) -> tuple[Layers, Layers]:
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
-        untrained = model.task.network().to(model.device).eval()
+        untrained = model.task.plugins.swap_parts(model.task.network()).to(model.device).eval()
 
     @torch.no_grad()
     def outputs(network: nn.Module) -> Iterator[list[Tensor]]:

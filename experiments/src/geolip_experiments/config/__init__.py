@@ -4,7 +4,7 @@ from geolip_experiments.config.building import (
     MAX_VARIANTS,
     build,
     check_start,
-    keep_task,
+    keep_code,
     override,
     read_by,
 )

@@ -9,9 +9,13 @@ from pydantic import TypeAdapter, ValidationError
 from geolip_experiments.errors import UserError
 from geolip_experiments.migrations.configs import READER, as_begun
 from geolip_experiments.schema.keys import Keys, keys_of
+from geolip_experiments.schema.references import references
 from geolip_experiments.schema.section import Role
-from geolip_experiments.schema.tree import Config
-from geolip_experiments.schema.validation import flatten, read
+from geolip_experiments.schema.tree import CLASS_MAPS, Config
+from geolip_experiments.schema.validation import dotted, flatten, read
+from geolip_experiments.user_code import trust
+from geolip_experiments.user_code.capture import NotCapturable, capture
+from geolip_experiments.user_code.files import CAPTURED, with_imports
 
 MAX_VARIANTS = 16  # ways of preparing the data, which a sweep holds in memory together
 
@@ -30,18 +34,40 @@ def build(*layers: Mapping[str, Any]) -> Config:
     return config
 
 
-def keep_task(config: Config) -> Config:
-    """With a task from a script or a notebook copied to the store."""
-    from geolip_experiments.tasks import kept_task
+def keep_code(config: Config) -> Config:
+    """For a config that is about to train. A script's or a notebook's classes are copied into its
+    `code`, as modules are already, and the store remembers that all of it may run."""
+    from geolip_experiments.tasks import own_class
 
-    return build(flatten(config, sweep=True), {"task": kept_task(config.task)})
+    names, code = {}, dict(config.code)
+    for key, reference in references(config):
+        if reference.startswith("__main__:"):
+            try:
+                source = capture(found := own_class(config, key, reference))
+            except NotCapturable as error:
+                raise UserError(
+                    f"No other process could load {key}={reference}: {error}."
+                ) from None
+            module = CAPTURED + trust.digest(source)[:12]
+            names[reference] = f"{module}:{found.__name__}"
+            code |= with_imports(module, source, code)
+    trust.remember(code)
+    return build(_renamed(flatten(config, sweep=True), names), {"code": code})
+
+
+def _renamed(value: Any, names: Mapping[str, str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _renamed(each, names) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_renamed(each, names) for each in value]
+    return names.get(value, value) if isinstance(value, str) else value
 
 
 def read_by(config: Config, begun: Config | None) -> Config:
     """With today's rules for reading data, or with those of the run that it resumes."""
     from geolip_experiments.tasks import schema_for
 
-    keys = keys_of(schema_for(read({"task": config.task}))).fields
+    keys = keys_of(schema_for(read({"task": config.task, "code": config.code}))).fields
     return build(
         as_begun(flatten(config, sweep=True), begun.data.reader if begun else READER, keys)
     )
@@ -49,7 +75,18 @@ def read_by(config: Config, begun: Config | None) -> Config:
 
 def override(config: Config, settings: Mapping[str, Any]) -> Config:
     """One run's config: `config` with `settings` applied, and without its sweep."""
-    return build(flatten(config), settings)
+    return changed(config, flatten(config), settings)
+
+
+def changed(config: Config, *layers: Mapping[str, Any]) -> Config:
+    """`build`, for layers that begin with `config`. A class's options leave with the class."""
+    if references(config):
+        from geolip_experiments.tasks import schema_for
+
+        kept = keys_of(schema_for(read(*layers))).fields
+        lost = {f"options.{name}" for name in config.options.model_dump()} - kept.keys()
+        layers = tuple({k: v for k, v in dotted(each) if k not in lost} for each in layers)
+    return build(*layers)
 
 
 def check_start(config: Config, start: Mapping[str, Any], where: str) -> None:
@@ -106,7 +143,11 @@ def _check_searchable(keys: Keys, key: str, where: str) -> None:
         raise UserError(f"{where}: model.preset is several keys. Compare it in sweep.ablate.")
     keys.check(key, f" in {where}")
     free = keys.having(Role.AUGMENTS) + keys.having(Role.PREPARES)
-    if key in _FIXED or not (key.startswith(_SEARCHABLE) or key in free):
+    if (
+        key.startswith(_FIXED)
+        or key in CLASS_MAPS
+        or not (key.startswith(_SEARCHABLE) or key in free)
+    ):
         raise UserError(
             f"{where}: {key} cannot vary within a sweep, whose trials share their rows, score "
             "and resources. Run one sweep for each value."
@@ -114,7 +155,7 @@ def _check_searchable(keys: Keys, key: str, where: str) -> None:
 
 
 def _check_values(keys: Keys, key: str, values: list[Any], where: str) -> None:
-    adapter = TypeAdapter[Any](keys.fields[key].rebuild_annotation())
+    adapter = TypeAdapter[Any](keys.field(key).rebuild_annotation())
     for value in values:
         try:
             adapter.validate_json(json.dumps(value), strict=True)

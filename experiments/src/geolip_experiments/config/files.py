@@ -6,8 +6,8 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from geolip_experiments.config.building import build
-from geolip_experiments.errors import UserError, did_you_mean
+from geolip_experiments.config.building import build, changed
+from geolip_experiments.errors import UserError, did_you_mean, redact
 from geolip_experiments.schema.keys import Keys, keys_of
 from geolip_experiments.schema.syntax import MAX_BYTES, parse, to_yaml
 from geolip_experiments.schema.tree import Config
@@ -62,6 +62,8 @@ def load_config(source: str | Path | Mapping[str, Any] | Config, *overrides: Ove
             layer["data"] = {
                 k: v for k, v in layer.get("data", {}).items() if f"data.{k}" in keys.fields
             }
+    if isinstance(source, Config):
+        return changed(source, *layers, *overrides_as(keys))
     return build(*layers, *overrides_as(keys))
 
 
@@ -74,8 +76,10 @@ def overridden(overrides: Overrides) -> list[str]:
 
 
 def dump(config: Config, *, sweep: bool = False) -> str:
-    """YAML with every setting spelled out, which means the same whatever the defaults become."""
-    return to_yaml(config.model_dump(mode="json", exclude=None if sweep else {"sweep"}))
+    """YAML with every setting spelled out, which means the same whatever the defaults become.
+    Passwords are hidden, but in code, which must stay as it is to be run again."""
+    settings = config.model_dump(mode="json", exclude={"code"} if sweep else {"code", "sweep"})
+    return redact(to_yaml(settings)) + (to_yaml({"code": config.code}) if config.code else "")
 
 
 def _layers(source: str, folder: Path, chain: tuple[Path, ...]) -> list[dict[str, Any]]:

@@ -9,15 +9,18 @@ from typing import Any
 from pydantic.fields import FieldInfo
 
 from geolip_experiments.errors import UserError, did_you_mean
+from geolip_experiments.schema.references import names_a_class
 from geolip_experiments.schema.section import Role, Section
-from geolip_experiments.schema.tree import Config
+from geolip_experiments.schema.tree import CLASS_MAPS, Config, Reference
 
 SECTIONS = {
     name
     for name, field in Config.model_fields.items()
     if isinstance(field.default, Section) or dataclasses.is_dataclass(field.default)
 }
-MAPS = ("tags", "sweep.space", "data.columns")  # their own keys are the user's, and may hold dots
+# Their own keys are the user's, and may hold dots.
+MAPS = ("tags", "sweep.space", "data.columns", "code", *CLASS_MAPS)
+_CLASS = FieldInfo.from_annotation(typing.cast(Any, Reference | None))
 TASK_SECTIONS = ("data.", "predict.", "options.")
 
 
@@ -33,8 +36,13 @@ class Keys:
             else:
                 self.fields[name] = field
 
+    def field(self, key: str) -> FieldInfo:
+        return _CLASS if names_a_class(key) else self.fields[key]
+
     def accepts(self, key: str, kind: type) -> bool:
         """Whether the setting `key` takes values of the type `kind`."""
+        if names_a_class(key):
+            return kind is str
         hint = self.fields[key].annotation if key in self.fields else None
         union = typing.get_origin(hint) in (typing.Union, types.UnionType)
         return hint is kind or (union and kind in typing.get_args(hint))
@@ -47,14 +55,14 @@ class Keys:
         return self.schema is Config and key.startswith(TASK_SECTIONS) and key not in self.fields
 
     def check(self, key: str, where: str = "") -> None:
-        if key in self.fields or self.undecided(key):
+        if key in self.fields or self.undecided(key) or names_a_class(key):
             return
         name = key.rpartition(".")[2].lower()
         namesakes = [known for known in self.fields if known.rpartition(".")[2] == name]
         hint = did_you_mean(namesakes[0] if namesakes else key, [*self.fields, *SECTIONS])
         if key.startswith("options."):
             own = ", ".join(known for known in self.fields if known.startswith("options."))
-            hint = f" The task has {own or 'none: it declares them in a subclass of lab.Options'}."
+            hint = f" The options are {own or 'none: a class declares them with lab.Options'}."
         raise UserError(f"Unknown key {key}{where}.{hint}")
 
 
@@ -64,5 +72,5 @@ keys_of = cache(Keys)
 def _fields(section: Any) -> dict[str, FieldInfo]:
     if issubclass(section, Section):
         return section.model_fields
-    hints = typing.get_type_hints(section)
+    hints = typing.get_type_hints(section, include_extras=True)
     return {name: FieldInfo.from_annotation(hint) for name, hint in hints.items()}

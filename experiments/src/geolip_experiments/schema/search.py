@@ -94,7 +94,7 @@ class SweepConfig(Section):
     control: bool = False
     """After confirmation, tune and train a plain transformer of the winner's size."""
     keep_weights: int = Field(5, ge=1)
-    """Keep the weights of this many of the best trials."""
+    """Keep the weights of this many of the best trials. A grid over `seed` keeps all."""
     cpus_per_trial: float = Field(1, ge=0.01)
     """CPUs that Ray reserves for each trial, or for each of its `train.workers`."""
     gpus_per_trial: float | None = Field(None, ge=0)
@@ -123,6 +123,11 @@ class SweepConfig(Section):
         if self.gpus_per_trial and self.gpus_per_trial > 1:
             raise ValueError("gpus_per_trial cannot exceed 1: set train.workers to use more GPUs")
         return self
+
+    @property
+    def is_seeded_grid(self) -> bool:
+        """Whether it trains each of its configs on each of some seeds, as an ablation does."""
+        return self.sampler == "grid" and "seed" in self.space
 
     @property
     def seconds(self) -> float | None:

@@ -8,7 +8,7 @@ import yaml
 from geolip_experiments.errors import UserError
 from geolip_experiments.schema.keys import SECTIONS
 
-MAX_BYTES = 1 << 20
+MAX_BYTES = 1 << 22
 MAX_VALUES = 100_000
 MAX_DEPTH = 16
 
@@ -46,6 +46,14 @@ for _tag, _pattern in _SCALARS.items():
         _class.add_implicit_resolver(
             f"tag:yaml.org,2002:{_tag}", re.compile(f"({_pattern})$"), None
         )
+
+
+_Dumper.add_representer(  # source code keeps its lines
+    str,
+    lambda dumper, text: dumper.represent_scalar(
+        "tag:yaml.org,2002:str", text, "|" if "\n" in text else None
+    ),
+)
 
 
 class _Int(int):

@@ -1,5 +1,6 @@
 """The settings of a run. The reference in the docs is generated from these docstrings."""
 
+from dataclasses import dataclass, field
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -10,6 +11,10 @@ from geolip_experiments.schema.task_names import BUILT_IN_TASKS, DEFAULT_TASK
 from geolip_model.config import ModelConfig, StemConfig
 
 FORMAT = 2
+
+CLASS_MAPS = ("model.parts", "loss.terms", "train.metrics", "train.probes")
+Reference = Annotated[str, Field(pattern=r"^[\w.]+:\w+$")]
+Classes = dict[Annotated[str, Field(pattern=r"^\w+$")], Reference]
 
 PredictorKind = Literal[
     "network", "linear", "ngrams", "boosting", "zero_shot", "gaussian_process", "ensemble"
@@ -39,9 +44,21 @@ class DataConfig(TaskSection):
     """The version of the rules by which a stored run read its data. A new run has the latest."""
 
 
-class LossConfig(Section):
-    """The losses on the geometry, which are added to the task's own."""
+@dataclass(frozen=True, kw_only=True)
+class ModelSection(ModelConfig):
+    """The transformer's settings, under the model card's names and with its defaults."""
 
+    parts: dict[str, Reference] = field(default_factory=dict, hash=False)
+    """Your own parts, as in `model.parts.compose=MODULE:CLASS`."""
+
+
+class LossConfig(Section):
+    """The task's own loss, and those that are added to it."""
+
+    task: float = Field(1, ge=0)
+    """Weight of the task's own loss. At 0, one of `loss.terms` can take its place."""
+    terms: Classes = Field({})
+    """Your own losses, as in `loss.terms.NAME=MODULE:CLASS`."""
     spread: float = Field(0, ge=0)
     """Weight of the loss that pushes anchors apart."""
     bridge: float = Field(0, ge=0)
@@ -87,6 +104,10 @@ class TrainConfig(Section):
     """Score and keep a running average of the weights, with this decay at each step."""
     metric: str | None = Field(None, pattern=r"^val/\w+$")
     """The score that picks the best epoch and ranks runs. The default is the task's own."""
+    metrics: Classes = Field({})
+    """Your own metrics, as in `train.metrics.NAME=MODULE:CLASS`."""
+    probes: Classes = Field({})
+    """Your own measures of each layer, as in `train.probes.NAME=MODULE:CLASS`."""
     patience: int | None = Field(None, ge=1)
     """Stop after this many epochs without a better score."""
     balancer: bool = False
@@ -140,12 +161,14 @@ class Config(Section):
     data: DataConfig = DataConfig()
     options: TaskSection = TaskSection()
     stem: StemConfig = StemConfig()
-    model: ModelConfig = ModelConfig()
+    model: ModelSection = ModelSection()
     loss: LossConfig = LossConfig()
     train: TrainConfig = TrainConfig()
     predict: PredictConfig = PredictConfig()
     sweep: SweepConfig = SweepConfig()
     autotune: AutotuneConfig = AutotuneConfig()
+    code: dict[Annotated[str, Field(pattern=r"^\w+(/\w+)*\.py$")], str] = Field({})
+    """The lab's copy of the files behind your own classes. `code=null` reads them afresh."""
 
     @property
     def is_network(self) -> bool:
@@ -162,6 +185,8 @@ class Config(Section):
             raise ValueError("train.workers needs train.device auto, cpu or cuda, and no balancer")
         if train.workers > 1 and (self.data.folds or self.data.refit):
             raise ValueError("data.folds and data.refit take no train.workers")
+        if not (self.loss.task or self.loss.terms):
+            raise ValueError("loss.task is 0, so one of loss.terms must take its place")
         conv = self.model.architecture == "conv"
         if self.loss.cv and conv and self.train.batch_size < 10:
             raise ValueError("loss.cv needs 10 points, so conv needs a train.batch_size of 10")

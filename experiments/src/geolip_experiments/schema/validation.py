@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from hashlib import sha256
 from typing import Any
 
 from pydantic import ValidationError
@@ -11,9 +12,10 @@ from geolip_experiments.errors import UserError, did_you_mean
 from geolip_experiments.files import check_format
 from geolip_experiments.migrations.configs import migrated
 from geolip_experiments.schema.keys import MAPS, SECTIONS, TASK_SECTIONS, Keys, keys_of
+from geolip_experiments.schema.references import names_a_class
 from geolip_experiments.schema.search import Range
 from geolip_experiments.schema.task_names import BUILT_IN_TASKS, TASK_FORMS
-from geolip_experiments.schema.tree import FORMAT, Config
+from geolip_experiments.schema.tree import CLASS_MAPS, FORMAT, Config
 from geolip_model.config import MODERN
 
 # Said in the place of a regular expression.
@@ -31,18 +33,29 @@ def read(*layers: Mapping[str, Any]) -> Config:
 
 
 def flatten(config: Config, *, sweep: bool = False) -> dict[str, Any]:
-    """Every setting by dotted key."""
+    """Every setting by dotted key. One that names a user's class is there only if it is set."""
     flat = dict(dotted(config.model_dump(mode="json", exclude=None if sweep else {"sweep"})))
+    if not config.code:
+        del flat["code"]
     if sweep:
         space = config.sweep.space.items()
         flat["sweep.space"] = {key: span.model_dump(exclude_defaults=True) for key, span in space}
     return flat
 
 
+def outline(config: Config, *, sweep: bool = False) -> dict[str, Any]:
+    """`flatten` for people, with a short digest for each file of code."""
+    flat = flatten(config, sweep=sweep)
+    files = flat.pop("code", {}).items()
+    return flat | {
+        f"code.{path}": sha256(ascii(text).encode()).hexdigest()[:8] for path, text in files
+    }
+
+
 def differences(old: Config, new: Config) -> dict[str, tuple[Any, Any]]:
-    """The old and new value of each setting that differs, and of each range."""
+    """The old and new value of each setting that differs, and of each range and file."""
     before, after = (
-        flatten(config, sweep=True)
+        outline(config, sweep=True)
         | {"sweep.space": None}
         | {f"sweep.space.{key}": span for key, span in config.sweep.space.items()}
         for config in (old, new)
@@ -59,7 +72,11 @@ def dotted(layer: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
             raise UserError(f"model.preset can only be modern, not {value!r}.")
         if key == "model.preset":
             yield from ((f"model.{name}", setting) for name, setting in MODERN.items())
-    yield from (setting for setting in settings if setting[0] != "model.preset")
+    for key, value in settings:
+        if key in CLASS_MAPS and isinstance(value, Mapping):
+            yield from ((f"{key}.{name}", reference) for name, reference in value.items())
+        elif key != "model.preset":
+            yield key, value
 
 
 def _dotted(layer: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -148,6 +165,9 @@ def _spelled_out(key: str, value: Any) -> Any:
         if name in SECTIONS and isinstance(span, Mapping):
             space |= _spelled_out(key, dict(_dotted({name: span})))
             continue
+        if name in CLASS_MAPS and isinstance(span, Mapping):
+            space |= _spelled_out(key, dict(dotted({name: span})))
+            continue
         span = dict(span) if isinstance(span, Mapping) else {"choices": _listed(span)}
         if isinstance(span.get("when"), Mapping):
             span["when"] = {other: _listed(values) for other, values in span["when"].items()}
@@ -180,6 +200,8 @@ def _explain(keys: Keys, problem: Any) -> tuple[str, str]:
     """The key that pydantic objects to, and a sentence about it."""
     path = [str(part) for part in problem["loc"] if part not in ("bool", "int", "float", "str")]
     key, message = ".".join(path), problem["msg"].removeprefix("Value error, ")
+    if names_a_class(key) and path[-1] != "[key]":
+        return key, f"{key} names a class as MODULE:CLASS, not {problem['input']!r}."
     if key in _FORMS:
         hint = did_you_mean(str(problem["input"]), BUILT_IN_TASKS) if key == "task" else ""
         return key, f"{key} is {_FORMS[key]}, not {problem['input']!r}.{hint}"

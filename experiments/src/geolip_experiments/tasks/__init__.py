@@ -4,7 +4,7 @@ Each public module `geolip_experiments.tasks.NAME` offers a built-in task as `TA
 """
 
 from geolip_experiments.tasks._evidence import Evidence, Explanation, Token
-from geolip_experiments.tasks._fitting import Effort, HeldOut, PredictorTask, pooled
+from geolip_experiments.tasks._fitting import Effort, HeldOut, PredictorTask, pooled, score_of
 from geolip_experiments.tasks._interface import Chart, Finding, Task
 from geolip_experiments.tasks._loading import (
     as_user_error,
@@ -13,8 +13,9 @@ from geolip_experiments.tasks._loading import (
     make_task,
     store_data,
 )
-from geolip_experiments.tasks._lookup import captured_source, kept_task, task_class
+from geolip_experiments.tasks._lookup import built_in_task, task_class
 from geolip_experiments.tasks._memory import memory_findings, sphere_is_full
+from geolip_experiments.tasks._plugins import own_class
 from geolip_experiments.tasks._schema import schema_for, typed
 from geolip_experiments.tasks._supervised import Supervised
 from geolip_experiments.tasks._supervised.baselines.ngrams import text_columns

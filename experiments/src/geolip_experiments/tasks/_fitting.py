@@ -11,9 +11,11 @@ from torch import Tensor, nn
 
 from geolip_data import Batch, Dataset, Split
 from geolip_experiments.archive import Tensors
+from geolip_experiments.errors import UserError
 from geolip_experiments.tasks._interface import Task
 
 COVERAGE = 0.9  # of an interval
+TRUTHS = ("label", "labels", "target", "targets", "answers")
 
 HeldOut = Tensors  # a model's `outputs` for some rows, their `truth`, and whatever else scores them
 Calibration = Mapping[str, Any]  # as JSON
@@ -79,8 +81,17 @@ class PredictorTask(Task):
     @abstractmethod
     def measure(self, held_out: HeldOut, calibration: Calibration) -> dict[str, float]: ...
 
+    def as_given(self, held_out: HeldOut, calibration: Calibration) -> tuple[Tensor, Tensor]:
+        """The outputs and the truth that a user's metric gets."""
+        return held_out["outputs"], held_out["truth"]
+
+    def scores(self, held_out: HeldOut, calibration: Calibration) -> dict[str, float]:
+        """What `measure` gives, and the user's own metrics."""
+        own = self.plugins.metrics(*self.as_given(held_out, calibration))
+        return self.measure(held_out, calibration) | own
+
     def score(self, network: nn.Module, batches: Iterable[Batch]) -> dict[str, float]:
-        return self.measure(self.hold_out(network, batches), self.calibration)
+        return self.scores(self.hold_out(network, batches), self.calibration)
 
     def split_of(self, data: Dataset, name: str) -> Split:
         """A split of the data that it was fitted to, with all that this predictor reads."""
@@ -89,6 +100,22 @@ class PredictorTask(Task):
     def count_parameters(self) -> int:
         own = self.info.get("predictor")
         return own["parameters"] if own else super().count_parameters()
+
+
+def score_of(task: Task, network: nn.Module, batches: Iterable[Batch]) -> dict[str, float]:
+    """Any task's scores, with the user's own metrics."""
+    if isinstance(task, PredictorTask) or not task.plugins.goals:
+        return task.score(network, batches)
+    seen: list[HeldOut] = []
+
+    def note(_: nn.Module, given: tuple[Batch], outputs: Tensor) -> None:
+        if not (keys := [key for key in TRUTHS if key in given[0]]):
+            raise UserError(f"train.metrics need a batch to hold one of {', '.join(TRUTHS)}.")
+        seen.append({"outputs": outputs.cpu(), "truth": given[0][keys[0]].cpu()})
+
+    with network.register_forward_hook(note):
+        scores = task.score(network, batches)
+    return scores | task.plugins.metrics(**pooled(seen))
 
 
 def pooled(parts: Sequence[HeldOut]) -> HeldOut:

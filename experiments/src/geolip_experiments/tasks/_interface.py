@@ -15,6 +15,7 @@ from geolip_experiments.errors import UserError
 from geolip_experiments.history import EpochMetrics
 from geolip_experiments.schema import Config, Settings, section
 from geolip_experiments.tasks._evidence import Explanation, Token
+from geolip_experiments.tasks._plugins import Plugins
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,10 @@ class Task(ABC):
         self.config, self.info = config, info
         if "loss" not in getattr(self, "metrics", ()):
             raise UserError(f"task {config.task} should define metrics, with `loss` among them.")
+        self.plugins = Plugins(config)
+        if taken := self.metrics.keys() & self.plugins.goals:
+            raise UserError(f"train.metrics.{min(taken)}: the task has a metric of that name.")
+        self.metrics = {**self.metrics, **self.plugins.goals}
         self.metric = (config.train.metric or next(iter(self.metrics))).removeprefix("val/")
         if self.metric not in self.metrics:
             known = " or ".join(f"val/{name}" for name in self.metrics)
@@ -96,7 +101,8 @@ class Task(ABC):
     @staticmethod
     @abstractmethod
     def load(config: Config, cache: Path, like: dict[str, Any] | None) -> Dataset:
-        """Read the data; with `like`, in the form that a trained model's `info` describes."""
+        """Read the data; with `like`, in the form that a trained model's `info` describes. A torch
+        `Dataset` or `DataLoader` will do too, alone or in a dict by split."""
 
     @abstractmethod
     def network(self) -> nn.Module:
@@ -225,4 +231,7 @@ class Task(ABC):
 
     def count_parameters(self) -> int:
         with torch.device("meta"):
-            return sum(parameter.numel() for parameter in self.network().parameters())
+            return sum(
+                parameter.numel()
+                for parameter in self.plugins.swap_parts(self.network()).parameters()
+            )

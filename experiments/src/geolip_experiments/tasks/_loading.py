@@ -22,12 +22,13 @@ from geolip_experiments.schema import Config
 from geolip_experiments.tasks._interface import Task
 from geolip_experiments.tasks._lookup import task_class
 from geolip_experiments.tasks._schema import checked
+from geolip_experiments.tasks._torch_data import as_dataset
 
 STORED = "stored:"  # and a fingerprint: the `data.source` of frames and arrays
 
 
 def make_task(config: Config, info: dict[str, Any]) -> Task:
-    return task_class(config.task)(checked(config), info)
+    return task_class(config := checked(config))(config, info)
 
 
 def load_data(
@@ -43,12 +44,13 @@ def load_data(
     with as_user_error():
         uncut = {"val_fraction": 0} if config.data.folds and not config.data.refit else {}
         data = config.data.model_copy(update={"source": locate(source, cache), **uncut})
-    task, config = task_class(config.task), config.model_copy(update={"data": data})
+    task, config = task_class(config), config.model_copy(update={"data": data})
     cuts: dict[str, Any] = {} if like or preview else {"folds": data.folds, "refit": data.refit}
     reading = partial(rules_of(config.data.reader, history), history=history, **cuts)
     try:
         with reading_by(reading):
             loaded = task.preview(config, cache) if preview else task.load(config, cache, like)
+        loaded = as_dataset(loaded, config)
         rule = reading(split_seed=data.split_seed)
         loaded = loaded if preview else loaded.identified(rule, history)
         if rule.refit and loaded.val:

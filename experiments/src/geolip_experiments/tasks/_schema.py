@@ -9,15 +9,32 @@ from pydantic import create_model
 
 from geolip_experiments.errors import UserError
 from geolip_experiments.migrations.configs import READER, SHARED_KEYS
-from geolip_experiments.schema import Config, Options, Role, flatten, keys_of, read, validate
+from geolip_experiments.schema import (
+    Config,
+    Options,
+    Role,
+    flatten,
+    keys_of,
+    modules_of,
+    read,
+    references,
+    validate,
+)
 from geolip_experiments.tasks._interface import Task
-from geolip_experiments.tasks._lookup import captured_source, receive_source, task_class
+from geolip_experiments.tasks._lookup import task_class
+from geolip_experiments.tasks._plugins import own_class
+from geolip_experiments.user_code.files import collect
+from geolip_experiments.user_code.running import receive
 
 
 def typed(*layers: Mapping[str, Any]) -> Config:
-    """Merge layers, later over earlier, and check them against their task."""
-    config = validate(keys_of(schema_for(loose := read(*layers))), layers)
-    _check(task_class(loose.task), config)
+    """Merge layers, later over earlier, and check them against their task. The user's files are
+    read now, unless a layer has its own copy of them."""
+    loose = read(*layers)
+    code = collect(modules_of(loose), loose.code)
+    loose = loose.model_copy(update={"code": code})
+    config = validate(keys_of(schema_for(loose)), (*layers, {"code": code}))
+    _check(task_class(config), config)
     return config
 
 
@@ -26,14 +43,38 @@ def checked(config: Config) -> Config:
 
 
 def schema_for(config: Config) -> type[Config]:
-    return _schema(task_class(config.task), ":" in config.task and config.data.reader < READER)
+    task, is_stored = task_class(config), ":" in config.task and config.data.reader < READER
+    classes = [task, *(own_class(config, *pair) for pair in references(config))]
+    return _schema(task, _options_of(tuple(dict.fromkeys(classes))), is_stored)
 
 
 @cache
-def _schema(task: type[Task], is_stored: bool) -> type[Config]:
+def _options_of(classes: tuple[type, ...]) -> tuple[type[Options], ...]:
+    """They share `options.*`, so two may declare one key only if they declare it alike."""
+    found: dict[type[Options], None] = {}
+    fields: dict[str, tuple[type, str]] = {}
+    for each in classes:
+        if isinstance(own := getattr(each, "Options", Options), type) and issubclass(own, Options):
+            found[own] = None
+        elif not issubclass(each, Task):
+            raise UserError(f"The Options of {each.__name__} should subclass lab.Options.")
+        for name, field in getattr(own, "model_fields", {}).items():
+            first, declared = fields.setdefault(name, (each, repr(field)))
+            if declared != repr(field):
+                raise UserError(
+                    f"{first.__name__} and {each.__name__} declare options.{name} differently. "
+                    "Rename one of them."
+                )
+    bases = (own for own in found if not any(own in other.__mro__[1:] for other in found))
+    return tuple(bases)
+
+
+@cache
+def _schema(task: type[Task], options: tuple[type[Options], ...], is_stored: bool) -> type[Config]:
     sections: dict[str, Any] = {}
-    for name, own in (("data", task.Data), ("predict", task.Predict), ("options", task.Options)):
+    for name, own in (("data", task.Data), ("predict", task.Predict), ("options", Options)):
         bases = [own] if isinstance(own, type) and issubclass(own, Options) else [Options]
+        bases = [*options] if name == "options" and options else bases
         earlier = SHARED_KEYS.get(name, {}) if is_stored else {}
         shared: Any = {k: (Any, v) for k, v in earlier.items() if k not in bases[0].model_fields}
         section = type(name, (*bases, type(Config.model_fields[name].default)), {})
@@ -69,13 +110,13 @@ def _check(task: type[Task], config: Config) -> None:
 
 def _sent(config: Config) -> tuple[Any, ...]:
     """For Ray. The schema is made at run time, and a worker may not have the task yet."""
-    return _received, (flatten(config, sweep=True), captured_source(config.task))
+    return _received, (flatten(config, sweep=True),)
 
 
-def _received(settings: Mapping[str, Any], source: str | None) -> Config:
+def _received(settings: Mapping[str, Any]) -> Config:
     """The task is imported later, where an error fails the trial with its reason."""
-    receive_source(settings["task"], source)
-    return read(settings)
+    receive(modules_of(config := read(settings)), config.code)
+    return config
 
 
 copyreg.pickle(Config, _sent)

@@ -8,6 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
+from geolip_experiments.config import references
 from geolip_experiments.console import say
 from geolip_experiments.files import write_atomically
 from geolip_experiments.home import Home
@@ -24,7 +25,7 @@ Baseline = dict[str, Any]  # its `name` and `metrics`, and perhaps its `predicto
 
 
 def fit_baselines(task: "Task", data: "Dataset", fingerprint: str) -> list[Baseline]:
-    """A user's task may change between runs, so only those of built-in tasks are kept on disk."""
+    """A user's code may change between runs, so only those without any are kept on disk."""
     from geolip_experiments.tasks import PredictorTask
 
     config = task.config
@@ -34,7 +35,7 @@ def fit_baselines(task: "Task", data: "Dataset", fingerprint: str) -> list[Basel
     for kind, each in task.predictors().items() if isinstance(task, PredictorTask) else ():
         known = {"name": each.name, "predictor": kind}
         baselines += _attempt(known, partial(_fitted, task, data, known))
-    if baselines and ":" not in config.task and not any("error" in each for each in baselines):
+    if baselines and not references(config) and not any("error" in each for each in baselines):
         path = _path(config, fingerprint)
         write_atomically(path, json.dumps({"format": FORMAT, "baselines": baselines}).encode())
     return baselines
@@ -71,7 +72,11 @@ def _own_baselines(task: "Task", data: "Dataset") -> list[Baseline]:
 
 def kept_baselines(config: "Config", fingerprint: str) -> list[Baseline]:
     path = _path(config, fingerprint)
-    return json.loads(path.read_bytes())["baselines"] if path.exists() else []
+    return (
+        json.loads(path.read_bytes())["baselines"]
+        if path.exists() and not config.train.metrics
+        else []
+    )
 
 
 def _path(config: "Config", fingerprint: str) -> Path:

@@ -1,10 +1,15 @@
-"""A model's folder, as MLflow and `geolip export` write it. Its code is never run."""
+"""A model's folder, as MLflow and `geolip export` write it."""
 
 from hashlib import sha256
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from geolip_experiments.config import Config, modules_of, read
 from geolip_experiments.errors import UserError
+from geolip_experiments.home import Home
+from geolip_experiments.user_code import trust
+from geolip_experiments.user_code.files import is_users, on_disk, paths_of, reachable, read_source
 
 if TYPE_CHECKING:
     from geolip_experiments.predictor import Predictor
@@ -37,20 +42,34 @@ def load_folder(folder: str | Path, what: str) -> "Predictor":
     from geolip_experiments.predictor import Predictor
 
     weights, root = weights_in(folder), Path(folder).expanduser().resolve()
-    _refuse_own_code(root, str(read_header(weights, what)["config"].get("task")))
-    model = Predictor.from_bytes(weights, what)
+    config = read(read_header(weights, what)["config"])
+    code = config.code or _released_code(root, config)
+    if not trust.is_vouching():
+        _refuse_code_within(root, [*code, *chain(*map(paths_of, modules_of(config)))])
+    model = Predictor.from_bytes(weights, what, code)
     if (root / ENCODER).is_dir():
         model.info["encoder_copy"] = str(root / ENCODER)
     return model
 
 
-def _refuse_own_code(folder: Path, task: str) -> None:
-    """A task is imported from the working directory, which may lead into the folder."""
-    module, is_own, _ = task.partition(":")
-    parts = module.split(".")
-    for path in (Path(*parts[: n + 1]) for n in range(len(parts) if is_own else 0)):
-        if path.resolve().is_relative_to(folder) and any(path.parent.glob(f"{path.name}*")):
+def _released_code(folder: Path, config: Config) -> dict[str, str]:
+    """An earlier release kept a task's module beside the lab's own packages."""
+
+    def source(path: str) -> str | None:
+        file = folder / "code" / path
+        return read_source(file) if file.is_file() and is_users(path) else None
+
+    code = reachable(config.task.partition(":")[0], source) if ":" in config.task else {}
+    if folder.is_relative_to(Home().artifacts):
+        trust.trust(code)
+    return code
+
+
+def _refuse_code_within(folder: Path, paths: list[str]) -> None:
+    """A file in the working directory passes for the user's own, and that may be in the folder."""
+    for path in paths:
+        if (file := on_disk(path)) and file.resolve().is_relative_to(folder):
             raise UserError(
-                f"The task {task} is code in {folder}, which the lab does not run. If you trust "
-                "it, copy the module to your own project, and work from there."
+                f"{file} came with this model, and has not been run. If you trust it, add "
+                "--trust-code."
             )

@@ -12,7 +12,7 @@ from geolip_experiments.tracking.store import WEIGHTS_ARTIFACT, Store, read_down
 
 
 def load_model(store: Store, reference: str) -> Predictor:
-    """A run, `models:/NAME@ALIAS`, `models:/NAME/VERSION` or a folder. No stored code is run."""
+    """A run, `models:/NAME@ALIAS`, `models:/NAME/VERSION` or a folder."""
     if store.is_folder(reference):
         return folders.load_folder(reference, reference)
     if reference.startswith("models:"):

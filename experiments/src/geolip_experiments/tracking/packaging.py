@@ -22,11 +22,15 @@ from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType, Array
 
 from geolip_data.encoders import EncoderFiles
-from geolip_experiments.config import dump
+from geolip_experiments.archive import read_header
+from geolip_experiments.config import Config, dump, modules_of, references
 from geolip_experiments.environment import environment
 from geolip_experiments.errors import UserError
+from geolip_experiments.files import write_atomically
 from geolip_experiments.predictor import Predictor
-from geolip_experiments.tasks import as_user_error, captured_source
+from geolip_experiments.tasks import as_user_error
+from geolip_experiments.user_code.files import reachable
+from geolip_experiments.user_code.trust import trust
 
 # The lab's own packages travel as code, since their names are not on PyPI. Those that a built-in
 # task needs come first.
@@ -59,7 +63,9 @@ class RegisteredModel(PythonModel):
 
     def load_context(self, context: Any) -> None:
         path = context.artifacts["weights"]
-        self.model = Predictor.from_bytes(Path(path).read_bytes(), path)
+        weights = Path(path).read_bytes()
+        trust(read_header(weights, path)["config"].get("code", {}))  # MLflow runs a model's code
+        self.model = Predictor.from_bytes(weights, path)
         if "encoder" in context.artifacts:
             self.model.info["encoder_copy"] = context.artifacts["encoder"]
 
@@ -78,6 +84,9 @@ def save_model(model: Predictor, weights: bytes, scratch: Path, with_encoder: bo
     files = {"weights": scratch / "best.safetensors", "config": scratch / "config.yaml"}
     files["weights"].write_bytes(weights)
     files["config"].write_text(dump(model.config), encoding="utf-8")
+    for name, source in model.config.code.items():  # to be read. The weights hold what is run.
+        files["code"] = scratch / "own" / "code"
+        write_atomically(files["code"] / name, source.encode())
     if with_encoder and "encoder_digest" in model.info:  # the model then needs no network
         files["encoder"] = scratch / "encoder"
         files["encoder"].mkdir()
@@ -86,7 +95,7 @@ def save_model(model: Predictor, weights: bytes, scratch: Path, with_encoder: bo
                 copy = files["encoder"] / path.relative_to(encoder.folder)
                 copy.parent.mkdir(exist_ok=True)
                 shutil.copyfile(path, copy)
-    code, rename = _bundle(model.config.task, scratch)
+    code, rename = _bundle(model.config, scratch)
     (entry := scratch / "model.py").write_text(_ENTRY)
 
     columns, example = model.task.columns, model.task.example()
@@ -115,13 +124,13 @@ def save_model(model: Predictor, weights: bytes, scratch: Path, with_encoder: bo
     return scratch / "model"
 
 
-def _bundle(task: str, scratch: Path) -> tuple[list[str], Callable[[str], str]]:
+def _bundle(config: Config, scratch: Path) -> tuple[list[str], Callable[[str], str]]:
     """The code that a model needs, and what renames our packages in it.
 
     The copies are named for their content, so models of several releases load side by side, and
-    beside the lab. A user's task imports the packages by their own names, so there they keep them.
+    beside the lab. A user's code imports the packages by their own names, so there they keep them.
     """
-    module, own, _ = task.partition(":")
+    own = bool(references(config))
     specs = (util.find_spec(f"geolip_{name}") for name in _PACKAGES[: None if own else 3])
     roots = [Path(str(spec.origin)).parent for spec in specs if spec]
     paths = list(map(str, roots))
@@ -134,18 +143,16 @@ def _bundle(task: str, scratch: Path) -> tuple[list[str], Callable[[str], str]]:
             (path := scratch / "code" / rename(str(name))).parent.mkdir(parents=True, exist_ok=True)
             path.write_text(rename(text), encoding="utf-8")
         return [str(path) for path in (scratch / "code").iterdir()], rename
-    if module == "__main__":
-        raise UserError(
-            f"No other process could load the task {task}, so it cannot be registered. Move its "
-            "class to a module, and train it from there."
-        )
-    if source := captured_source(task):
-        (file := scratch / f"{module}.py").write_text(source, encoding="utf-8")
-        paths.append(str(file))
-    elif own:
-        top = sys.modules[module.partition(".")[0]]
-        paths += getattr(top, "__path__", [str(top.__file__)])
-    return paths, str
+    for module in modules_of(config):
+        if module == "__main__":
+            raise UserError(
+                "No other process could load this model's class, so it cannot be registered. Move "
+                "that to a module, and train it from there."
+            )
+        if not reachable(module, config.code.get):  # an installed one, which PyPI may not have
+            top = sys.modules[module.partition(".")[0]]
+            paths += getattr(top, "__path__", [str(top.__file__)])
+    return list(dict.fromkeys(paths)), str
 
 
 @contextmanager

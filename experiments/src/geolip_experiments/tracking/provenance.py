@@ -1,15 +1,18 @@
-"""What a run was made with, as MLflow tags, and how its task differs from its commit."""
+"""What a run was made with, as MLflow tags."""
 
-import os
 import platform
 import subprocess
-import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-_LIBRARIES = ("geolip-lab", "torch", "torchvision", "numpy", "polars", "ray", "optuna", "mlflow")
+_LIBRARIES = (
+    *("geolip-lab", "torch", "torchvision", "numpy", "polars", "ray", "optuna", "mlflow"),
+    *("transformers", "lightgbm", "scikit-learn"),
+)
+_NAMES = {"version.git": "The lab's commit", "platform": "The platform"}
 
 
 @cache
@@ -26,22 +29,17 @@ def provenance() -> dict[str, str]:
     return tags
 
 
-def task_changes(task: str) -> str:
-    """A patch from the last commit to the Python files of a user's task, if they differ."""
-    module = sys.modules.get(task.partition(":")[0].partition(".")[0]) if ":" in task else None
-    if not (file := getattr(module, "__file__", None)):
-        return ""
-    folder, name = Path(file).parent, "*.py" if hasattr(module, "__path__") else Path(file).name
-    diff = ("diff", "--no-color", "--no-ext-diff")
-    with suppress(OSError, subprocess.CalledProcessError):  # it is in no repository
-        patch = _git(folder, *diff, "--relative", "HEAD", "--", name)
-        new = _git(folder, "ls-files", "-z", "--others", "--exclude-standard", "--", name)
-        for path in filter(None, new.split("\0")):
-            patch += _git(folder, *diff, "--no-index", "--", os.devnull, path, check=False)
-        return patch and f"Changes since commit {_git(folder, 'rev-parse', 'HEAD')}\n{patch}"
-    return ""
+def changes_since(own: Mapping[str, str]) -> list[str]:
+    """How this environment differs from that of the run with these tags."""
+    now = provenance()
+    return [
+        f"{_NAMES.get(key, key.removeprefix('version.'))} was {own.get(key, 'unknown')}, "
+        f"and is now {now.get(key, 'unknown')}."
+        for key in {**own, **now}
+        if key.startswith(("version.", "platform")) and own.get(key) != now.get(key)
+    ]
 
 
-def _git(folder: Path, *arguments: str, check: bool = True) -> str:
+def _git(folder: Path, *arguments: str) -> str:
     command = ["git", "-C", str(folder), *arguments]
-    return subprocess.run(command, capture_output=True, check=check).stdout.decode(errors="replace")
+    return subprocess.run(command, capture_output=True, check=True).stdout.decode(errors="replace")

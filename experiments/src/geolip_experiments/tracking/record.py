@@ -13,13 +13,12 @@ from typing import Any
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, Run, RunTag
 
 from geolip_experiments.analysis.doctor import as_markdown
-from geolip_experiments.config import Config, dump, flatten
+from geolip_experiments.config import Config, dump, outline
 from geolip_experiments.errors import redact
 from geolip_experiments.history import EPOCH, STEP, EpochMetrics
 from geolip_experiments.home import FORMAT
-from geolip_experiments.tasks import captured_source
 from geolip_experiments.tracking import tags
-from geolip_experiments.tracking.provenance import provenance, task_changes
+from geolip_experiments.tracking.provenance import provenance
 from geolip_experiments.tracking.store import (
     CONFIG_ARTIFACT,
     DATA_ARTIFACT,
@@ -135,12 +134,12 @@ class RunWriter:
             run = client.create_run(self.experiment_id, tags=first, run_name=record.name)
 
         is_sweep = record.tags[tags.KIND] == "sweep"
-        params = {k: v for k, v in flatten(config, sweep=is_sweep).items() if k != "tags"}
+        params = {k: v for k, v in outline(config, sweep=is_sweep).items() if k != "tags"}
         added = [
             RunTag(key, value) for key, value in own.items() if run.data.tags.get(key) != value
         ]
         client.log_batch(run.info.run_id, params=_new_params(run.data.params, params), tags=added)
-        client.log_text(run.info.run_id, redact(dump(config, sweep=is_sweep)), CONFIG_ARTIFACT)
+        client.log_text(run.info.run_id, dump(config, sweep=is_sweep), CONFIG_ARTIFACT)
         for name, content in record.files.items():
             _upload(self.store, run.info.run_id, name, content)
         if tags.DATA in record.tags:
@@ -148,10 +147,8 @@ class RunWriter:
             log_data(
                 self.store, run.info.run_id, config.data.source, record.tags[tags.DATA], summary
             )
-        if not (found or record.is_trial) and (changes := task_changes(config.task)):
-            client.log_text(run.info.run_id, changes, "task.diff")
-        if source := captured_source(config.task):
-            client.log_text(run.info.run_id, source, f"{config.task.partition(':')[0]}.py")
+        for path, source in config.code.items():
+            client.log_text(run.info.run_id, source, f"code/{path}")
         self._tags, self._epoch = dict(run.data.tags), int(run.data.metrics.get(EPOCH, 0))
         self._params = dict(run.data.params)
         if found:

@@ -25,7 +25,7 @@ from geolip_experiments.errors import TrainingError
 from geolip_experiments.history import STEP, EpochMetrics, best_epoch, merit
 from geolip_experiments.migrations.weights import migrate_checkpoint
 from geolip_experiments.predictor import Predictor, rows_of_model
-from geolip_experiments.tasks import HeldOut, PredictorTask, Task, make_task, pooled
+from geolip_experiments.tasks import HeldOut, PredictorTask, Task, make_task, pooled, score_of
 from geolip_experiments.training import ranks
 from geolip_experiments.training.balancer import Balancer
 from geolip_experiments.training.execution import choose
@@ -81,7 +81,7 @@ class Trainer:
         """They train in step with this one, and give its validation score."""
 
         torch.manual_seed(self._seeds(0)[0])
-        self.network = self.task.network()
+        self.network = self.task.plugins.swap_parts(self.task.network())
         factors = _parametrise(self.task, self.network)
         if pretrained:
             pretrained.initialise(self.task, self.network)
@@ -94,7 +94,8 @@ class Trainer:
             self.average = AveragedModel(self.network, multi_avg_fn=self._trail, use_buffers=True)
             self.average.n_averaged = torch.tensor(1)  # or its first update would only copy
         self._scored = self.average.module if self.average else self.network
-        execution = choose(train, self.device, self.schedule.steps, self.task.capturable)
+        capturable = self.task.capturable and self.task.plugins.capturable
+        execution = choose(train, self.device, self.schedule.steps, capturable)
         self.step = Step(self.task, self.network, self.optimizer, execution)
         probed = self.val_split or self.train_split
         self.prober = Prober(self.task, self.network, self.train_split, probed)
@@ -292,11 +293,11 @@ class Trainer:
             parts = [fold._held_out or fold._hold_out() for fold in self.folds]
             self._held_out = pooled(parts or [self._hold_out()])
             self._calibration = task.calibrate(self._held_out)
-            scores = task.measure(self._held_out, self._calibration)
+            scores = task.scores(self._held_out, self._calibration)
         elif lasts := [fold.history[-1].metrics for fold in self.folds]:
             scores = {k: statistics.fmean(last[f"val/{k}"] for last in lasts) for k in task.metrics}
         else:
-            scores = task.score(self._scored.eval(), self._val_batches())
+            scores = score_of(task, self._scored.eval(), self._val_batches())
         return {f"val/{name}": value for name, value in scores.items()}
 
     def _hold_out(self) -> HeldOut:
@@ -339,7 +340,7 @@ def _parametrise(task: Task, network: nn.Module) -> dict[Tensor, RateFactor]:
         return {}
     narrow = make_task(override(task.config, {"model.d_model": width}), task.info)
     with torch.device("meta"):
-        base = narrow.network()
+        base = narrow.plugins.swap_parts(narrow.network())
     return maximal_update(network, base)
 
 

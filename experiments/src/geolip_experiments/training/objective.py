@@ -13,6 +13,8 @@ from geolip_model import bridge_loss, contrastive_loss, cv_loss, spread_loss
 from geolip_model.analysis import watch
 from geolip_model.layers import RunningAlignment
 
+GEOMETRIC = ("spread", "bridge", "contrastive", "cv")
+
 
 def objective(
     task: Task, network: nn.Module, batch: Batch, gather: Callable[[Tensor], Tensor] = lambda t: t
@@ -21,10 +23,12 @@ def objective(
 
     Where ranks share a batch, `gather` gives all of their rows to the losses that compare rows.
     """
-    config = task.config.loss
-    weights = {name: weight for name, weight in config if weight and name != "cv_target"}
-    model = task.config.model
-    if not weights or (model.architecture == "plain" and not model.reads_out):
+    config, model = task.config.loss, task.config.model
+    has_geometry = model.architecture != "plain" or model.reads_out
+    weights = {
+        name: weight for name in GEOMETRIC if (weight := getattr(config, name) * has_geometry)
+    }
+    if not (weights or config.terms or config.task != 1):
         means = task.loss(network, batch)
         return means["loss"], means
 
@@ -36,8 +40,12 @@ def objective(
         embedding, padding = whole(seen)
         return cv_loss(embedding, config.cv_target, padding)
 
-    other = gather(_other_view(task, network, batch)) if config.contrastive else None
-    with watch(network) as layers:
+    other = gather(_other_view(task, network, batch)) if "contrastive" in weights else None
+    outputs: list[Any] = []
+    with (
+        watch(network) as layers,
+        network.register_forward_hook(lambda *call: outputs.append(call[2])),
+    ):
         means = task.loss(network, batch)
     by_layer = {
         "spread": lambda seen: spread_loss(seen.layer.observer.anchors),
@@ -54,7 +62,10 @@ def objective(
         embedding, padding = whole(layers[-1])
         means["contrastive_loss"] = contrastive_loss(embedding, other, padding)
     extra = (weight * means[f"{name}_loss"] for name, weight in weights.items())
-    return sum(extra, means["loss"]), means
+    total = sum(extra, config.task * means["loss"])
+    for name, term in task.plugins.terms(outputs[-1] if outputs else None, batch, layers).items():
+        total, means[f"{name}_loss"] = total + term, term
+    return total, means
 
 
 def balanced_weights(data: Dataset) -> Tensor:

@@ -6,7 +6,7 @@ from torch import nn
 from geolip_data import Split
 from geolip_experiments.tasks import Task
 from geolip_model import cloud_similarity, gradient_norms, movement, snapshot
-from geolip_model.analysis import observe, summarise_all, undisturbed
+from geolip_model.analysis import observe, summarise_all, undisturbed, watch
 
 MAX_ROWS = 64
 
@@ -26,6 +26,17 @@ class Prober:
         self.marked = snapshot(self.network)
 
     def measure(self) -> dict[str, float]:
+        return {f"geometry/{key}": value for key, value in (self._ours() | self._users()).items()}
+
+    def _users(self) -> dict[str, float]:
+        if not self.task.config.train.probes:
+            return {}
+        with undisturbed(self.network), torch.no_grad(), watch(self.network) as layers:
+            self.task.loss(self.network, self.val_batch)
+            found = {each.depth: self.task.plugins.probes(each) for each in layers}
+        return {f"{name}.{depth}": v for depth, own in found.items() for name, v in own.items()}
+
+    def _ours(self) -> dict[str, float]:
         network = self.network
         if not (val := observe(network, self.val_batch)):
             return {}
@@ -44,4 +55,4 @@ class Prober:
         batch = {key: t[: self.task.config.train.batch_size] for key, t in self.val_batch.items()}
         with undisturbed(network), torch.enable_grad():
             metrics |= gradient_norms(network, self.task.loss(network, batch)["loss"])
-        return {f"geometry/{key}": value for key, value in metrics.items()}
+        return metrics

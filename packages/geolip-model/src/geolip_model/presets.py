@@ -1,6 +1,6 @@
 """Ways to build a model: from a config, or from one of the card's presets."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 from geolip_model.config import ModelConfig
@@ -19,7 +19,8 @@ _ESM2 = ModelConfig(d_model=1280, n_heads=16, n_layers=6)
 def build_transformer(config: ModelConfig) -> Stack:
     """The model that `config.architecture` names."""
     others = {"plain": PlainTransformer, "readout": AnchorReadout}
-    return others.get(config.architecture, GeometricTransformer)(**asdict(config))
+    settings = {field.name: getattr(config, field.name) for field in fields(ModelConfig)}
+    return others.get(config.architecture, GeometricTransformer)(**settings)
 
 
 def geo_transformer_small(name: str = "geo_small", **overrides: Any) -> GeometricTransformer:

@@ -30,7 +30,7 @@ FEWEST_ENCODED, FEWEST_PROBED = 500, 200  # training rows
 
 def with_encoder(config: Config, budget: Budget) -> tuple[Config, str]:
     """`config` has the preset's encoder. Returns it with the one chosen, and the reason."""
-    task, usual = task_class(config.task), str(config.data.encoder)
+    task, usual = task_class(config), str(config.data.encoder)
     assert issubclass(task, Supervised)
     if not find_spec("transformers"):
         raise UserError(f"{usual} needs transformers, which the `pretrained` extra installs.")
@@ -75,7 +75,7 @@ def with_encoder(config: Config, budget: Budget) -> tuple[Config, str]:
 
 
 def _probe(config: Config, name: str, data: Dataset) -> EncoderProbe:
-    task = task_class(config.task)
+    task = task_class(config)
     assert issubclass(task, Supervised)
     with as_user_error():
         if not downloaded(name):

@@ -53,7 +53,7 @@ class Plan:
         """A sweep file: what differs from the task's preset, under the reasons."""
         known = flatten(load_config(self.preset), sweep=True)
         own = {k: v for k, v in flatten(self.config, sweep=True).items() if v != known.get(k)}
-        own = {k: v for k, v in own.items() if (k, v) != ("name", None)}
+        own = {k: v for k, v in own.items() if (k, v) != ("name", None) and k != "code"}
         comments = "".join(f"# {line}\n" for line in aligned(self.reasons).splitlines())
         return comments + to_yaml({"extends": self.preset} | own)
 

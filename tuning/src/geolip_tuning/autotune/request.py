@@ -16,7 +16,7 @@ from geolip_experiments.config import (
     Overrides,
     differences,
     flatten,
-    keep_task,
+    keep_code,
     load_config,
     overridden,
     read,
@@ -53,7 +53,7 @@ CHOSEN = (
 INCIDENTAL = ("name", "tags", "data.source", "train.device", "train.execution", "sweep.")
 RESOURCES = (
     *("data.source", "train.device"),
-    *(f"sweep.{key}" for key in ("cpus_per_trial", "gpus_per_trial", "parallel")),
+    *(f"sweep.{key}" for key in ("cpus_per_trial", "gpus_per_trial", "parallel", "span_nodes")),
 )
 GENERIC = ("train", "data", "dataset")
 
@@ -85,7 +85,7 @@ class Request:
     ) -> Self:
         plain, given = base_config(source, task, overrides), overridden(overrides)
         name = name or plain.name
-        found, encoded = task_class(plain.task), None
+        found, encoded = task_class(plain), None
         if found.caches_encoding and budget.seconds < SMALLEST_BUDGET:  # before it spends minutes
             raise UserError(budget.refusal(SMALLEST_BUDGET))
         if issubclass(found, Supervised) and found.encoder_preset:
@@ -198,8 +198,8 @@ def _resumed(stored: Config, config: Config, given: Collection[str]) -> Config:
 def base_config(source: str, task: Any, overrides: Overrides, preset: str | None = None) -> Config:
     """The task's preset on this data, before autotune has chosen anything."""
     _refuse_chosen(overrides, CHOSEN)
-    name = read({"task": task or recognise(source)}).task
-    found = task_class(name)
+    named = read({"task": task or recognise(source)})
+    name, found = named.task, task_class(named)
     start = {
         "task": name,
         "name": None,
@@ -209,7 +209,7 @@ def base_config(source: str, task: Any, overrides: Overrides, preset: str | None
     }
     config = load_config(preset or found.autotune_preset, start, overrides)
     defaults = found.autotune_defaults(config, Home().datasets)
-    return keep_task(load_config(config, defaults, overrides))
+    return keep_code(load_config(config, defaults, overrides))
 
 
 def data_name(config: Config) -> str:

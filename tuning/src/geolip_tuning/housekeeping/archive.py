@@ -22,7 +22,7 @@ from optuna.trial import FrozenTrial, TrialState, create_trial
 from pydantic import BaseModel, ConfigDict, Field, Json, ValidationError
 
 from geolip_experiments import archive as tensors
-from geolip_experiments.config import MAX_BYTES, Settings, parse, read
+from geolip_experiments.config import MAX_BYTES, Settings, parse, read, references
 from geolip_experiments.errors import UserError
 from geolip_experiments.files import check_format
 from geolip_experiments.history import EpochMetrics
@@ -155,7 +155,7 @@ class Archive:
         keys = {Path(name).stem for name in self.names if name.startswith("runs/")}
         self.trials = sorted(keys - {SWEEP}, key=int)
         self.self_contained: list[str] = []
-        """Trials with weights that load without anyone's task or encoder."""
+        """Trials with weights that load without anyone's code or encoder."""
         for key in (SWEEP, *self.trials):
             self._check_run(key)
         self._check_study()
@@ -192,7 +192,7 @@ class Archive:
             with self.file.open(name := f"{folder}/{WEIGHTS_ARTIFACT}") as weights:
                 header = tensors.read_header(weights.read(MAX_JSON), name)
             self._check_task(header["config"], name)
-            if ":" not in self.config.task and "encoder_digest" not in header["info"]:
+            if not references(read(header["config"])) and "encoder_digest" not in header["info"]:
                 self.self_contained.append(key)
 
     def _check_study(self) -> None:

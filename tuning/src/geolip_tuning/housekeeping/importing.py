@@ -20,6 +20,7 @@ from geolip_experiments.tracking.logged import offer_model
 from geolip_experiments.tracking.record import log_data
 from geolip_experiments.tracking.store import CONFIG_ARTIFACT, Store, is_gone
 from geolip_experiments.tracking.view import share_view
+from geolip_experiments.user_code.trust import check_trusted
 from geolip_tuning.housekeeping.archive import SWEEP, Archive, open_archive
 from geolip_tuning.results.description import describe
 from geolip_tuning.results.sweep_results import SweepResults
@@ -34,6 +35,10 @@ _MLFLOWS_OWN = (tags.NOTE, "mlflow.source.git.commit")  # the others may refer t
 def import_sweep(store: Store, path: Path, name: str | None) -> tuple[Run, bool]:
     """The sweep's run in this store, and whether anything had to be added."""
     with open_archive(path, shutil.disk_usage(store.home.path).free) as archive:
+        try:
+            check_trusted(archive.config.code)
+        except UserError as error:
+            say(f"Its results can be read, but its models not yet used. {error}", "yellow")
         found = store.search({tags.ID: archive.manifest.id}, deleted=True)
         found = [run for run in found if not is_gone(run)]
         if found and found[0].info.lifecycle_stage != "active":
@@ -54,7 +59,7 @@ def import_sweep(store: Store, path: Path, name: str | None) -> tuple[Run, bool]
                 ids.add(study.user_attrs.get("geolip", {}).get("id"))
             if ids - {archive.manifest.id}:
                 raise UserError(taken)
-            if ":" in (task := archive.config.task):
+            if ":" in (task := archive.config.task) and not archive.config.code:
                 say(
                     f"Its task is {task}, whose code an archive does not install. To promote or "
                     "resume it, that module must be yours to import.",

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from mlflow.entities import Run
 
-from geolip_experiments.config import flatten
+from geolip_experiments.config import outline
 from geolip_experiments.console import say
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.store import Store
@@ -54,7 +54,7 @@ def comparison(store: Store, entrants: list[Entrant]) -> dict[str, Any]:
     if caveat := why_incomparable(entrants):
         say(caveat, "yellow")
     configs = [
-        flatten(store.config_of(run)) | {"parameters": int(run.data.params.get("parameters", 0))}
+        outline(store.config_of(run)) | {"parameters": int(run.data.params.get("parameters", 0))}
         for run in runs
     ]
     names = dict.fromkeys(key for config in configs for key in config)

@@ -178,6 +178,8 @@ class TrialRecorder:
 
     def _worth_keeping(self) -> set[int]:
         sweep = self.space.config.sweep
+        if sweep.is_seeded_grid:  # for `geolip paper`
+            return set(self.study.numbers("COMPLETE"))
         return self.study.leaderboard().worth_keeping(max(sweep.keep_weights, sweep.confirm_top))
 
     def _tidy(self) -> None:

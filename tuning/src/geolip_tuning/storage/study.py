@@ -1,5 +1,6 @@
 """A sweep's trials, in an Optuna study. A trial's number is its identity, and is issued once."""
 
+import shlex
 import uuid
 from dataclasses import replace
 from typing import Any
@@ -31,6 +32,7 @@ _DEFINING = (
     "model.",
     "loss.",
     "train.",
+    "code.",
     "experiment",
     "sweep.space",
     "sweep.second_objective",
@@ -174,17 +176,24 @@ class StudyStore:
         name = self._study.study_name
         check_format(f"The sweep {name}", self.facts["format"], FORMAT)
         changes = [
-            f"  {key} was {'absent' if old is None else old}, "
+            f"  {key.removeprefix('code.')} is not the same"
+            if key.startswith("code.")
+            else f"  {key} was {'absent' if old is None else old}, "
             f"and is now {'absent' if new is None else new}"
             for key, (old, new) in differences(
                 build(self.facts["config"]), self.space.config
             ).items()
-            if key.startswith(_DEFINING) and key not in _INCIDENTAL
+            if key.startswith(_DEFINING)
+            and key not in _INCIDENTAL
+            and not (key.startswith("code.") and None in (old, new))  # its class was added or left
         ]
         if not changes and self.facts["data"] != self.space.setup.tags[tags.DATA]:
             changes = [f"  the data in {self.space.config.data.source} is not the same"]
         if changes:
-            advice = "Undo that to resume it, or start a new sweep with another --name."
+            advice = (
+                "Undo that to resume it, or start a new sweep that learns from this one: "
+                f"--name NEW --from {shlex.quote(name)}"
+            )
             raise UserError("\n".join([f"The sweep {name} has changed:", *changes, advice]))
 
 

@@ -153,6 +153,12 @@ class Supervised(PredictorTask):
         outputs = held_out["outputs"] * calibration.get("scale", 1)
         return self.target.score(outputs, held_out["truth"], offsets_in(calibration))
 
+    def as_given(self, held_out: HeldOut, calibration: Calibration) -> tuple[Tensor, Tensor]:
+        outputs = held_out["outputs"] * calibration.get("scale", 1)
+        if not self.target.names:
+            outputs = self.info["target_mean"] + self.info["target_std"] * outputs[:, 0]
+        return outputs, held_out["truth"]
+
     def predict(self, network: nn.Module, inputs: Sequence[Any]) -> list[dict[str, Any]]:
         assert isinstance(network, Novelty)
         cells, device = self._cells(inputs), next(network.buffers()).device

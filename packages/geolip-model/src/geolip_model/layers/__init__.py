@@ -2,6 +2,7 @@
 
 from geolip_model.layers.alignment import RunningAlignment
 from geolip_model.layers.attention import SelfAttention
+from geolip_model.layers.parts import Parts
 from geolip_model.layers.readout import ReadoutLayer
 
-__all__ = ["ReadoutLayer", "RunningAlignment", "SelfAttention"]
+__all__ = ["Parts", "ReadoutLayer", "RunningAlignment", "SelfAttention"]

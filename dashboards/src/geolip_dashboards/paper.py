@@ -1,0 +1,164 @@
+"""A table of test scores as Markdown, CSV and LaTeX, with its figure as PDF and SVG."""
+
+import csv
+import io
+import math
+import re
+import unicodedata
+from collections.abc import Mapping
+from pathlib import Path
+from textwrap import fill
+from typing import Any
+
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+
+from geolip_experiments.files import write_atomically
+
+Table = Mapping[str, Any]
+
+_LATEX = {each: f"\\{each}" for each in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",  # which after a line's end would begin its optional argument
+    "*": "{*}",
+    "−": "$-$",
+}
+_PANELS = (("mean", "low", "high"), ("difference", "difference_low", "difference_high"))
+_ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030c", "`'^~\"v", strict=True))
+
+
+def write_paper(table: Table, folder: Path) -> list[str]:
+    figure = _figure(table)
+    contents = {
+        "table.md": as_markdown(table).encode(),
+        "table.csv": _as_csv(table).encode(),
+        "table.tex": _as_latex(table).encode(),
+        **{f"figure.{kind}": _drawn(figure, kind) for kind in ("pdf", "svg")},
+    }
+    for name, content in contents.items():
+        write_atomically(folder / name, content)
+    return [str(folder / name) for name in contents]
+
+
+def cells(table: Table) -> list[list[str]]:
+    """The header and the rows, with as many decimals as the narrowest interval can bear."""
+    widths = [row["high"] - row["low"] for row in table["rows"] if row["high"] > row["low"]]
+    digits = min(6, max(0, 1 - math.floor(math.log10(min(widths, default=0.01)))))
+
+    def interval(row: Table, *keys: str, sign: str = "") -> str:
+        mean, low, high = (f"{row[key]:{sign}.{digits}f}".replace("-", "−") for key in keys)
+        return f"{mean} [{low}, {high}]"
+
+    def difference(row: Table) -> str:
+        return "control" if row["difference"] is None else interval(row, *_PANELS[1], sign="+")
+
+    return [
+        ["Model", "Seeds", _title(table), "Difference", "Weights", "Seconds"],
+        *(
+            [
+                " ".join(row["name"].split()),
+                str(row["seeds"]),
+                interval(row, *_PANELS[0]),
+                difference(row),
+                f"{row['parameters']:,}",
+                f"{row['seconds']:,.{int(row['seconds'] < 100)}f}",
+            ]
+            for row in table["rows"]
+        ),
+    ]
+
+
+def caption(table: Table) -> str:
+    better, uses = "Higher" if table["higher_is_better"] else "Lower", len(table["earlier_uses"])
+    sentences = [
+        f"Means over seeds on {table['test_rows']:,} test rows. {better} is better.",
+        "Brackets are 95% intervals that cover both seeds and rows, each by itself.",
+        "Differences are from the control, on the same rows.",
+        "Seconds are the median time to train one model.",
+    ]
+    if any(row["seeds"] == 1 for row in table["rows"]):
+        sentences.append("An interval of a model with one seed leaves out the luck of that seed.")
+    if uses:
+        sentences.append(f"These test rows were used for {uses} earlier table{'s' * (uses > 1)}.")
+    return " ".join(sentences)
+
+
+def as_markdown(table: Table) -> str:
+    header, *rows = cells(table)
+    escaped = [[re.sub(r"[\\`*_|<>&\[\]$~]", r"\\\g<0>", row[0]), *row[1:]] for row in rows]
+    lines = [header, [":--", *["--:"] * (len(header) - 1)], *escaped]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n{caption(table)}\n"
+
+
+def _title(table: Table) -> str:
+    return table["metric"].replace("test/", "Test ").replace("_", " ")
+
+
+def _as_csv(table: Table) -> str:
+    keys = [key for key in table["rows"][0] if key not in ("scores", "run_ids")]
+    writer = csv.DictWriter(text := io.StringIO(), ["metric", *keys], extrasaction="ignore")
+    writer.writeheader()
+    for row in table["rows"]:  # a spreadsheet would take some names for formulas
+        name = re.sub(r"^(?=\s*[=+\-@])", "'", row["name"])
+        writer.writerow({**row, "metric": table["metric"], "name": name})
+    return text.getvalue()
+
+
+def _as_latex(table: Table) -> str:
+    """It needs no package."""
+    header, *rows = (" & ".join(map(_escaped, row)) + r" \\" for row in cells(table))
+    lines = [
+        *(r"\begin{table}", r"\centering\small", rf"\caption{{{_escaped(caption(table))}}}"),
+        *(r"\begin{tabular}{lrrrrr}", r"\hline", header, r"\hline", *rows, r"\hline"),
+        *(r"\end{tabular}", r"\end{table}"),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _escaped(text: str) -> str:
+    """A character that LaTeX's own fonts lack is given by its number."""
+
+    def one(character: str) -> str:
+        if character in _LATEX or " " <= character <= "~":
+            return _LATEX.get(character, character)
+        letter, *marks = unicodedata.normalize("NFD", character)
+        if letter.isascii() and len(marks) == 1 and marks[0] in _ACCENTS:
+            return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
+        return f"(U+{ord(character):04X})"
+
+    return "".join(map(one, unicodedata.normalize("NFC", text)))
+
+
+def _figure(table: Table) -> Figure:
+    rows = table["rows"]
+    names = [fill(row["name"], 36) for row in rows]
+    lines = max(name.count("\n") + 1 for name in names)
+    figure = Figure(figsize=(7, 0.9 + (0.15 + 0.15 * lines) * len(rows)), layout="constrained")
+    panels = figure.subplots(1, min(2, len(rows)), sharey=True, squeeze=False)[0]
+    for place, row in enumerate(rows):
+        panels[0].plot(row["scores"], [place] * row["seeds"], "|", color="0.6", markersize=10)
+        for axes, keys in zip(panels, _PANELS, strict=False):
+            mean, low, high = (row[key] for key in keys)
+            if mean is not None:
+                axes.plot([low, high], [place] * 2, color="C0")
+                axes.plot(mean, place, "o", color="C0")
+    panels[0].set_yticks(range(len(rows)), names, parse_math=False)
+    panels[0].set(ylim=(len(rows) - 0.5, -0.5), xlabel=f"{_title(table)}, with each seed")
+    for axes in panels[1:]:
+        axes.axvline(0, color="0.6", linestyle=":")
+        axes.set_xlabel("Difference from the control")
+    for axes in panels:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.locator_params("x", nbins=4)
+    return figure
+
+
+def _drawn(figure: Figure, kind: str) -> bytes:
+    with rc_context({"pdf.fonttype": 42}):  # publishers refuse the default's Type 3 fonts
+        figure.savefig(file := io.BytesIO(), format=kind)
+    return file.getvalue()

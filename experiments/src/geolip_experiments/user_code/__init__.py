@@ -1,0 +1,1 @@
+"""A user's own classes: copying their source into a config, and running that copy."""

@@ -1,0 +1,142 @@
+"""Scoring the contenders' models on the same test rows, and recording that this was done."""
+
+import json
+import statistics
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+import torch
+from mlflow.entities import Run
+
+from geolip_data import Split
+from geolip_experiments.config import flatten, override
+from geolip_experiments.console import say
+from geolip_experiments.errors import UserError, did_you_mean
+from geolip_experiments.held_out import own_rows
+from geolip_experiments.predictor import Predictor
+from geolip_experiments.preparation import Setup
+from geolip_experiments.tasks import PredictorTask
+from geolip_experiments.tracking import tags
+from geolip_experiments.tracking.models import run_weights
+from geolip_experiments.tracking.record import last_step, safe_key
+from geolip_experiments.tracking.store import Store
+from geolip_experiments.training.loop import Trainer
+from geolip_tuning.paper.contenders import Contender, contenders
+from geolip_tuning.paper.intervals import Score, centred, deal, estimate, jackknife
+
+FEWEST_ROWS = 5
+
+
+def paper_table(store: Store, sources: Sequence[Run], control: str | None) -> dict[str, Any]:
+    rows = contenders(store, sources)
+    names = [row.name for row in rows]
+    if (control := control or names[0]) not in names:
+        raise UserError(f"--control is one of {', '.join(names)}.{did_you_mean(control, names)}")
+    goals = {(run.data.tags[tags.METRIC], run.data.tags[tags.GOAL]) for run in sources}
+    if len(goals) > 1:
+        raise UserError(f"These have different scores: {' and '.join(name for name, _ in goals)}.")
+    [(metric, goal)] = goals
+    scorer = _Scorer(store, metric)
+    scores = {row.name: scorer.by_seed(row) for row in rows}
+    return {
+        "metric": f"test/{metric}",
+        "higher_is_better": goal == "max",
+        "control": control,
+        "test_rows": scorer.count,
+        "earlier_uses": _record_use(store, sources),
+        "rows": [_summary(row, scores[row.name], scores[control]) for row in rows],
+    }
+
+
+def _summary(row: Contender, own: dict[int, Score], control: dict[int, Score]) -> dict[str, Any]:
+    difference = {f"difference{end}": None for end in ("", "_low", "_high")}
+    gap = difference.values() if own is control else estimate(own, control)
+    return {
+        "name": row.name,
+        "seeds": len(own),
+        **estimate(own)._asdict(),
+        **dict(zip(difference, gap, strict=True)),
+        "parameters": int(row.runs[0].data.params.get("parameters", 0)),
+        "seconds": statistics.median(r.data.metrics.get("time/total_seconds", 0) for r in row.runs),
+        "scores": [own[seed].value for seed in sorted(own)],
+        "run_ids": [run.info.run_id for run in row.runs],
+    }
+
+
+def _record_use(store: Store, sources: Sequence[Run]) -> list[str]:
+    """Gives the times at which a table was made of any of these before."""
+    now, earlier = datetime.now(UTC).isoformat(timespec="seconds"), set()
+    for run in sources:
+        earlier.update(times := json.loads(run.data.tags.get(tags.TEST_USED, "[]")))
+        store.client.set_tag(run.info.run_id, tags.TEST_USED, json.dumps([*times, now][-100:]))
+    return sorted(earlier)
+
+
+class _Scorer:
+    """Reads the test rows once for each way in which models prepare them."""
+
+    def __init__(self, store: Store, metric: str) -> None:
+        self.store, self.metric, self.count = store, metric, 0
+        self._ids: frozenset[int] | None = None
+        self._last: tuple[str, Split] | None = None
+
+    def by_seed(self, row: Contender) -> dict[int, Score]:
+        say(f"Scoring {row.name} on test rows.")
+        seeds = [int(run.data.params["seed"]) for run in row.runs]
+        if len(set(seeds)) < len(seeds):
+            raise UserError(f"Two runs of {row.name} have the same seed. Name only one of them.")
+        return {seed: self._score(run) for seed, run in zip(seeds, row.runs, strict=True)}
+
+    def _score(self, run: Run) -> Score:
+        model = self._model(run)
+        rows, key = self._rows(model, run), f"test/{self.metric}"
+        scores = model.score(rows, "test")
+        if tags.WEIGHTS in run.data.tags and key not in run.data.metrics:
+            logged = {safe_key(name): value for name, value in scores.items()}
+            self.store.log_scores(run.info.run_id, logged, last_step(run))
+        if not isinstance(task := model.task, PredictorTask):  # which keeps no row's output
+            self._count(len(rows))
+            blocks = (rows.take(torch.from_numpy(block)) for block in deal(len(rows)))
+            return centred(scores[key], np.array([model.score(b, "test")[key] for b in blocks]))
+        with torch.no_grad():
+            batches = rows.to(model.device).batches(model.config.train.batch_size)
+            held_out = task.hold_out(model.network, batches)
+
+        def measure(places: np.ndarray) -> float:
+            some = {name: tensor[places] for name, tensor in held_out.items()}
+            return task.scores(some, task.calibration)[self.metric]
+
+        return jackknife(measure, self._count(len(held_out["truth"])))
+
+    def _count(self, rows: int) -> int:
+        if rows < FEWEST_ROWS:
+            raise UserError(f"An interval needs {FEWEST_ROWS} test rows, and there are {rows}.")
+        self.count = self.count or rows
+        if len(deal(rows)) != len(deal(self.count)):
+            raise UserError("These models cut so few test rows differently that they do not pair.")
+        return rows
+
+    def _model(self, run: Run) -> Predictor:
+        if tags.WEIGHTS in run.data.tags:
+            return Predictor.from_bytes(run_weights(self.store, run), run.info.run_name)
+        say(f"The weights of {run.info.run_name} were not kept, so it is trained again.")
+        setup = Setup.load(override(self.store.config_of(run), {"train.workers": 1}), run)
+        if setup.tags[tags.DATA] != run.data.tags[tags.DATA]:
+            raise UserError(f"The data in {setup.config.data.source} has changed since that run.")
+        list((trainer := Trainer(setup.config, setup.data, pretrained=setup.pretrained)).epochs())
+        return trainer.best_model()
+
+    def _rows(self, model: Predictor, run: Run) -> Split:
+        settings = {k: v for k, v in flatten(model.config).items() if k.startswith(("data", "opt"))}
+        key = repr([settings, model.val_fingerprint, model.info | {"calibration": None}])
+        if self._last is None or self._last[0] != key:
+            data = own_rows(model, "test")
+            if not (data.test and data.identity):
+                raise UserError(f"{run.info.run_name} has no test rows. Set data.test_fraction.")
+            ids = frozenset(data.identity.assignments.ids["test"].tolist())
+            if (self._ids or ids) != ids:
+                raise UserError(f"{run.info.run_name} has other test rows, so it cannot be paired.")
+            self._ids, self._last = ids, (key, data.test)
+        return self._last[1]
