@@ -11,22 +11,29 @@ import sys
 import time
 from pathlib import Path
 
-TESTS = "experiments/tests/training/test_execution.py"
+SECONDS = 570
+WAYS = ["train.precision=float32", "train.execution=graph", "train.execution=compile"]
 
 
 def parts(cifar: str) -> dict[str, tuple[int, list[str]]]:
-    """By name: the seconds allowed, and the module to run with its arguments."""
-    recipes, data = "benchmarks.recipes", [f"data.source={cifar}", "--seeds=1"]
+    """By name, the most valuable first: the seconds allowed, and the module with its arguments."""
+
+    def recipe(preset: str, *overrides: str) -> list[str]:
+        options = ["--seeds=1", "--architectures=geometric"]
+        return ["benchmarks.recipes", preset, f"data.source={cifar}", *overrides, *options]
+
+    steps = recipe("cifar10-card", "train.epochs=3", "train.execution=eager")
     return {
-        "tests": (130, ["pytest", "-q", "--noconftest", TESTS, "-k", "gpu or cuda or twenty"]),
-        "card": (170, [recipes, "cifar10-card", *data, "--passes=0.8523"]),
-        "recipe": (170, [recipes, "cifar10", *data, "--passes=0.92"]),
+        "card": (300, [*recipe("cifar10-card"), "--passes=0.8523"]),
+        "steps": (120, [*steps, "--vary", *WAYS]),
+        "read-out": (60, ["benchmarks.readout_speed"]),
+        "tests": (150, ["pytest", "-q", "-m", "gpu", "-n", "6", "experiments/tests/training"]),
+        "recipe": (200, [*recipe("cifar10"), "--passes=0.92"]),
         "attention": (40, ["benchmarks.attention"]),
-        "speed": (70, ["benchmarks.speed", "--presets=vision", "--lengths=65", "--profile"]),
     }
 
 
-def run(name: str, seconds: int, arguments: list[str], folder: Path) -> bool:
+def run(name: str, seconds: float, arguments: list[str], folder: Path) -> bool:
     start = time.monotonic()
     with (folder / f"{name}.log").open("w") as log:
         try:
@@ -47,5 +54,8 @@ if __name__ == "__main__":
     given = parser.parse_args()
     given.folder.mkdir(parents=True, exist_ok=True)
     known = parts(given.cifar)
-    done = [run(name, *known[name], given.folder) for name in given.parts or known]
+    end, done = time.monotonic() + SECONDS, []
+    for name in given.parts or known:
+        allowed, arguments = known[name]
+        done.append(run(name, min(allowed, end - time.monotonic()), arguments, given.folder))
     sys.exit(not all(done))

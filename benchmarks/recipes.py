@@ -50,11 +50,12 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--passes", type=float, help="a validation score to time")
     parser.add_argument("--vary", nargs="+", default=[], help="changes to try one at a time")
+    parser.add_argument("--architectures", nargs="+", default=["geometric", "plain"])
     arguments = parser.parse_args()
     base = load_config(arguments.preset, arguments.overrides)
     loaded = load_data(base, Home().datasets)
     for change in ("", *arguments.vary):
-        for architecture in ("geometric", "plain"):
+        for architecture in arguments.architectures:
             print(f"{architecture} {change}", flush=True)
             settings = [f"model.architecture={architecture}", *change.split()]
             configs = (load_config(base, [*settings, f"seed={n}"]) for n in range(arguments.seeds))

@@ -113,3 +113,21 @@ def serve(store, free_port, wait_for, tmp_path):
             server.wait()
 
     return serving
+
+
+@pytest.fixture
+def compile_latex():
+    """Sets the table and the figure that `geolip paper` wrote into a folder."""
+
+    def run(folder):
+        if shutil.which("pdflatex") is None:
+            pytest.skip("there is no `pdflatex` on PATH")
+        (folder / "page.tex").write_text(
+            r"\documentclass{article}\usepackage{graphicx}\begin{document}\input{table.tex}"
+            r"\includegraphics[width=\linewidth]{figure.pdf}\end{document}"
+        )
+        command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "page.tex"]
+        done = subprocess.run(command, cwd=folder, capture_output=True, errors="replace")
+        assert done.returncode == 0, done.stdout
+
+    return run

@@ -140,7 +140,9 @@ def test_a_command_parses_and_its_config_builds(page, arguments, tmp_path, monke
 
 
 @pytest.mark.parametrize("page", PAGES, ids=label)
-def test_yaml_examples_build(page, tmp_path):
+def test_yaml_examples_build(page, tmp_path, monkeypatch):
+    save_files(page, tmp_path)
+    monkeypatch.chdir(tmp_path)
     for example in blocks(page, "yaml"):
         (path := tmp_path / "example.yaml").write_text(example, encoding="utf-8")
         load_config(path)
@@ -188,7 +190,7 @@ def execute(*command):
 def run_shell(block, port):
     """Plain `geolip` commands run in this process, which saves starting torch and Ray for each."""
     lines = [shlex.split(line, comments=True) for line in block.replace("\\\n", "").splitlines()]
-    if re.search(r"[<>|&$]|task=\w+:", block):  # the shared Ray's workers would not find a module
+    if re.search(r"[<>|&$]", block):
         if "curl" in block and not shutil.which("curl"):
             pytest.skip("there is no `curl` on PATH")
         execute("bash", "-euo", "pipefail", "-c", re.sub(r"\b500\d\b", str(port), block))
@@ -202,7 +204,7 @@ def run_shell(block, port):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "sh", "python")], ids=label)
-def test_a_page_runs_from_top_to_bottom(page, checkout, ray_running, free_port):
+def test_a_page_runs_from_top_to_bottom(page, checkout, ray_running, free_port, compile_latex):
     if page.name == "protein.md":
         try:
             Encoder(load_config("protein").data.encoder)
@@ -221,6 +223,10 @@ def test_a_page_runs_from_top_to_bottom(page, checkout, ray_running, free_port):
         else:
             for _, block in group:
                 run_shell(block, free_port())
+    if page.name == "research.md":
+        rows = (checkout / "paper-damped/table.tex").read_text().splitlines()
+        assert sum(" & 5 & " in row for row in rows) == 3
+        compile_latex(checkout / "paper-damped")
 
 
 @pytest.mark.slow

@@ -49,20 +49,37 @@ def nodes(geolip, free_port, tmp_path_factory):
     assert head.wait(30) == 0
 
 
+PART = """
+import torch
+
+
+class Halved(torch.nn.Module):
+    def __init__(self, built_in, config):
+        super().__init__()
+        self.built_in = built_in
+
+    def forward(self, a, b):
+        return self.built_in(a, b) / 2
+"""
+
+
 def family(process):
     return [leader := psutil.Process(process.pid), *leader.children(recursive=True)]
 
 
-def test_a_sweep_uses_new_nodes_outlasts_one_and_contacts_no_other_host(
-    nodes, store, geolip, wait_for
+def test_a_sweep_of_a_part_uses_new_nodes_outlasts_one_and_contacts_no_other_host(
+    nodes, store, geolip, wait_for, tmp_path
 ):
     def placed():
         runs = store.search({"geolip.kind": "trial", "worker.node": None})
         return {run.data.tags["worker.node"] for run in runs if run.info.status == "RUNNING"}
 
     second, environment = nodes(), os.environ | {"RAY_ADDRESS": nodes.address}
-    driver = geolip.start("sweep", "smoke", "train.epochs=40", "--json", env=environment)
+    (tmp_path / "halved.py").write_text(PART)
+    settings = "train.epochs=40", "model.parts.compose=halved:Halved"
+    driver = geolip.start("sweep", "smoke", *settings, "--json", env=environment, cwd=tmp_path)
     assert "2 at a time" in next(line for line in driver.stderr if "at a time" in line)
+    (tmp_path / "halved.py").unlink()  # so that no node can have read it
     nodes()
     wait_for(lambda: len(placed()) == 3)
 

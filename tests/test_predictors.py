@@ -32,10 +32,13 @@ def frame(home):
     ("target", "metric"),
     [("class", "accuracy"), ("three", "accuracy"), ("labels", "micro_f1"), ("number", "r2")],
 )
-def test_trees_are_a_run_that_scores_as_its_baseline_did(frame, target, metric):
-    run = lab.train("table", {"predictor": "boosting"}, data=frame(target))
+@pytest.mark.parametrize("kind", ["boosting", "kernel"])
+def test_a_table_predictor_is_a_run_that_scores_as_it_did_when_fitted(frame, kind, target, metric):
+    run = lab.train("table", {"predictor": kind}, data=frame(target))
     assert run["metrics"][f"test/{metric}"] > 0.9
-    assert [each["predictor"] for each in run["baselines"]] == ["linear"]
+    assert [each["predictor"] for each in run["baselines"]] == ["linear"] + ["boosting"] * (
+        kind == "kernel"
+    )
     again = lab.evaluate(run["run_id"], split="val")["metrics"]
     assert again == pytest.approx({k: v for k, v in run["metrics"].items() if k in again}, abs=1e-5)
 
@@ -72,7 +75,10 @@ def test_a_baseline_is_compared_promoted_reported_and_exported(frame, tmp_path, 
 
 @pytest.mark.parametrize(
     ("kind", "message"),
-    [("ngrams", "network or linear or boosting for this data"), ("ensemble", "Only `geolip auto")],
+    [
+        ("ngrams", "network or linear or boosting or kernel for this data"),
+        ("ensemble", "Only `geolip auto"),
+    ],
 )
 def test_a_predictor_that_does_not_suit_is_named(frame, kind, message):
     with pytest.raises(lab.UserError, match=message):

@@ -24,8 +24,6 @@ _LATEX = {each: f"\\{each}" for each in "&%$#_{}"} | {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
-    "[": "{[}",  # which after a line's end would begin its optional argument
-    "*": "{*}",
     "−": "$-$",
 }
 _PANELS = (("mean", "low", "high"), ("difference", "difference_low", "difference_high"))
@@ -112,6 +110,7 @@ def _as_csv(table: Table) -> str:
 def _as_latex(table: Table) -> str:
     """It needs no package."""
     header, *rows = (" & ".join(map(_escaped, row)) + r" \\" for row in cells(table))
+    rows = [re.sub(r"^[\[*]", r"{}\g<0>", row) for row in rows]  # or the line's end would take it
     lines = [
         *(r"\begin{table}", r"\centering\small", rf"\caption{{{_escaped(caption(table))}}}"),
         *(r"\begin{tabular}{lrrrrr}", r"\hline", header, r"\hline", *rows, r"\hline"),

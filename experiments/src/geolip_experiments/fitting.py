@@ -48,7 +48,8 @@ def fit_predictor(task: PredictorTask, data: Dataset, kind: str, effort: Effort)
 
 def fit_tuned(task: PredictorTask, data: Dataset, kind: str, rows: int | None = None) -> Predictor:
     """The best of a baseline's usual variants."""
-    count = task.predictors()[kind].usual if data.val or data.folds else 1
+    _, usual, variants = task.predictors()[kind]
+    count = (usual or variants) if data.val or data.folds else 1
     fits = (fit_predictor(task, data, kind, Effort(variant, rows)) for variant in range(count))
     return min(fits, key=lambda fit: rank(task, fit.scores))
 

@@ -17,7 +17,7 @@ Reference = Annotated[str, Field(pattern=r"^[\w.]+:\w+$")]
 Classes = dict[Annotated[str, Field(pattern=r"^\w+$")], Reference]
 
 PredictorKind = Literal[
-    "network", "linear", "ngrams", "boosting", "zero_shot", "gaussian_process", "ensemble"
+    "network", "linear", "ngrams", "boosting", "kernel", "zero_shot", "gaussian_process", "ensemble"
 ]
 
 

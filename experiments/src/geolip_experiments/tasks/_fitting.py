@@ -38,7 +38,8 @@ class Baseline(NamedTuple):
 
     name: str
     usual: int = 1
-    """Of its variants, the first so many are tried outside autotune."""
+    """Of its variants, the first so many are tried outside autotune. With 0, it is too slow to fit
+    beside every run."""
     variants: int = 1
 
 

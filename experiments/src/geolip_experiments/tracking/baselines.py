@@ -34,7 +34,7 @@ def fit_baselines(task: "Task", data: "Dataset", fingerprint: str) -> list[Basel
     baselines = _attempt({"name": "the task's own"}, partial(_own_baselines, task, data))
     for kind, each in task.predictors().items() if isinstance(task, PredictorTask) else ():
         known = {"name": each.name, "predictor": kind}
-        baselines += _attempt(known, partial(_fitted, task, data, known))
+        baselines += _attempt(known, partial(_fitted, task, data, known)) if each.usual else []
     if baselines and not references(config) and not any("error" in each for each in baselines):
         path = _path(config, fingerprint)
         write_atomically(path, json.dumps({"format": FORMAT, "baselines": baselines}).encode())

@@ -17,6 +17,8 @@ MAX_CHARACTERS = 1_000_000
 
 Files = dict[str, str]  # source by relative path
 
+_added: list[str] = []  # to `sys.path`
+
 
 def collect(modules: Iterable[str], stored: Mapping[str, str]) -> Files:
     """A module that is among the `stored` files keeps that copy. A library's is not copied."""
@@ -70,7 +72,7 @@ def on_disk(path: str) -> Path | None:
     if not is_users(path):
         return None
     imported = Path(getattr(sys.modules.get(name), "__file__", None) or "")
-    roots = [*sys.path, Path.cwd(), Home().tasks]
+    roots = [*(entry for entry in sys.path if entry not in _added), Path.cwd(), Home().tasks]
     candidates = [imported] * imported.match(path) + [Path(root, path) for root in roots]
     found = next((each.absolute() for each in candidates if each.is_file()), None)
     is_library = found and (
@@ -78,6 +80,13 @@ def on_disk(path: str) -> Path | None:
         or found.is_relative_to(sysconfig.get_path("stdlib"))
     )
     return None if is_library else found
+
+
+def reach_working_directory() -> None:
+    """For what a user's code imports by a computed name."""
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path[:] = [*(entry for entry in sys.path if entry not in _added), here]
+        _added[:] = [here]
 
 
 def text_on_disk(path: str) -> str | None:

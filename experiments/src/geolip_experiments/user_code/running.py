@@ -13,17 +13,22 @@ from typing import Any
 
 from geolip_experiments.errors import UserError
 from geolip_experiments.home import Home
-from geolip_experiments.user_code.files import CAPTURED, on_disk, paths_of, reachable
+from geolip_experiments.user_code.files import (
+    CAPTURED,
+    on_disk,
+    paths_of,
+    reach_working_directory,
+    reachable,
+)
 from geolip_experiments.user_code.trust import check_trusted, digest, trust
 
 _copies: dict[str, "_Copy"] = {}
-_added: list[str] = []  # to `sys.path`
 
 
 def find_class(key: str, reference: str, code: Mapping[str, str]) -> type:
     """The class that the setting `key` names as `MODULE:CLASS`."""
     module, _, name = reference.partition(":")
-    _reach_working_directory()
+    reach_working_directory()
     if files := reachable(module, code.get):
         check_trusted(files)
     try:
@@ -56,13 +61,6 @@ def _name_within(files: Mapping[str, str], module: str) -> str:
         _copies[package] = _Copy(package, files)
         sys.meta_path.insert(0, _copies[package])
     return f"{package}.{module}"
-
-
-def _reach_working_directory() -> None:
-    """For what a user's code imports by a computed name."""
-    if (here := str(Path.cwd())) not in sys.path:
-        sys.path[:] = [*(entry for entry in sys.path if entry not in _added), here]
-        _added[:] = [here]
 
 
 class _Copy(MetaPathFinder, Loader):

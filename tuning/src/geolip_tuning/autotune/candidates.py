@@ -207,10 +207,11 @@ class Candidates:
         self.found[key] = Candidate.from_bytes(content)
 
     def _affordable_rows(self, kind: str, seconds: float) -> int | None:
-        """Boosting keeps to its time by its rounds. The others must read fewer rows."""
+        """Boosting keeps to its time by its rounds, and a kernel by its own limit. The others must
+        read fewer rows."""
         task, data, start = self.setup.task, self.setup.data, time.monotonic()
         assert isinstance(task, PredictorTask) and data.train
-        if kind == "boosting" or len(data.train) <= 5 * PILOT:
+        if kind in ("boosting", "kernel") or len(data.train) <= 5 * PILOT:
             return None
         with tempfile.TemporaryDirectory() as empty_cache:
             task.fit(kind, replace(data, folds=()), Path(empty_cache), Effort(0, PILOT))

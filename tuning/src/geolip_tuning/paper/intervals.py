@@ -2,7 +2,8 @@
 
 The rows are dealt into blocks. A model's pseudo-value on a block is that of the jackknife, which
 for a mean such as accuracy is just the block's score. Seeds and blocks are then the crossed random
-effects of an analysis of variance, with Satterthwaite's degrees of freedom.
+effects of an analysis of variance, and each has the t quantile of its own degrees of
+freedom (Banerjee, 1961). Satterthwaite's pooled ones give intervals too narrow with three seeds.
 """
 
 import math
@@ -63,8 +64,6 @@ def estimate(seeds: Mapping[int, Score], control: Mapping[int, Score] = {}) -> E
         freedom = (len(table) - 1) * (len(by_block) - 1)
         of_rows -= np.square(residuals).sum() / freedom / table.size  # which the seeds have counted
     parts.append((max(0, of_rows), len(by_block) - 1))
-    mean, variance, reach = float(by_block.mean()), sum(part for part, _ in parts), 0.0
-    if variance != 0:
-        degrees = variance**2 / sum(part**2 / each for part, each in parts)
-        reach = float(stats.t.ppf((1 + LEVEL) / 2, degrees)) * math.sqrt(variance)
+    mean = float(by_block.mean())
+    reach = math.sqrt(sum(part * stats.t.ppf((1 + LEVEL) / 2, each) ** 2 for part, each in parts))
     return Estimate(mean, mean - reach, mean + reach)

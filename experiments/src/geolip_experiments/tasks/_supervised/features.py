@@ -123,6 +123,10 @@ class FieldFeatures(nn.Module):
         ones = scores.new_zeros(len(scores), self.codes).scatter(1, self.numbered(batch), 1.0)
         return torch.cat([scores, ones], 1)
 
+    def filled(self, batch: Batch) -> Tensor:
+        """(B, numbers, bins): how far each number fills each of its bins."""
+        return ((batch["numbers"][..., None] - self.edges[:, :-1]) / self.edges.diff()).clamp(0, 1)
+
     def numbered(self, batch: Batch) -> Tensor:
         return torch.cat([batch["numbers"].isnan().long(), batch["categories"]], 1) + self.starts
 

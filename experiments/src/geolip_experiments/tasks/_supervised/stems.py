@@ -147,8 +147,7 @@ class FieldStem(Stem):
         nn.init.normal_(self.codes.weight, std=0.3)
 
     def segment(self, batch: Batch, slot: str) -> Segment:
-        edges = self.features.edges
-        filled = ((batch["numbers"][..., None] - edges[:, :-1]) / edges.diff()).clamp(0, 1)
+        filled = self.features.filled(batch)
         numbers = torch.einsum("bnk,nkd->bnd", (filled - 0.5).nan_to_num(0), self.bins)
         tokens = self.codes(self.features.numbered(batch))
         return tokens + F.pad(numbers, (0, 0, 0, tokens.shape[1] - numbers.shape[1])), None

@@ -213,7 +213,7 @@ def _repeats_by_chance(cells: Arrays, columns: list[Column], given: np.ndarray) 
             possible *= np.ptp(finite) / np.diff(finite).min() if has_splits else np.inf
         else:
             possible *= len(distinct)
-        if possible > 2 * len(given):
+        if possible > (10 if has_splits else 2) * len(given):
             return False
         codes = codes * len(distinct) + places
         shuffled = shuffled * len(distinct) + rng.permutation(np.sort(places))

@@ -11,7 +11,9 @@ from geolip_data import Batch
 from geolip_experiments.archive import Tensors
 from geolip_experiments.errors import UserError
 from geolip_experiments.schema import Config
+from geolip_experiments.tasks._plugins import Plugins
 from geolip_experiments.tasks._supervised.baselines.boosting import Trees
+from geolip_experiments.tasks._supervised.baselines.kernel import Waves
 from geolip_experiments.tasks._supervised.baselines.ngrams import NGramLinear, text_columns
 from geolip_experiments.tasks._supervised.baselines.pool import Member
 from geolip_experiments.tasks._supervised.network import FixedLinear, Network
@@ -62,8 +64,8 @@ def member_weights(weights: Tensors, number: int) -> Tensors:
 def _module(
     config: Config, info: dict[str, Any], spec: dict[str, Any], weights: Tensors
 ) -> nn.Module:
-    if spec["kind"] in ("boosting", "ngrams"):
-        return {"boosting": Trees, "ngrams": NGramLinear}[spec["kind"]](info, spec, weights)
+    if own_kind := {"boosting": Trees, "kernel": Waves, "ngrams": NGramLinear}.get(spec["kind"]):
+        return own_kind(info, spec, weights)
     module: nn.Module
     if spec["kind"] == "linear":
         module = FixedLinear(info | {"linear": spec["reads"]})
@@ -71,7 +73,8 @@ def _module(
         own = {k: v for k, v in info.items() if k != "neighbours"}
         own["inputs"] = {kind: info["inputs"][kind] for kind in spec["reads"]}
         model = replace(config.model, **spec["settings"])
-        module = Network(config.model_copy(update={"model": model}), own)
+        config = config.model_copy(update={"model": model})
+        module = Plugins(config).swap_parts(Network(config, own))
     else:
         raise UserError(f"This release has no predictor {spec['kind']!r}. Upgrade GeoLIP Lab.")
     module.load_state_dict(weights)
