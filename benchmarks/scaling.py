@@ -134,7 +134,7 @@ def plot(curves: Curves, path: str, labels: Sequence[str], **axes_settings: Any)
         axes.minorticks_off()
         axes.spines[["top", "right"]].set_visible(False)
     panels[0].set_ylabel(labels[1])
-    figure.legend(*axes.get_legend_handles_labels(), title=labels[2], loc="outside right")
+    figure.legend(handles=axes.lines, title=labels[2], loc="outside right center")
     figure.savefig(path)
 
 

@@ -24,6 +24,7 @@ def steady_clock(monkeypatch):
     monkeypatch.setattr("geolip_tuning.autotune.budget.Budget.left", lambda self: 15)
     monkeypatch.setattr("geolip_tuning.autotune.schedule.Schedule.takes", lambda *_: 0)
     monkeypatch.setattr("geolip_tuning.autotune.schedule.Schedule.length", lambda *_: (36, 3))
+    monkeypatch.setattr("geolip_tuning.autotune.candidates.SHORTEST", 0)
 
 
 def test_digits_go_to_the_registry(store, monkeypatch, steady_clock):
@@ -94,6 +95,16 @@ def test_a_stopped_autotune_resumes_its_plan_and_leaves_a_better_champion(
     assert result["baselines"][0]["name"] == "linear on the pixels"
     assert (result["version"], result["alias"]) == (2, "challenger")
     assert len(store.search({"geolip.kind": "sweep"})) == 1
+
+
+def test_with_no_time_to_refit_the_searchs_own_winner_competes(store, monkeypatch, steady_clock):
+    monkeypatch.setattr("geolip_tuning.autotune.candidates.SHORTEST", math.inf)
+    result = lab.autotune("digits", {"data.limit": 64, "sweep.confirm_top": 0}, budget="60s")
+    assert result["geometric"]["run_id"] == result["sweep"]["best"]["run_id"]
+    rows = {
+        store.find(each["run_id"]).data.tags["geolip.val_data"] for each in result["predictors"]
+    }
+    assert len(rows) == 1 < len(result["predictors"]) and "refitted" not in result["verdict"]
 
 
 def test_a_limit_on_size_chooses_among_a_tables_predictors(store, monkeypatch, steady_clock):

@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 
 import geolip_lab as lab
+from geolip_experiments.tracking.local import version_folder
+from geolip_experiments.user_code import trust
 
 FOLDER = Path(__file__).with_name("format-1")
 THEN = json.loads((FOLDER / "expected.json").read_bytes())
@@ -40,6 +42,16 @@ def assert_same(rows, then):
 
 def losses(metrics):
     return {key: value for key, value in metrics.items() if key.endswith("loss")}
+
+
+def test_its_version_runs_the_code_that_it_was_registered_with(tmp_path):
+    (tmp_path / "digit_sum.py").write_text("raise SystemExit('the edited file ran')")
+    expected = lab.predict("models:/sums@champion", INPUTS["sums"])["predictions"]
+    sent = shutil.copytree(version_folder("models:/sums@champion"), tmp_path / "sent")
+    trust._trusted.clear()
+    with pytest.raises(lab.UserError, match=r"has not been run: digit_sum\.py"):
+        lab.load(sent)
+    assert lab.load(sent, trust_code=True).predict(INPUTS["sums"]) == expected
 
 
 def test_it_lists_predicts_and_scores_the_same():

@@ -107,6 +107,14 @@ def test_rows_that_repeat_by_chance_are_known_in_an_edited_copy(home, tmp_path):
     assert lab.evaluate(run["run_id"], frame[1:])["rows"] in (119, 120)
 
 
+def test_given_splits_of_a_few_small_categories_keep_their_training_rows(home):
+    rng = random.Random(0)
+    columns = {name: rng.choices("xyz", [8, 2, 1], k=900) for name in "abcdefgh"}
+    frame = pl.DataFrame(columns | {"label": rng.choices("pq", k=900)})
+    splits = lab.data({"train": frame[:600], "test": frame[600:]})["splits"]
+    assert splits["train"] + splits["val"] == 600
+
+
 def test_a_copy_that_was_left_out_of_training_does_not_join_the_models_test_rows(home):
     rows = noise(130)
     run = lab.train("text", QUICK, data={"train": rows[:100], "test": rows[90:]})

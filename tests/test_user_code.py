@@ -243,10 +243,10 @@ class Torchs(Largest):
 @pytest.mark.parametrize(
     ("loaded", "sizes"),
     [
-        ("whole", [80, 10, 10]),
-        ("DataLoader(whole, 7, shuffle=True)", [80, 10, 10]),
-        ("{'train': whole, 'test': torch.utils.data.Subset(rows, range(5))}", [90, 10, 5]),
-        ("Dataset(whole, None, None, {'classes': list('0123456789')})", [80, 10, 10]),
+        ("whole", [65, 15, 20]),
+        ("DataLoader(whole, 7, shuffle=True)", [65, 15, 20]),
+        ("{'train': whole, 'test': torch.utils.data.Subset(rows, range(5))}", [80, 15, 5]),
+        ("Dataset(whole, None, None, {'classes': list('0123456789')})", [65, 15, 20]),
         ("DataLoader(whole, sampler=range(5))", "chooses its own rows"),
         ("rows", "gave a list. It should give"),
         ("torch.utils.data.Subset(['a', 'b'], [0, 1])", "each a dict or a pair of tensors"),

@@ -109,7 +109,7 @@ def _as_csv(table: Table) -> str:
 
 def _as_latex(table: Table) -> str:
     """It needs no package."""
-    header, *rows = (" & ".join(map(_escaped, row)) + r" \\" for row in cells(table))
+    header, *rows = [" & ".join(map(_escaped, row)) + r" \\" for row in cells(table)]
     rows = [re.sub(r"^[\[*]", r"{}\g<0>", row) for row in rows]  # or the line's end would take it
     lines = [
         *(r"\begin{table}", r"\centering\small", rf"\caption{{{_escaped(caption(table))}}}"),

@@ -78,7 +78,7 @@ def test_scientific_notation_is_a_float_everywhere(from_text):
         ("tags: " + "[" * 50 + "]" * 50, "levels of nesting"),
         ("tags: " + "[" * 100_000 + "]" * 100_000, "over 16 levels of nesting"),
         ("tags: &a {x: *a}", "levels of nesting"),
-        ("#" * (2 << 20), "too large"),
+        pytest.param("#" * (5 << 20), "too large", id="too large"),
     ],
     ids=lambda value: str(value)[:40],
 )

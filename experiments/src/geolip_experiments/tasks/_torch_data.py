@@ -8,7 +8,7 @@ import torch
 from torch.utils import data as torch_data
 
 from geolip_data import Batch, DataError, Dataset, Split
-from geolip_data.core import SPLITS, memory_bytes
+from geolip_data.core import SPLITS, SplitRule, memory_bytes
 from geolip_experiments.schema import Config
 
 CHUNK = 256
@@ -31,16 +31,11 @@ def as_dataset(loaded: Any, config: Config) -> Dataset:
         )
     with torch.random.fork_rng([]):
         torch.manual_seed(config.data.split_seed)
-        splits = {name: _split(name, rows) for name, rows in loaded.splits.items()}
-        shares = {"test": config.data.test_fraction, "val": config.data.val_fraction}
-        wanted = {name: share for name, share in shares.items() if share and name not in splits}
-        if wanted and (whole := splits.get("train")):
-            sizes = [max(1, round(share * len(whole))) for share in wanted.values()]
-            if sum(sizes) >= len(whole):
-                raise DataError(f"The {len(whole)} rows of {config.task} are too few to split.")
-            parts = torch.randperm(len(whole)).split([*sizes, len(whole) - sum(sizes)])
-            splits |= dict(zip([*wanted, "train"], map(whole.take, parts), strict=True))
-    return replace(loaded, **splits, notes=(*loaded.notes, NOTE))  # type: ignore[arg-type]
+        splits: Any = {name: _split(name, rows) for name, rows in loaded.splits.items()}
+    rule = SplitRule(
+        **config.data.model_dump(include={"val_fraction", "test_fraction", "split_seed"})
+    )
+    return replace(loaded, **splits, notes=(*loaded.notes, NOTE)).cut(rule)
 
 
 def _is_torchs(rows: Any) -> bool:

@@ -72,7 +72,11 @@ def on_disk(path: str) -> Path | None:
     if not is_users(path):
         return None
     imported = Path(getattr(sys.modules.get(name), "__file__", None) or "")
-    roots = [*(entry for entry in sys.path if entry not in _added), Path.cwd(), Home().tasks]
+    roots: list[str | Path] = [
+        *(entry for entry in sys.path if entry not in _added),
+        Path.cwd(),
+        Home().tasks,
+    ]
     candidates = [imported] * imported.match(path) + [Path(root, path) for root in roots]
     found = next((each.absolute() for each in candidates if each.is_file()), None)
     is_library = found and (

@@ -58,7 +58,7 @@ def check_trusted(files: Mapping[str, str]) -> None:
     if foreign:
         raise UserError(
             f"This needs code that came from elsewhere, which has not been run: "
-            f"{', '.join(foreign)}. Read it in {_for_reading(files)}. If you trust it, add "
+            f"{', '.join(sorted(foreign))}. Read it in {_for_reading(files)}. If you trust it, add "
             "--trust-code to `geolip predict`, `evaluate`, `explain`, `train` or `import`. In "
             "Python, that is trust_code=True. The store then remembers these files."
         )

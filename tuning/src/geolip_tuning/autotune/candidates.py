@@ -34,7 +34,7 @@ from geolip_experiments.training.loop import Trainer
 from geolip_tuning.autotune.encoders import LIMITED
 from geolip_tuning.autotune.schedule import usual_steps
 from geolip_tuning.ray_backend.cluster import Cluster
-from geolip_tuning.results.leaderboard import Leaderboard
+from geolip_tuning.results.leaderboard import Leaderboard, TrialResult
 
 FEW_ROWS, FEW_OWN_ROWS, FOLDS = 6000, 200, 5
 TREES_SHARE = 0.2  # of the time, in which all cores fit further variants of gradient boosting
@@ -152,16 +152,11 @@ class Candidates:
     def fit_networks(
         self, search: Config, board: Leaderboard, cluster: Cluster, seconds: float
     ) -> None:
-        """The best configs that there is time for, on a fresh seed. There is always one."""
+        """The best configs that there is time for, on a fresh seed."""
         deadline = time.monotonic() + seconds
-        ranked = [board.winner] if board.winner else []
-        ranked += [each for each in board.configs if each not in ranked and not each.reason]
-        nearly = (t for t in ranked if SHORTEST * self.trainings * t.seconds <= seconds)
-        first = next(nearly, min(ranked, key=lambda trial: trial.seconds))
-        for trial in [first, *(each for each in ranked[:MOST_NETWORKS] if each is not first)]:
+        for trial in self._affordable(board, seconds)[:MOST_NETWORKS]:
             left, cost = deadline - time.monotonic(), self.trainings * trial.seconds
-            has_one = any(each.model.is_network for each in list(self.found.values()))
-            if (key := f"network-{trial.number}") in self.found or (has_one and cost > left):
+            if (key := f"network-{trial.number}") in self.found or (self._has_one and cost > left):
                 continue
             config = self._final_config(search, trial.settings, left / cost)
             say(f"Training the config of trial {trial.number} on all rows.")
@@ -171,6 +166,29 @@ class Candidates:
                 self._keep(key, train() if cluster.is_this_cpu else cluster.call(train))
             except (TrainingError, torch.OutOfMemoryError, MemoryError) as error:
                 self.failures.append(failure({"name": f"trial {trial.number}"}, error))
+
+    def can_refit(self, board: Leaderboard, seconds: float) -> bool:
+        """A network that is cut far short would be worse than the search's own winner."""
+        return bool(self.trainings and (self._has_one or self._affordable(board, seconds)))
+
+    def beside(self, search: Setup) -> "Candidates":
+        """One baseline of each kind on the rows of the search, to compare with its winner."""
+        if not self.trainings:
+            return self
+        say("There is no time left to train on all rows, so the search's own winner competes.")
+        others = Candidates(search, f"{self.folder.name}/search")
+        firsts = (each.seconds for key, each in self.found.items() if key.endswith("-0"))
+        others.fit_baselines(2 * sum(firsts) / self.trainings)
+        return others
+
+    @property
+    def _has_one(self) -> bool:
+        return any(each.model.is_network for each in list(self.found.values()))
+
+    def _affordable(self, board: Leaderboard, seconds: float) -> list[TrialResult]:
+        ranked = [board.winner] if board.winner else []
+        ranked += [each for each in board.configs if each not in ranked and not each.reason]
+        return [each for each in ranked if SHORTEST * self.trainings * each.seconds <= seconds]
 
     def forget(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

@@ -51,14 +51,14 @@ def choose_champion(
     if (choice := Choice.from_tags(sweep.run.data.tags)) and _has_runs(store, choice):
         candidates.forget()
         return choice
-    task = candidates.setup.task
-    if candidates.trainings:
-        share = 1 - TREES_SHARE * has_trees(task)
+    task, planned = candidates.setup.task, candidates
+    share = 1 - TREES_SHARE * has_trees(task)
+    if candidates.can_refit(sweep.leaderboard, share * seconds):
         with candidates.fitting_variants(seconds):
             candidates.fit_networks(search.config, sweep.leaderboard, cluster, share * seconds)
         finals = _blended(candidates, moves_thresholds)
     else:
-        finals = _single(store, sweep, candidates)
+        finals = _single(store, sweep, candidates := planned.beside(search))
     scores = {kind: each.candidate.model.scores for kind, each in finals.finalists.items()}
     kinds = sorted(scores, key=lambda kind: rank(task, scores[kind]))
     run_ids = _record(store, sweep, candidates, finals.finalists)
@@ -83,7 +83,7 @@ def choose_champion(
         finals.geometry_added,
     )
     store.client.set_tag(sweep.run.info.run_id, tags.CHAMPION, choice.as_tag())
-    candidates.forget()
+    planned.forget()
     return choice
 
 

@@ -9,7 +9,7 @@ from geolip_data.core.limits import memory_bytes, memory_limits
 from geolip_data.core.names import fold, in_order
 from geolip_data.core.places import Span, covering, patch_grid
 from geolip_data.core.rows import SPLITS, objects
-from geolip_data.core.splitting import Fold
+from geolip_data.core.splitting import Fold, SplitRule
 
 __all__ = [
     "ARRAY_SUFFIXES",
@@ -19,6 +19,7 @@ __all__ = [
     "Fold",
     "History",
     "Span",
+    "SplitRule",
     "covering",
     "existing",
     "fold",

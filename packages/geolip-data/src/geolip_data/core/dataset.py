@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from geolip_data.core import splitting
 from geolip_data.core.history import Assignments, History
 from geolip_data.core.identity import hash_bytes
 from geolip_data.core.rows import SPLITS, TRAIN, UNKNOWN, VAL, Rows, Source
@@ -87,6 +88,16 @@ class Dataset:
         if more := cells.pop("val", None):
             cells["train"] = {k: np.concatenate([v, more[k]]) for k, v in cells["train"].items()}
         return replace(self, train=self.train.joined(self.val), val=None, cells=cells)
+
+    def cut(self, rule: SplitRule) -> Self:
+        """With the splits that it lacks cut from its training rows, which are known by their
+        tensors."""
+        source, cuts = _from_tensors(self.splits), dict[str, Any]()
+        for name, rows in splitting.split(source, rule, History()).splits.items():
+            owner = name if name in self.splits else "train"
+            is_kept = np.isin(source.rows.ids[source.given == SPLITS.index(owner)], rows.ids)
+            cuts[name] = self.splits[owner].take(torch.from_numpy(np.flatnonzero(is_kept)))
+        return replace(self, **cuts, notes=(*self.notes, *source.notes))
 
     def identified(self, rule: SplitRule, history: History) -> Self:
         """For splits that a task made by itself, whose rows can only be known by their tensors.
