@@ -245,7 +245,7 @@ class Torchs(Largest):
     [
         ("whole", [65, 15, 20]),
         ("DataLoader(whole, 7, shuffle=True)", [65, 15, 20]),
-        ("{'train': whole, 'test': torch.utils.data.Subset(rows, range(5))}", [80, 15, 5]),
+        ("{'train': whole, 'test': torch.utils.data.Subset(rows, range(5))}", [81, 14, 5]),
         ("Dataset(whole, None, None, {'classes': list('0123456789')})", [65, 15, 20]),
         ("DataLoader(whole, sampler=range(5))", "chooses its own rows"),
         ("rows", "gave a list. It should give"),

@@ -125,7 +125,7 @@ def _escaped(text: str) -> str:
     def one(character: str) -> str:
         if character in _LATEX or " " <= character <= "~":
             return _LATEX.get(character, character)
-        letter, *marks = unicodedata.normalize("NFD", character)
+        letter, *marks = list(unicodedata.normalize("NFD", character))
         if letter.isascii() and len(marks) == 1 and marks[0] in _ACCENTS:
             return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
         return f"(U+{ord(character):04X})"
