@@ -45,6 +45,13 @@ def test_runs_are_grouped_by_config_and_paired(store, tmp_path, preset):
     assert table["earlier_uses"] == [] and len(lab.paper(ids[:1], tmp_path)["earlier_uses"]) == 1
     assert "used for 1 earlier table" in (tmp_path / "table.md").read_text()
 
+    (mine := tmp_path / "mine").mkdir()
+    (mine / "figure.pdf").write_text("my own")
+    with pytest.raises(lab.UserError, match=r"figure\.pdf exists already"):
+        lab.paper(ids, mine)
+    later = lab.train(preset, QUICK | {"seed": 2})["run_id"]
+    assert len(lab.paper(later, tmp_path)["earlier_uses"]) == 2
+
     other = lab.train(preset, QUICK | {"data.split_seed": 1})["run_id"]
     with pytest.raises(lab.UserError, match="has other test rows"):
         lab.paper([ids[0], other], tmp_path)

@@ -16,6 +16,7 @@ from geolip_experiments.training.loop import Trainer
 from geolip_experiments.user_code import files, trust
 
 MINE = """\
+import torch
 from torch import nn
 
 import geolip_lab as lab
@@ -53,6 +54,16 @@ class Needy(nn.Module):
 class Rival(Damped):
     class Options(lab.Options):
         damping: int = 3
+
+
+class Wrapped(nn.Module):
+    def __init__(self, built_in, config):
+        super().__init__()
+        self.built_in = self.tied = built_in
+        self.gain = nn.Parameter(torch.tensor(torch.ones(1).item()))
+
+    def forward(self, *given):
+        return self.built_in(*given)
 
 
 class Size:
@@ -114,6 +125,34 @@ def test_a_part_goes_into_every_layer_or_a_chosen_one(home):
     assert "compose" not in network(DAMPED, ["model.architecture=plain"]).backbone.layer_0
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "model.parts.observer=mine:Wrapped model.attention=anchor",
+        "model.parts.layer_0=mine:Wrapped model.pooling=readout",
+        "model.parts.rotation=mine:Wrapped model.alignment=procrustes",
+    ],
+)
+def test_a_part_that_only_wraps_changes_nothing_that_is_measured(home, settings):
+    part, *rest = settings.split()
+    rest += ["loss.spread=0.1", "data.limit=64", "train.epochs=1", "model.base_width=8"]
+    wrapped, bare = (lab.train("smoke", each) for each in ([part, *rest], rest))
+    assert wrapped["metrics"]["val/loss"] == pytest.approx(bare["metrics"]["val/loss"])
+    assert {key for key in bare["metrics"] if "/grad_" not in key} <= wrapped["metrics"].keys()
+    assert lab.explain(wrapped["run_id"])["anchors"] and lab.report(wrapped["run_id"])
+
+
+def test_a_package_still_finds_what_is_not_copied(project):
+    (project / "kit/text.txt").write_text("kept")
+    (project / "kit/__init__.py").write_text(
+        "from importlib import import_module, resources\n"
+        "assert import_module('.unused', __package__).SECRET\n"
+        "assert (resources.files(__package__) / 'text.txt').read_text() == 'kept'\n"
+        "from mine import Damped\n"
+    )
+    assert "kit/unused.py" not in load_config("smoke", {"model.parts.compose": "kit:Damped"}).code
+
+
 def test_the_config_holds_the_files_that_are_imported_and_no_others():
     config = load_config("smoke", DAMPED)
     assert list(config.code) == ["kit/signs.py", "kit/tools.py", "mine.py"]
@@ -132,6 +171,7 @@ def test_the_config_holds_the_files_that_are_imported_and_no_others():
         ("model.parts.compose=absent:Damped", "cannot be imported from here"),
         ("model.parts.compose=mine.py", "names a class as MODULE:CLASS"),
         ("model.parts.compose=mine:Size", "should be a torch.nn.Module"),
+        ("model.parts.observer=torch.nn:Identity", "has `anchors`, so it needs that too"),
         ("loss.terms.size=mine:Unsummed", "mine:Unsummed should give one number"),
         ("train.metrics.hits=mine:Size", "should set higher_is_better"),
         ("train.metrics.accuracy=mine:Hits", "the task has a metric of that name"),

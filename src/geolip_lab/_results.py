@@ -80,7 +80,7 @@ def paper(
     In a list, each sweep gives its winner, and runs that differ only in their seeds share a row.
     Each row is compared with the one named by `control`, which by default is the first.
     """
-    from geolip_dashboards.paper import write_paper
+    from geolip_dashboards.paper import check_replaceable, write_paper
     from geolip_experiments.tracking.store import open_store
     from geolip_tuning.paper.scoring import paper_table
 
@@ -88,8 +88,7 @@ def paper(
     with open_store() as store:
         runs = [store.find(each) for each in sources]  # type: ignore[arg-type]
         name = f"paper-{file_name(runs[0].info.run_name)}"
-        if (folder := Path(output or name).expanduser().resolve()).is_file():
-            raise UserError(f"--output is a folder for several files, and {folder} is a file.")
+        check_replaceable(folder := Path(output or name).expanduser().resolve())
         table = paper_table(store, runs, control)
     return shown(table | {"files": write_paper(table, folder)})
 

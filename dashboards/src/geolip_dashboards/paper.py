@@ -13,6 +13,7 @@ from typing import Any
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
+from geolip_experiments.errors import UserError
 from geolip_experiments.files import write_atomically
 
 Table = Mapping[str, Any]
@@ -26,21 +27,30 @@ _LATEX = {each: f"\\{each}" for each in "&%$#_{}"} | {
     "|": r"\textbar{}",
     "−": "$-$",
 }
+_FILES = ("table.md", "table.csv", "table.tex", "figure.pdf", "figure.svg")
+_MARK = "% Written by `geolip paper`, which replaces this file and the four beside it."
 _PANELS = (("mean", "low", "high"), ("difference", "difference_low", "difference_high"))
 _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030c", "`'^~\"v", strict=True))
 
 
+def check_replaceable(folder: Path) -> None:
+    """An earlier table may be replaced, and nothing else."""
+    if folder.is_file():
+        raise UserError(f"--output is a folder for several files, and {folder} is a file.")
+    is_ours = (tex := folder / "table.tex").is_file() and tex.read_bytes().startswith(
+        _MARK.encode()
+    )
+    if not is_ours and (taken := [name for name in _FILES if (folder / name).exists()]):
+        raise UserError(f"{folder / taken[0]} exists already. Choose another --output.")
+
+
 def write_paper(table: Table, folder: Path) -> list[str]:
     figure = _figure(table)
-    contents = {
-        "table.md": as_markdown(table).encode(),
-        "table.csv": _as_csv(table).encode(),
-        "table.tex": _as_latex(table).encode(),
-        **{f"figure.{kind}": _drawn(figure, kind) for kind in ("pdf", "svg")},
-    }
-    for name, content in contents.items():
+    texts = (render(table).encode() for render in (_as_markdown, _as_csv, _as_latex))
+    contents = [*texts, _drawn(figure, "pdf"), _drawn(figure, "svg")]
+    for name, content in zip(_FILES, contents, strict=True):
         write_atomically(folder / name, content)
-    return [str(folder / name) for name in contents]
+    return [str(folder / name) for name in _FILES]
 
 
 def cells(table: Table) -> list[list[str]]:
@@ -86,7 +96,7 @@ def caption(table: Table) -> str:
     return " ".join(sentences)
 
 
-def as_markdown(table: Table) -> str:
+def _as_markdown(table: Table) -> str:
     header, *rows = cells(table)
     escaped = [[re.sub(r"[\\`*_|<>&\[\]$~]", r"\\\g<0>", row[0]), *row[1:]] for row in rows]
     lines = [header, [":--", *["--:"] * (len(header) - 1)], *escaped]
@@ -112,6 +122,7 @@ def _as_latex(table: Table) -> str:
     header, *rows = [" & ".join(map(_escaped, row)) + r" \\" for row in cells(table)]
     rows = [re.sub(r"^[\[*]", r"{}\g<0>", row) for row in rows]  # or the line's end would take it
     lines = [
+        _MARK,
         *(r"\begin{table}", r"\centering\small", rf"\caption{{{_escaped(caption(table))}}}"),
         *(r"\begin{tabular}{lrrrrr}", r"\hline", header, r"\hline", *rows, r"\hline"),
         *(r"\end{tabular}", r"\end{table}"),

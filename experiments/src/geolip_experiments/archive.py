@@ -22,7 +22,7 @@ Tensors = dict[str, Tensor]
 
 def pack(header: dict[str, Any], groups: Mapping[str, Mapping[str, Tensor]]) -> bytes:
     tensors = {
-        f"{group}/{name}": tensor.detach().cpu().contiguous()
+        f"{group}/{name}": tensor.detach().to("cpu", copy=True).contiguous()  # some may be tied
         for group, members in groups.items()
         for name, tensor in members.items()
     }

@@ -96,6 +96,7 @@ def test_a_rank_that_never_starts_is_not_waited_for():
 @pytest.mark.parametrize(("given", "bound"), [("cuda:2", "cuda:2"), ("cuda", "cuda:1")])
 def test_nccl_is_bound_to_the_ranks_own_gpu(monkeypatch, given, bound):
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda device: None)
     with mock.patch.object(ranks.dist, "init_process_group") as init:
         ranks.lead("127.0.0.1", 1, torch.device(given), lambda meeting: None)
     assert init.call_args.kwargs["device_id"] == torch.device(bound)

@@ -230,7 +230,8 @@ class Task(ABC):
         return predictions
 
     def count_parameters(self) -> int:
-        with torch.device("meta"):
+        # A user's part may compute with the tensors that it makes.
+        with torch.random.fork_rng([]), torch.device("cpu" if self.config.model.parts else "meta"):
             return sum(
                 parameter.numel()
                 for parameter in self.plugins.swap_parts(self.network()).parameters()

@@ -63,8 +63,7 @@ class Plugins:
             if names := [name for name in wanted if _matches(name, path)]:
                 key, built_in = wanted[max(names, key=len)], owner[slot]
                 part = self._built(key, "built_in, config", built_in)
-                if not isinstance(part, nn.Module):
-                    raise UserError(f"{self.named(key)} should be a torch.nn.Module.")
+                _stand_in(self.named(key), part, built_in)
                 owner[slot] = wrap(self.named(key), part, built_in) if wrap else part
         return network
 
@@ -139,6 +138,18 @@ def blaming(setting: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise UserError(f"{setting} raised {type(error).__name__}: {error}") from error
+
+
+def _stand_in(setting: str, part: Any, built_in: nn.Module) -> None:
+    """Probes, losses and explanations look inside a part, so a wrapper shows what it wraps."""
+    if not isinstance(part, nn.Module):
+        raise UserError(f"{setting} should be a torch.nn.Module.")
+    if built_in in part.modules():
+        inner = dict(built_in.named_children()) | dict(built_in.named_parameters(recurse=False))
+        vars(part).update({name: each for name, each in inner.items() if not hasattr(part, name)})
+    for name in ("anchors", "observer"):
+        if hasattr(built_in, name) and not hasattr(part, name):
+            raise UserError(f"{setting} replaces a part that has `{name}`, so it needs that too.")
 
 
 def _places(network: nn.Module) -> dict[str, tuple[Parts, str]]:

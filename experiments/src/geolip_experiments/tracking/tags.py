@@ -14,7 +14,8 @@ VAL_DATA = "geolip.val_data"
 OUTCOME = "geolip.outcome"  # for people: the state or `winner`, and any reason
 PENDING = "geolip.pending"  # IMPORTING or DELETING until that is done; on a server, then DELETED
 ENCODER = "geolip.encoder"  # on a logged model that holds a copy of its encoder
-TEST_USED = "geolip.test_used"  # the times at which `geolip paper` scored it, as JSON
+TEST_ROWS = "geolip.test_rows"  # a digest of the rows on which `geolip paper` scored it
+TEST_USED = "geolip.test_used"  # and the times at which those were used for a table, as JSON
 BASELINES = "geolip.baselines"  # as JSON, each with its name and metrics
 
 SWEEP = "geolip.sweep"  # the sweep's run id, on its trials and repeats

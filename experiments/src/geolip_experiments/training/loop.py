@@ -339,7 +339,7 @@ def _parametrise(task: Task, network: nn.Module) -> dict[Tensor, RateFactor]:
     if not (width := task.config.model.base_width):
         return {}
     narrow = make_task(override(task.config, {"model.d_model": width}), task.info)
-    with torch.device("meta"):
+    with torch.random.fork_rng([]):
         base = narrow.plugins.swap_parts(narrow.network())
     return maximal_update(network, base)
 

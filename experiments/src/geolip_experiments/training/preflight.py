@@ -13,6 +13,7 @@ from geolip_experiments.tasks import Task, score_of
 from geolip_experiments.tasks._plugins import blaming
 from geolip_experiments.training.objective import objective
 from geolip_experiments.training.probing import Prober
+from geolip_model.layers import RunningAlignment
 
 ROWS = 3
 
@@ -40,7 +41,8 @@ def _compared(setting: str, part: nn.Module, built_in: nn.Module) -> nn.Module:
     def forward(*given: Any, **named: Any) -> Any:
         with blaming(f"{setting}, called with {_shapes(given)},"):
             found = own(*given, **named)
-        wanted = _shapes(original(*given, **named))
+        is_aligning = isinstance(original, RunningAlignment)  # whose replacement gets one stream
+        wanted = _shapes(given[0] if is_aligning else original(*given, **named))
         if isinstance(wanted, dict) and isinstance(found, dict):  # it may say more than is needed
             is_alike = wanted.items() <= _shapes(found).items()
         else:

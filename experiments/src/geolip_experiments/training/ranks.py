@@ -81,13 +81,14 @@ def _start(store: dist.Store, meeting: Meeting, rank: int, device: torch.device)
         for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
             os.environ.setdefault(name, "lo0" if sys.platform == "darwin" else "lo")
     os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "0"  # or torch ends the process with no cause
+    backend, own = "gloo", None
+    if device.type == "cuda":
+        index = torch.cuda.current_device() if device.index is None else device.index
+        backend, own = "nccl", torch.device("cuda", index)
+        torch.cuda.synchronize(own)  # a rank that lacks the memory fails here, where it is noticed
     store.add("arrived", 1)
     deadline = time.monotonic() + STARTING.total_seconds()
     while store.add("arrived", 0) < meeting.size:
         if _aborted.wait(0.05) or time.monotonic() > deadline:
             raise RuntimeError("Not all of the workers have started.")
-    backend, own = "gloo", None
-    if device.type == "cuda":
-        index = torch.cuda.current_device() if device.index is None else device.index
-        backend, own = "nccl", torch.device("cuda", index)
     dist.init_process_group(backend, None, PATIENCE, meeting.size, rank, store, device_id=own)

@@ -8,7 +8,7 @@ from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from geolip_experiments.errors import UserError
@@ -19,6 +19,7 @@ from geolip_experiments.user_code.files import (
     paths_of,
     reach_working_directory,
     reachable,
+    text_on_disk,
 )
 from geolip_experiments.user_code.trust import check_trusted, digest, trust
 
@@ -42,7 +43,11 @@ def find_class(key: str, reference: str, code: Mapping[str, str]) -> type:
             f"{key} {reference} cannot be imported from here: {cause}.{hint}"
         ) from error
     if not isinstance(found, type):
-        raise UserError(f"{key}: {module} has no class named {name} at its top level.")
+        is_old = any(text_on_disk(path) not in (None, text) for path, text in files.items())
+        hint = " That is the run's copy of it. For your files as they are now, add code=null."
+        raise UserError(
+            f"{key}: {module} has no class named {name} at its top level.{hint * is_old}"
+        )
     return found
 
 
@@ -87,8 +92,13 @@ class _Copy(MetaPathFinder, Loader):
         text, shown = self.files[path], f"{self.package}/{path}"
         linecache.cache[shown] = (len(text), None, text.splitlines(keepends=True), shown)
         module.__file__ = str(on_disk(path) or Path.cwd() / path)  # for data files beside it
+        if path.endswith("/__init__.py") and on_disk(path):  # for what was not copied
+            module.__path__.append(str(Path(module.__file__).parent))
         vars(module)["__builtins__"] = vars(builtins) | {"__import__": self._import}
         exec(compile(text, shown, "exec", dont_inherit=True), vars(module))
+
+    def get_resource_reader(self, name: str) -> Any:
+        return SimpleNamespace(files=lambda: Path(str(sys.modules[name].__file__)).parent)
 
     def _import(
         self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0

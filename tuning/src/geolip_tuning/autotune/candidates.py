@@ -172,10 +172,13 @@ class Candidates:
         return bool(self.trainings and (self._has_one or self._affordable(board, seconds)))
 
     def beside(self, search: Setup) -> "Candidates":
-        """One baseline of each kind on the rows of the search, to compare with its winner."""
+        """The baselines to compare with the search's own winner. Scores on several folds do not
+        compare with its score, so those are fitted again, to its rows."""
         if not self.trainings:
             return self
         say("There is no time left to train on all rows, so the search's own winner competes.")
+        if len(self.setup.data.folds) == 1:
+            return self
         others = Candidates(search, f"{self.folder.name}/search")
         firsts = (each.seconds for key, each in self.found.items() if key.endswith("-0"))
         others.fit_baselines(2 * sum(firsts) / self.trainings)

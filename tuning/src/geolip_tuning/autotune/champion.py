@@ -74,7 +74,7 @@ def choose_champion(
 
     choice = Choice(
         sweep.metric,
-        _rows(candidates.setup),
+        _rows(search if finals.finalists[allowed[0]].run_id else candidates.setup),
         list(map(described, kinds)),
         run_ids[allowed[0]],
         run_ids.get("network"),

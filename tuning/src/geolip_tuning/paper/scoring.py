@@ -4,11 +4,12 @@ import json
 import statistics
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from hashlib import sha256
 from typing import Any
 
 import numpy as np
 import torch
-from mlflow.entities import Run
+from mlflow.entities import Run, RunTag
 
 from geolip_data import Split
 from geolip_experiments.config import flatten, override
@@ -45,7 +46,7 @@ def paper_table(store: Store, sources: Sequence[Run], control: str | None) -> di
         "higher_is_better": goal == "max",
         "control": control,
         "test_rows": scorer.count,
-        "earlier_uses": _record_use(store, sources),
+        "earlier_uses": _record_use(store, sources, scorer.digest),
         "rows": [_summary(row, scores[row.name], scores[control]) for row in rows],
     }
 
@@ -65,13 +66,15 @@ def _summary(row: Contender, own: dict[int, Score], control: dict[int, Score]) -
     }
 
 
-def _record_use(store: Store, sources: Sequence[Run]) -> list[str]:
-    """Gives the times at which a table was made of any of these before."""
-    now, earlier = datetime.now(UTC).isoformat(timespec="seconds"), set()
+def _record_use(store: Store, sources: Sequence[Run], rows: str) -> list[str]:
+    """Gives the times at which these test `rows` were used for a table before, by any run."""
+    users = store.search({tags.TEST_ROWS: rows}, deleted=True)
+    earlier = sorted({time for run in users for time in json.loads(run.data.tags[tags.TEST_USED])})
+    times = json.dumps([*earlier, datetime.now(UTC).isoformat(timespec="milliseconds")][-200:])
     for run in sources:
-        earlier.update(times := json.loads(run.data.tags.get(tags.TEST_USED, "[]")))
-        store.client.set_tag(run.info.run_id, tags.TEST_USED, json.dumps([*times, now][-100:]))
-    return sorted(earlier)
+        own = [RunTag(tags.TEST_USED, times), RunTag(tags.TEST_ROWS, rows)]
+        store.client.log_batch(run.info.run_id, tags=own)
+    return earlier
 
 
 class _Scorer:
@@ -79,7 +82,7 @@ class _Scorer:
 
     def __init__(self, store: Store, metric: str) -> None:
         self.store, self.metric, self.count = store, metric, 0
-        self._ids: frozenset[int] | None = None
+        self.digest = ""  # of the test rows
         self._last: tuple[str, Split] | None = None
 
     def by_seed(self, row: Contender) -> dict[int, Score]:
@@ -135,8 +138,8 @@ class _Scorer:
             data = own_rows(model, "test")
             if not (data.test and data.identity):
                 raise UserError(f"{run.info.run_name} has no test rows. Set data.test_fraction.")
-            ids = frozenset(data.identity.assignments.ids["test"].tolist())
-            if (self._ids or ids) != ids:
+            ids = sha256(np.unique(data.identity.assignments.ids["test"]).data).hexdigest()[:16]
+            if (self.digest or ids) != ids:
                 raise UserError(f"{run.info.run_name} has other test rows, so it cannot be paired.")
-            self._ids, self._last = ids, (key, data.test)
+            self.digest, self._last = ids, (key, data.test)
         return self._last[1]

@@ -21,7 +21,8 @@ def patches_chart(network: nn.Module, sample: Split, classes: list[str], patch: 
     images = sample.tensors["image"][[rows[label] for label in labels]]
     with watch(network) as layers:
         network({"image": images})
-    grids = torch.stack([seen.state["nearest"][:, 1:] for seen in layers], 1)  # no class token
+    nearest = [seen.state["nearest"] for seen in layers if "nearest" in seen.state]
+    grids = torch.stack(nearest, 1)[:, :, 1:]  # no class token
     table = {
         "label": [classes[label] for label in labels],
         "pixels": images.permute(0, 2, 3, 1).tolist(),

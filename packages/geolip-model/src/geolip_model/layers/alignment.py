@@ -95,6 +95,6 @@ def align(
     part: nn.Module, b: Tensor, a: Tensor, mask: AttentionMask, matrix: Tensor | None
 ) -> Tensor:
     """Stream B in stream A's basis, by whatever `part` is."""
-    if isinstance(part, RunningAlignment):
+    if any(isinstance(each, RunningAlignment) for each in part.modules()):
         return part(b, a, mask.padding)
     return rotate(part, b, matrix)
