@@ -19,7 +19,8 @@ from geolip_experiments.tasks import Supervised
 def coverage(setup: Setup) -> float:
     assert isinstance(setup.task, Supervised)
     model = fit_tuned(setup.task, setup.data, str(setup.config.predictor))
-    assert isinstance(task := model.task, Supervised)
+    task = model.task
+    assert isinstance(task, Supervised)
     with torch.no_grad():
         rows = task.hold_out(model.network, task.split_of(setup.data, "test").batches(256))
     answers = task.target.answers(rows["outputs"], task, rows["outputs"], task.calibration)
