@@ -6,7 +6,7 @@ python -m benchmarks.scaling settings
 
 `coordinates` gives the size of each part's output, and of its change in the first steps. `rates`
 gives the validation loss over a doubling grid. `settings` varies the three settings on `recall`.
-The last two want a GPU. None needs Ray or MLflow.
+None needs Ray or MLflow.
 """
 
 import argparse
@@ -29,8 +29,8 @@ from geolip_experiments.training.loop import Trainer
 
 BASE, WIDTHS = 64, (64, 128, 256, 512)
 WAYS = {"With muP": BASE, "Without muP": None}
-RATES = [1e-3 * 2**n for n in range(-1, 7)]
-LONGER = ["train.batch_size=64", "train.steps=400", "train.eval_every=400"]
+RATES = [1e-3 * 2**n for n in range(7)]
+SHORT = ["data.max_length=32", "data.val_fraction=0.02", "train.batch_size=16", "train.steps=300"]
 STEPS = 4
 PARTS = ("projection", "context", "content", "geometric", "rotation", "compose", "gate")
 SETTINGS = {"n_anchors": [8, 32, 128], "manifold_dim": [2, 4, 16], "n_comp": [1, 2, 4]}
@@ -94,9 +94,9 @@ def score(config: Config, data: Dataset, metric: str) -> float:
     return last.metrics[metric]
 
 
-def sweep_rates(config: Config, data: Dataset, seeds: int) -> Curves:
+def sweep_rates(config: Config, data: Dataset, seeds: int, widths: Sequence[int]) -> Curves:
     curves: Any = {way: {} for way in WAYS}
-    for width, (way, base) in product(WIDTHS, WAYS.items()):
+    for width, (way, base) in product(widths, WAYS.items()):
         losses = curves["With muP"].get(BASE) if width == BASE else None  # the two are one there
         losses = losses or {
             rate: statistics.fmean(
@@ -144,17 +144,18 @@ def main() -> None:
     parser.add_argument("source", nargs="?")
     parser.add_argument("overrides", nargs="*")
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--widths", type=int, nargs="+", default=WIDTHS, help="for `rates`")
     parser.add_argument("--plot", help="where to save the chart")
     given = parser.parse_args()
     if given.what == "settings":
         return sweep_settings(given.seeds)
-    config = load_config("shakespeare", [f"data.source={given.source}", *LONGER], given.overrides)
+    config = load_config("shakespeare", [f"data.source={given.source}", *SHORT], given.overrides)
     data = load_data(config, Path())
     if given.what == "coordinates":
         curves = check_coordinates(config, data, given.seeds)
         labels, axes = ("Width", "Root mean square", "Part"), dict[str, Any](yscale="log")
     else:
-        curves = sweep_rates(config, data, given.seeds)
+        curves = sweep_rates(config, data, given.seeds, given.widths)
         least = min(min(line.values()) for lines in curves.values() for line in lines.values())
         labels, axes = ("Rate", "Validation loss", "Width"), {"ylim": (least - 0.03, least + 0.8)}
     if given.plot:
