@@ -29,7 +29,7 @@ from geolip_experiments.training.loop import Trainer
 
 BASE, WIDTHS = 64, (64, 128, 256, 512)
 WAYS = {"With muP": BASE, "Without muP": None}
-RATES = [1e-3 * 2**n for n in range(7)]
+RATES = [1e-3 * 2**n for n in range(-2, 4)]
 SHORT = ["data.max_length=32", "data.val_fraction=0.02", "train.batch_size=16", "train.steps=300"]
 STEPS = 4
 PARTS = ("projection", "context", "content", "geometric", "rotation", "compose", "gate")
