@@ -33,7 +33,7 @@ RATES = [1e-3 * 2**n for n in range(-2, 4)]
 SHORT = ["data.max_length=32", "data.val_fraction=0.02", "train.batch_size=16", "train.steps=300"]
 STEPS = 4
 PARTS = ("projection", "context", "content", "geometric", "rotation", "compose", "gate")
-SETTINGS = {"n_anchors": [8, 32, 128], "manifold_dim": [2, 4, 16], "n_comp": [1, 2, 4]}
+SETTINGS = {"n_anchors": [8, 32], "manifold_dim": [2, 4], "n_comp": [1]}
 
 Curves = Mapping[str, Mapping[Any, Mapping[float, float]]]  # by panel, by line, and by x
 
@@ -113,14 +113,12 @@ def sweep_rates(config: Config, data: Dataset, seeds: int, widths: Sequence[int]
 def sweep_settings(seeds: int) -> None:
     config = load_config("recall")
     data, base = load_data(config, Path()), config.model.d_model
-    for width, (key, values) in product((base, 8 * base), SETTINGS.items()):
-        for value in values:
-            configs = (
-                at(config, width, base, seed=n, **{f"model.{key}": value}) for n in range(seeds)
-            )
-            found = [100 * score(each, data, "val/accuracy") for each in configs]
-            mean, spread = statistics.fmean(found), statistics.stdev(found)
-            print(f"width {width}, {key}={value}: {mean:.1f} ± {spread:.1f}")
+    changes = [{f"model.{key}": value} for key, values in SETTINGS.items() for value in values]
+    for width, change in product((base, 4 * base), [{}, *changes]):
+        configs = (at(config, width, base, seed=seed, **change) for seed in range(seeds))
+        found = [100 * score(each, data, "val/accuracy") for each in configs]
+        mean, spread = statistics.fmean(found), statistics.stdev(found)
+        print(f"width {width}, {change or 'the preset'}: {mean:.1f} ± {spread:.1f}")
 
 
 def plot(curves: Curves, path: str, labels: Sequence[str], **axes_settings: Any) -> None:

@@ -85,7 +85,7 @@ def caption(table: Table) -> str:
     better, uses = "Higher" if table["higher_is_better"] else "Lower", len(table["earlier_uses"])
     sentences = [
         f"Means over seeds on {table['test_rows']:,} test rows. {better} is better.",
-        "Brackets are 95% intervals that cover both seeds and rows, each by itself.",
+        "Brackets are 95% intervals that cover both seeds and rows.",
         "Differences are from the control, on the same rows.",
         "Seconds are the median time to train one model.",
     ]
@@ -123,9 +123,9 @@ def _as_latex(table: Table) -> str:
     rows = [re.sub(r"^[\[*]", r"{}\g<0>", row) for row in rows]  # or the line's end would take it
     lines = [
         _MARK,
-        *(r"\begin{table}", r"\centering\small", rf"\caption{{{_escaped(caption(table))}}}"),
+        *(r"\begin{table}", r"\centering\footnotesize\setlength{\tabcolsep}{4pt}"),
         *(r"\begin{tabular}{lrrrrr}", r"\hline", header, r"\hline", *rows, r"\hline"),
-        *(r"\end{tabular}", r"\end{table}"),
+        *(r"\end{tabular}", rf"\caption{{{_escaped(caption(table))}}}", r"\end{table}"),
     ]
     return "\n".join(lines) + "\n"
 

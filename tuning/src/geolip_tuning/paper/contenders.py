@@ -67,4 +67,5 @@ def _of_sweep(store: Store, sweep: SweepResults, alone: bool) -> list[Contender]
 def _label(trial: TrialResult) -> str:
     changes = [(key, value) for key, value in trial.settings.items() if key != "seed"]
     written = (f"{k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in changes)
-    return "default" if trial.default else " ".join(written)
+    short = (each.removeprefix("model.").removeprefix("parts.") for each in written)
+    return "default" if trial.default else " ".join(short)
