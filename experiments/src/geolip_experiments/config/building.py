@@ -7,6 +7,8 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from geolip_experiments.errors import UserError
+from geolip_experiments.files import write_atomically
+from geolip_experiments.home import Home
 from geolip_experiments.migrations.configs import READER, as_begun
 from geolip_experiments.schema.keys import Keys, keys_of
 from geolip_experiments.schema.references import references
@@ -15,7 +17,7 @@ from geolip_experiments.schema.tree import CLASS_MAPS, Config
 from geolip_experiments.schema.validation import dotted, flatten, read
 from geolip_experiments.user_code import trust
 from geolip_experiments.user_code.capture import NotCapturable, capture
-from geolip_experiments.user_code.files import CAPTURED, with_imports
+from geolip_experiments.user_code.files import CAPTURED
 
 MAX_VARIANTS = 16  # ways of preparing the data, which a sweep holds in memory together
 
@@ -35,11 +37,11 @@ def build(*layers: Mapping[str, Any]) -> Config:
 
 
 def keep_code(config: Config) -> Config:
-    """For a config that is about to train. A script's or a notebook's classes are copied into its
-    `code`, as modules are already, and the store remembers that all of it may run."""
+    """For a config that is about to train. A script's or a notebook's classes become modules in the
+    store, so that they are copied as others are. The store remembers that the copy may run."""
     from geolip_experiments.tasks import own_class
 
-    names, code = {}, dict(config.code)
+    names = {}
     for key, reference in references(config):
         if reference.startswith("__main__:"):
             try:
@@ -50,9 +52,10 @@ def keep_code(config: Config) -> Config:
                 ) from None
             module = CAPTURED + trust.digest(source)[:12]
             names[reference] = f"{module}:{found.__name__}"
-            code |= with_imports(module, source, code)
-    trust.remember(code)
-    return build(_renamed(flatten(config, sweep=True), names), {"code": code})
+            write_atomically(Home().tasks / f"{module}.py", source.encode())
+    config = build(_renamed(flatten(config, sweep=True), names))
+    trust.remember(config.code)
+    return config
 
 
 def _renamed(value: Any, names: Mapping[str, str]) -> Any:

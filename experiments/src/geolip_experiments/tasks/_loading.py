@@ -62,7 +62,8 @@ def load_data(
         copy = f" (That is the store's copy of data=, read for the task {config.task}.)"
         raise UserError(f"{error}{copy if source.startswith(STORED) else ''}") from None
     finally:
-        release_device()  # an encoder's, or a sweep's driver would keep it from the trials
+        if getattr(data, "encoder", None):  # or a sweep's driver would keep its memory
+            release_device()
 
 
 def _with_folds(task: type[Task], data: Dataset, places: Sequence[Fold], cache: Path) -> Dataset:

@@ -17,7 +17,7 @@ NOTE = "Its rows were read once, so a random transform in it does not change bet
 
 def as_dataset(loaded: Any, config: Config) -> Dataset:
     """Ours as it is, or from one of torch's, or from a dict of those by split."""
-    if isinstance(loaded, Dataset) and all(isinstance(s, Split) for s in loaded.splits.values()):
+    if isinstance(loaded, Dataset) and all(hasattr(s, "batches") for s in loaded.splits.values()):
         return loaded
     if _is_torchs(loaded):
         loaded = {"train": loaded}

@@ -105,11 +105,6 @@ def read_source(file: Path) -> str:
         raise UserError(f"Cannot read {file}: {error}") from None
 
 
-def with_imports(module: str, source: str, stored: Mapping[str, str]) -> Files:
-    """For a module that is in no file."""
-    return _from_disk(module, {**stored, f"{module}.py": source})
-
-
 def _from_disk(module: str, stored: Mapping[str, str]) -> Files:
     """A library that is installed for editing is not the user's to copy, so only files under the
     module's own folder, the script's or the working directory count."""
