@@ -1,6 +1,5 @@
 """A table of test scores as Markdown, CSV and LaTeX, with its figure as PDF and SVG."""
 
-import csv
 import io
 import math
 import re
@@ -10,9 +9,11 @@ from pathlib import Path
 from textwrap import fill
 from typing import Any
 
+import polars as pl
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
+from geolip_dashboards.queries.frames import to_csv
 from geolip_experiments.errors import UserError
 from geolip_experiments.files import write_atomically
 
@@ -108,13 +109,8 @@ def _title(table: Table) -> str:
 
 
 def _as_csv(table: Table) -> str:
-    keys = [key for key in table["rows"][0] if key not in ("scores", "run_ids")]
-    writer = csv.DictWriter(text := io.StringIO(), ["metric", *keys], extrasaction="ignore")
-    writer.writeheader()
-    for row in table["rows"]:  # a spreadsheet would take some names for formulas
-        name = re.sub(r"^(?=\s*[=+\-@])", "'", row["name"])
-        writer.writerow({**row, "metric": table["metric"], "name": name})
-    return text.getvalue()
+    rows = pl.DataFrame([{"metric": table["metric"], **row} for row in table["rows"]])
+    return to_csv(rows.select(pl.exclude("scores", "run_ids")))
 
 
 def _as_latex(table: Table) -> str:

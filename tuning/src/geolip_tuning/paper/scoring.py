@@ -95,23 +95,27 @@ class _Scorer:
     def _score(self, run: Run) -> Score:
         model = self._model(run)
         rows, key = self._rows(model, run), f"test/{self.metric}"
-        scores = model.score(rows, "test")
-        if tags.WEIGHTS in run.data.tags and key not in run.data.metrics:
-            logged = {safe_key(name): value for name, value in scores.items()}
-            self.store.log_scores(run.info.run_id, logged, last_step(run))
         if not isinstance(task := model.task, PredictorTask):  # which keeps no row's output
             self._count(len(rows))
+            self._log(run, scores := model.score(rows, "test"))
             blocks = (rows.take(torch.from_numpy(block)) for block in deal(len(rows)))
             return centred(scores[key], np.array([model.score(b, "test")[key] for b in blocks]))
         with torch.no_grad():
             batches = rows.to(model.device).batches(model.config.train.batch_size)
             held_out = task.hold_out(model.network, batches)
+        self._log(run, {f"test/{k}": v for k, v in task.scores(held_out, task.calibration).items()})
 
         def measure(places: np.ndarray) -> float:
             some = {name: tensor[places] for name, tensor in held_out.items()}
             return task.scores(some, task.calibration)[self.metric]
 
         return jackknife(measure, self._count(len(held_out["truth"])))
+
+    def _log(self, run: Run, scores: dict[str, float]) -> None:
+        """Not those of a model that was trained again, whose weights are not the run's."""
+        if tags.WEIGHTS in run.data.tags and f"test/{self.metric}" not in run.data.metrics:
+            logged = {safe_key(name): value for name, value in scores.items()}
+            self.store.log_scores(run.info.run_id, logged, last_step(run))
 
     def _count(self, rows: int) -> int:
         if rows < FEWEST_ROWS:
