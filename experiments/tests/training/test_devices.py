@@ -142,7 +142,7 @@ def test_fake_tensors_notice_one_that_is_left_on_the_cpu(case):
     config, data = case("images")
     network = (task := make_task(config, data.info)).network()
     network.head.register_forward_hook(lambda _, given, logits: logits + torch.zeros(10))
-    with pytest.raises(RuntimeError, match="two .*devices.*cuda:0.* cpu"):
+    with pytest.raises(RuntimeError, match=r"two .*devices.*cuda:0.* cpu"):
         loss_as_on_a_gpu(task, network, data.train.sample(4))
 
 
