@@ -35,8 +35,8 @@ class Plugins:
     @property
     def capturable(self) -> bool:
         """Whether all that runs in a step has promised what `Task.capturable` does."""
-        in_step = self._under("model.parts") | self._under("loss.terms")
-        return all(getattr(self.classes[key], "capturable", False) for key in in_step.values())
+        in_step = [*self._under("model.parts").values(), *self._under("loss.terms").values()]
+        return all(getattr(self.classes[key], "capturable", False) for key in in_step)
 
     @property
     def goals(self) -> dict[str, bool]:

@@ -143,15 +143,15 @@ def _bundle(config: Config, scratch: Path) -> tuple[list[str], Callable[[str], s
             (path := scratch / "code" / rename(str(name))).parent.mkdir(parents=True, exist_ok=True)
             path.write_text(rename(text), encoding="utf-8")
         return [str(path) for path in (scratch / "code").iterdir()], rename
-    for module in modules_of(config):
-        if module == "__main__":
-            raise UserError(
-                "No other process could load this model's class, so it cannot be registered. Move "
-                "that to a module, and train it from there."
-            )
-        if not reachable(module, config.code.get):  # an installed one, which PyPI may not have
-            top = sys.modules[module.partition(".")[0]]
-            paths += getattr(top, "__path__", [str(top.__file__)])
+    if "__main__" in modules_of(config):
+        raise UserError(
+            "No other process could load this model's class, so it cannot be registered. Move "
+            "that to a module, and train it from there."
+        )
+    module, is_own, _ = config.task.partition(":")
+    if is_own and not reachable(module, config.code.get):  # an installed task, which PyPI may lack
+        top = sys.modules[module.partition(".")[0]]
+        paths += getattr(top, "__path__", [str(top.__file__)])
     return list(dict.fromkeys(paths)), str
 
 
