@@ -11,6 +11,7 @@ import pytest
 
 # Before torch is imported. Tests share the cores, and results depend on the number of threads.
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  (or the test beside them starves workers)
 
 

@@ -23,7 +23,7 @@ def coverage(setup: Setup) -> float:
     assert isinstance(task, Supervised)
     with torch.no_grad():
         rows = task.hold_out(model.network, task.split_of(setup.data, "test").batches(256))
-    answers = task.target.answers(rows["outputs"], task, rows["outputs"], task.calibration)
+    answers = task.answers(rows["outputs"])
     pairs = zip((each["interval"] for each in answers), rows["truth"].tolist(), strict=True)
     return 100 * statistics.fmean(low <= truth <= high for (low, high), truth in pairs)
 

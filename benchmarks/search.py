@@ -3,7 +3,7 @@
 python -m benchmarks.search FOLDER [--tasks report|develop] [--clock epochs|seconds] [METHOD...]
 
 FOLDER holds `model.onnx` and `encoding.json`: YAHPO Gym's surrogate (Pfisterer et al., 2022), from
-slds-lmu/yahpo_data. It needs `pip install onnxruntime flaml`. A method's score is the best
+slds-lmu/yahpo_data. It needs `pip install flaml`. A method's score is the best
 validation accuracy that it has seen, and its budget is 20 whole trainings. Searches that take a
 starting point get the middle of each range.
 """
@@ -29,6 +29,7 @@ from optuna.samplers import RandomSampler, TPESampler
 
 import geolip_lab as lab
 from geolip_data import Dataset, Split
+from geolip_data.portable.runtime import session
 from geolip_experiments.config import load_config
 from geolip_experiments.preparation import Setup
 from geolip_experiments.tasks import built_in_task
@@ -174,11 +175,7 @@ METHODS: dict[str, Callable[[Train, int], Iterator[Step]]] = {
 
 @cache
 def surrogate(folder: Path) -> Any:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(folder / "model.onnx", options)
+    return session(folder / "model.onnx", threads=1)
 
 
 def replay(folder: Path, timed: bool, method: str, task: int, seed: int) -> np.ndarray:

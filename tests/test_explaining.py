@@ -11,7 +11,7 @@ from PIL import Image
 
 import geolip_lab as lab
 from geolip_data.inputs import locator, whole_words
-from geolip_data.inputs.tokens import speller
+from geolip_data.portable.words import speller
 
 READOUT = {
     "model.architecture": "readout",

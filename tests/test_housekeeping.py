@@ -33,8 +33,8 @@ def tick(*_):
     if next(count) == fatal:
         os.kill(os.getpid(), 9)
 if sys.argv[1] == "export":
-    write = zipfile.ZipFile.write
-    zipfile.ZipFile.write = lambda *arguments: (write(*arguments), tick())
+    write = zipfile.ZipFile.writestr
+    zipfile.ZipFile.writestr = lambda *arguments: (write(*arguments), tick())
 else:
     writes = ("INSERT", "UPDATE", "DELETE")
     event.listen(Engine, "before_cursor_execute", lambda *a: a[2].startswith(writes) and tick())

@@ -117,14 +117,14 @@ def test_last_states_keep_the_name_that_is_in_stored_runs_fingerprints(bert, tmp
 
 def test_top_layers_are_averaged_over_the_words_alone(bert):
     encoder = FrozenEncoder(str(bert))
-    ((ids,),) = encoder.windows(["the old cat"], 64)
+    ((ids,),) = encoder.cut(["the old cat"], 64)
     hidden = encoder.run(
         encoder.model, torch.tensor([ids]), output_hidden_states=True
     ).hidden_states
     expected = torch.nn.functional.layer_norm(torch.cat(hidden[-2:]), (32,)).mean(0)[1:-1]
     ((states, summary),) = encoder.text_states(["the old cat"], 64, 2)
-    assert torch.allclose(states.float(), expected, atol=1e-2)
-    assert torch.equal(summary, encoder.text_states(["the old cat"], 64)[0][1])
+    assert np.allclose(states, expected, atol=1e-2)
+    assert np.array_equal(summary, encoder.text_states(["the old cat"], 64)[0][1])
 
 
 def test_an_interrupted_pass_goes_on_where_it_stopped(tmp_path, monkeypatch):

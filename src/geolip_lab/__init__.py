@@ -18,24 +18,38 @@ from geolip_lab._autotuning import autotune
 from geolip_lab._data import data
 from geolip_lab._housekeeping import delete, du, export, gc, import_
 from geolip_lab._machines import check, node
-from geolip_lab._models import Model, align, evaluate, explain, load, predict, promote, suggest
+from geolip_lab._models import (
+    Model,
+    align,
+    evaluate,
+    explain,
+    load,
+    predict,
+    promote,
+    serve,
+    suggest,
+)
 from geolip_lab._results import compare, doctor, paper, report, runs, tables, ui
 from geolip_lab._steering import add, status, stop
 from geolip_lab._training import presets, scale, sweep, train
 
 if TYPE_CHECKING:
     from geolip_experiments.tasks import Chart, Finding, Task, Token
+    from geolip_lab._estimators import GeoLIPClassifier, GeoLIPRegressor
 else:
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module("geolip_experiments.tasks"), name)
+        module = "geolip_lab._estimators" if "GeoLIP" in name else "geolip_experiments.tasks"
+        return getattr(import_module(module), name)
 
 
 __all__ = [
     "Chart",
     "Finding",
+    "GeoLIPClassifier",
+    "GeoLIPRegressor",
     "Model",
     "Options",
     "Task",
@@ -65,6 +79,7 @@ __all__ = [
     "report",
     "runs",
     "scale",
+    "serve",
     "status",
     "stop",
     "suggest",

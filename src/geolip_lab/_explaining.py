@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 NO_EVIDENCE = "Only a model that ends in the anchor read-out can trace an answer to its tokens."
 HOW = " Train one with model.architecture=readout or model.pooling=readout."
+ONNX = " An ONNX export only predicts, so name its run."
 GEOMETRIC = " Autotune registers its best network under the alias geometric."
 
 Drawn = tuple[dict[str, Any], str, str]  # a result, its title and its drawing
@@ -21,8 +22,6 @@ Drawn = tuple[dict[str, Any], str, str]  # a result, its title and its drawing
 
 def anchors_of(model: "Predictor", number: int | None) -> Drawn:
     from geolip_dashboards.report import gallery
-    from geolip_experiments.analysis.anchors import describe_anchors
-    from geolip_experiments.held_out import own_rows
     from geolip_model.analysis import geometric_layers
 
     model.check_is_network("have anchors")
@@ -30,27 +29,53 @@ def anchors_of(model: "Predictor", number: int | None) -> Drawn:
         raise UserError("This model has no anchors to explain.")
     if number is not None and not 0 <= number < (count := model.config.model.n_anchors):
         raise UserError(f"The anchors are numbered from 0 to {count - 1}, so none is {number}.")
-    try:
-        data = own_rows(model, "train")
-    except UserError as error:
-        raise UserError(
-            f"The anchors are described by the model's training rows. {error}"
-        ) from None
-    if not data.train:
-        raise UserError(f"{model.config.data.source} no longer has any of the training rows.")
-    say("Finding the training tokens that are nearest to each anchor.")
-    anchors = [a for a in describe_anchors(model, data, "train") if number in (None, a.anchor)]
+    anchors = [each for each in _described(model) if number in (None, each.anchor)]
     return {"anchors": list(map(_anchor, anchors))}, "What the anchors stand for", gallery(anchors)
 
 
-def evidence_for(model: "Predictor", given: Any, row: int | None, label: str | None) -> Drawn:
+def keep_anchors(model: "Predictor") -> None:
+    """Note in the model what its anchors stand for, so that it can say so without its data."""
+    from geolip_model.analysis import geometric_layers
+
+    if model.is_network and geometric_layers(model.network):
+        model.info["anchors"] = list(map(_anchor, _described(model)))
+        for example in (e for anchor in model.info["anchors"] for e in anchor["examples"]):
+            if "box" in example:
+                example.pop("input", None)  # the path of its picture
+
+
+def _described(model: "Predictor") -> "list[Anchor]":
+    from geolip_experiments.analysis.anchors import Anchor, describe_anchors
+    from geolip_experiments.held_out import own_rows
+    from geolip_experiments.predictor import EXPORTED
+    from geolip_experiments.tasks import Token
+
+    def token(kept: dict[str, Any]) -> tuple[Token, float]:
+        span = tuple(kept["span"]) if "span" in kept else None
+        return Token(kept["token"], kept.get("column"), kept.get("input"), span), kept["cosine"]
+
+    if "anchors" in model.info:
+        kept = model.info["anchors"]
+        return [Anchor(**each | {"examples": list(map(token, each["examples"]))}) for each in kept]
+    about = "The anchors are described by the model's training rows."
+    if EXPORTED in model.info:
+        raise UserError(f"{about} To put some of those in an export, make it with --examples.")
+    try:
+        data = own_rows(model, "train")
+    except UserError as error:
+        raise UserError(f"{about} {error}") from None
+    if not data.train:
+        raise UserError(f"{model.config.data.source} no longer has any of the training rows.")
+    say("Finding the training tokens that are nearest to each anchor.")
+    return describe_anchors(model, data, "train")
+
+
+def evidence_for(model: "Predictor", raw: Any, label: str | None) -> Drawn:
     from geolip_dashboards.report import evidence
 
-    name, raw = _one_input(model, given, row)
-    (answer,) = model.predict([raw])
-    prediction = {"input": name, **answer}
+    (prediction,) = model.predict([raw])
     if not (model.is_network and model.config.model.reads_out):
-        how = HOW if model.is_network else GEOMETRIC
+        how = HOW if model.is_network else ONNX if model.config.is_network else GEOMETRIC
         note = NO_EVIDENCE + how * ("readout" in model.task.architectures)
         if label is not None:
             raise UserError(note)
@@ -73,7 +98,7 @@ def evidence_for(model: "Predictor", given: Any, row: int | None, label: str | N
     )
 
 
-def _one_input(model: "Predictor", given: Any, row: int | None) -> tuple[str | int, Any]:
+def one_input(model: "Predictor", given: Any, row: int | None) -> tuple[str | int, Any]:
     from geolip_data.memory import is_frame
 
     is_listed = isinstance(given, list) and all(isinstance(v, str | Path | dict) for v in given)

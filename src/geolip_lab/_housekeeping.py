@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rich.filesize import decimal
 
@@ -10,10 +10,13 @@ from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
 from geolip_experiments.files import file_name
 from geolip_experiments.user_code.trust import vouching
+from geolip_lab._explaining import keep_anchors
+from geolip_lab._models import load
 from geolip_lab._notebook import shown
 from geolip_lab.types import Exported, Imported, Removed, Usage
 
 if TYPE_CHECKING:
+    from geolip_experiments.tracking.store import Store
     from geolip_tuning.housekeeping.removal import Removal
 
 
@@ -47,27 +50,61 @@ def gc(*, yes: bool = False) -> Removed:
         return _confirmed(removal, yes)
 
 
-def export(source: str, output: str | Path | None = None) -> Exported:
-    """Write a sweep as an archive, or a run's or registered model as a folder, at `path`."""
+def export(
+    source: str,
+    output: str | Path | None = None,
+    *,
+    format: str = "mlflow",
+    examples: bool = False,
+    backup: bool = False,
+) -> Exported:
+    """Write a model as a folder, or a sweep as an archive, with nothing private inside.
+
+    The `format` of a model is `mlflow`, or `onnx`, which predicts without torch and takes a sweep
+    for its winner. With `examples`, a model keeps what `explain` shows of its training rows, and
+    their embeddings. A sweep's `backup` keeps everything, such as paths and logs.
+    """
     from geolip_experiments.tracking import tags
-    from geolip_experiments.tracking.exporting import export_model
-    from geolip_experiments.tracking.models import weights_of
     from geolip_experiments.tracking.store import open_store
     from geolip_tuning.housekeeping.exporting import export_sweep
 
+    if format not in ("mlflow", "onnx"):
+        raise UserError(f"--format is mlflow or onnx, not {format!r}.")
     with open_store() as store:
-        run = store.find(source)
-        if run.data.tags[tags.KIND] == "sweep":
+        is_version = str(source).startswith("models:")
+        run = None if is_version else store.find(source)
+        if run and run.data.tags[tags.KIND] == "sweep" and format != "onnx":
+            if examples:
+                raise UserError("--examples is for a model. To keep all of a sweep, add --backup.")
             path = Path(output or ".").expanduser().resolve()
             path = path / f"{file_name(run.info.run_name)}.zip" if path.is_dir() else path
-            export_sweep(store, run, path)
-            return shown({"kind": "sweep", "path": str(path)})
-        title = f"{run.info.run_name}-{run.info.run_id[:8]}"
-        if source.startswith("models:"):
-            title = "{0.name}-{0.version}".format(store.version(source))
-        path = Path(output or file_name(title)).expanduser().resolve()
-        export_model(store, run, weights_of(store, source, run), title, path)
-        return shown({"kind": "model", "path": str(path)})
+            held = export_sweep(store, run, path, backup)
+            return shown({"kind": "sweep", "path": str(path), "from_data": held})
+        if backup:
+            raise UserError("--backup is for the archive of a sweep.")
+        return shown(_export_model(store, source, output, format == "onnx", examples))
+
+
+def _export_model(
+    store: "Store", source: str, output: str | Path | None, is_onnx: bool, examples: bool
+) -> dict[str, Any]:
+    from geolip_experiments.tracking.exporting import export_model
+    from geolip_experiments.tracking.logged import results_of
+    from geolip_tuning.results.sweep_results import find_run
+
+    if source.startswith("models:"):  # which needs no run
+        version, model = store.version(source), load(source)._trained
+        title, runs = f"{version.name}-{version.version}", store.named(version.run_id or "")
+        tested = {key: float(v) for key, v in version.tags.items() if key.startswith("test/")}
+    else:
+        runs, tested = [run := find_run(store, source)], {}
+        title, model = f"{run.info.run_name}-{run.info.run_id[:8]}", load(run.info.run_id)._trained
+    scores, baselines = results_of(store, runs[0], model) if runs else (model.scores, [])
+    if examples and not is_onnx:
+        keep_anchors(model)
+    path = Path(output or file_name(title + "-onnx" * is_onnx)).expanduser().resolve()
+    found = export_model(model, scores | tested, baselines, path, is_onnx, examples)
+    return {"kind": "model", "path": str(path), **found}
 
 
 def import_(archive: str | Path, *, name: str | None = None, trust_code: bool = False) -> Imported:

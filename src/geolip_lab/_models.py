@@ -10,7 +10,7 @@ from geolip_experiments.errors import UserError
 from geolip_experiments.files import write_atomically
 from geolip_experiments.home import Home
 from geolip_experiments.user_code.trust import vouching
-from geolip_lab._explaining import anchors_of, evidence_for
+from geolip_lab._explaining import anchors_of, evidence_for, one_input
 from geolip_lab._notebook import shown
 from geolip_lab.types import (
     Alignment,
@@ -19,6 +19,7 @@ from geolip_lab.types import (
     ModelVersion,
     Prediction,
     Predictions,
+    ScoredFile,
 )
 
 if TYPE_CHECKING:
@@ -50,15 +51,13 @@ class Model:
     def predict(self, inputs: Any, top_k: int | None = None) -> list[Prediction]:
         """A prediction for each of `inputs`: a list of raw inputs or files, a frame or an array.
 
-        With `top_k`, each also has `top`, the likeliest labels with their probabilities.
+        With `top_k`, each also has `top`, the likeliest labels with their probabilities. A row of a
+        file that has no answer has an `error` in its place.
         """
         trained = self._trained
         if top_k is not None:
             trained = trained.changed({"predict.top_k": top_k})
-        named = trained.read_inputs(inputs)
-        names = [index if name is None else name for index, (name, _) in enumerate(named)]
-        answers = zip(names, trained.predict([raw for _, raw in named]), strict=True)
-        return [cast(Prediction, {"input": name, **answer}) for name, answer in answers]
+        return cast(list[Prediction], trained.answer(inputs))
 
     def embed(self, inputs: Any) -> "np.ndarray":
         """A float32 row for each of `inputs`: the vector from which the model's head predicts."""
@@ -85,7 +84,9 @@ class Model:
         if input is None:
             result, title, drawing = anchors_of(self._trained, anchor)
         else:
-            result, title, drawing = evidence_for(self._trained, input, row, label)
+            name, raw = one_input(self._trained, input, row)
+            result, title, drawing = evidence_for(self._trained, raw, label)
+            result = {"input": name} | result
         if output and not drawing:
             raise UserError(f"There is nothing to draw. {result['note']}")
         if output:
@@ -107,7 +108,9 @@ def load(model: str | Path, overrides: Overrides = (), *, trust_code: bool = Fal
     if not isinstance(model, str):
         raise UserError('Name a model as text, such as result["run_id"] or "models:/NAME@ALIAS".')
     with vouching(trust_code):
-        return Model(model, (_without_mlflow(model) or _from_store(model)).changed(overrides))
+        trained = (_without_mlflow(model) or _from_store(model)).changed(overrides)
+        trained.build()
+        return Model(model, trained)
 
 
 def _without_mlflow(reference: str) -> "Predictor | None":
@@ -171,7 +174,8 @@ def evaluate(
     if split not in ("train", "val", "test"):
         raise UserError(f"The split is train, val or test, not {split!r}.")
 
-    from geolip_experiments.held_out import own_rows, unseen_rows
+    from geolip_experiments.held_out import CANNOT_CHECK, own_rows, unseen_rows
+    from geolip_experiments.predictor import EXPORTED
     from geolip_experiments.tasks import store_data
 
     trained = _loaded(model, overrides)._trained
@@ -181,26 +185,63 @@ def evaluate(
     if (rows := getattr(dataset, split)) is None:
         raise UserError(f"{source} has no {split} split that the model has not seen.")
     left_out = dataset.identity.left_out if dataset.identity else 0
-    return shown({"metrics": trained.score(rows, split), "rows": len(rows), "left_out": left_out})
+    result = {"metrics": trained.score(rows, split), "rows": len(rows), "left_out": left_out}
+    return shown(result | ({"note": CANNOT_CHECK} if EXPORTED in trained.info else {}))
 
 
 def predict(
-    model: str | Model, inputs: Any, overrides: Overrides = (), *, output: str | Path | None = None
-) -> Predictions:
+    model: str | Model,
+    inputs: Any,
+    overrides: Overrides = (),
+    *,
+    output: str | Path | None = None,
+    force: bool = False,
+) -> Predictions | ScoredFile:
     """`predictions` for `inputs`, in order: raw inputs, files, a frame or an array.
 
-    `overrides` are as for `load`. A task that draws its predictions, as a protein's substitutions
-    are drawn, does so in `output`, a file or a folder, and the path is returned as `heat_map`.
+    `overrides` are as for `load`. If `output` ends in `.csv` or `.parquet`, the input's columns and
+    the predictions go there, and the result has its `path`. Only `force` replaces such a file.
+    A task that draws its predictions, as a protein's substitutions are drawn, does so in any other
+    `output`, a file or a folder, and the path is returned as `heat_map`.
     """
     loaded = _loaded(model, overrides)
+    if output and Path(output).suffix.lower() in (".csv", ".parquet"):
+        from geolip_experiments.scoring import write_scored
+
+        path = Path(output).expanduser().absolute()
+        return shown(write_scored(loaded._trained, inputs, path, force))
     result: dict[str, Any] = {"predictions": loaded.predict(inputs)}
-    task = loaded._trained.task
-    if output and (charts := list(task.prediction_charts(result["predictions"]))):
+    task, answered = loaded._trained.task, [p for p in result["predictions"] if "error" not in p]
+    if output and (charts := list(task.prediction_charts(answered))):
         from geolip_dashboards.report import predictions_page
 
         page = predictions_page(loaded._reference, charts)
         result["heat_map"] = _written(page, output, task.predictions_page)
+    elif output and str(output) != ".":
+        raise UserError(f"There is no chart to draw in {output}. End --output in .csv or .parquet.")
     return shown(result)
+
+
+def serve(
+    model: str | Model,
+    overrides: Overrides = (),
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    token: str | None = None,
+) -> None:
+    """Answer over HTTP until interrupted, with MLflow's protocol and a page to try the model on.
+
+    Any `host` but loopback needs a `token`, by default `$GEOLIP_TOKEN`, which clients must send.
+    """
+    from geolip_dashboards import serving
+
+    def explained(trained: "Predictor", raw: Any) -> dict[str, Any]:
+        result, _, drawing = evidence_for(trained, raw, None)
+        return result | {"drawing": str(drawing)}
+
+    token = token or os.environ.get("GEOLIP_TOKEN") or None
+    serving.serve(_loaded(model, overrides)._trained, explained, host, port, token)
 
 
 def suggest(model: str | Model, top: int = 20) -> Predictions:

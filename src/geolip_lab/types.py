@@ -171,6 +171,7 @@ class Evaluation(TypedDict):
     metrics: Metrics
     rows: int
     left_out: int
+    note: NotRequired[str]
 
 
 class Label(TypedDict):
@@ -192,6 +193,7 @@ class Prediction(TypedDict):
     probabilities: NotRequired[dict[str, float]]
     value: NotRequired[float | str]
     interval: NotRequired[list[float]]
+    error: NotRequired[str]
 
 
 class Predictions(TypedDict):
@@ -199,6 +201,14 @@ class Predictions(TypedDict):
 
     predictions: list[Prediction]
     heat_map: NotRequired[str]
+
+
+class ScoredFile(TypedDict):
+    """Where predictions were written, for how many `rows`, and how many of those have an error."""
+
+    path: str
+    rows: int
+    unanswered: int
 
 
 class Explanation(TypedDict, total=False):
@@ -278,10 +288,13 @@ class Removed(Usage):
 
 
 class Exported(TypedDict):
-    """Where a `sweep` or a `model` was written."""
+    """Where a `sweep` or a `model` was written, and what it still holds `from_data`. An ONNX export
+    has the largest `difference` from the original that its check found."""
 
     kind: str
     path: str
+    from_data: list[str]
+    difference: NotRequired[float]
 
 
 class Imported(TypedDict):

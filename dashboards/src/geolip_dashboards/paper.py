@@ -13,9 +13,9 @@ import polars as pl
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from geolip_dashboards.queries.frames import to_csv
 from geolip_experiments.errors import UserError
 from geolip_experiments.files import write_atomically
+from geolip_experiments.spreadsheets import to_csv
 
 Table = Mapping[str, Any]
 

@@ -9,12 +9,15 @@ import tempfile
 import time
 from contextlib import suppress
 
+from mlflow import MlflowException
+
 from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
 from geolip_experiments.machine import require_supported_platform
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.links import runs_link, ui_port
 from geolip_experiments.tracking.store import Store
+from geolip_experiments.tracking.versions import describe_versions
 from geolip_experiments.tracking.view import share_view
 
 HOST = "127.0.0.1"
@@ -50,7 +53,10 @@ def serve(store: Store, port: int | None) -> None:
             if server.poll() is None:
                 _print_links(store, port)
                 say(f"The MLflow UI is running on {HOST}:{port}. Ctrl-C stops it.")
-            server.wait()
+            while server.poll() is None:
+                with suppress(MlflowException):  # such as a version that is deleted meanwhile
+                    describe_versions(store)
+                time.sleep(2)
             log.seek(0)
             raise UserError(f"The MLflow server stopped:\n{log.read()[-2000:]}")
         except KeyboardInterrupt:

@@ -27,11 +27,14 @@ def replacing(path: Path) -> Iterator[Path]:
             with partial.open("rb+") as file:
                 os.fsync(file.fileno())
         partial.replace(path)
-    except OSError as error:
+    except BaseException as error:
+        shutil.rmtree(partial, ignore_errors=True)
         with suppress(OSError):
             partial.unlink()
+        if not isinstance(error, OSError):
+            raise
         raise UserError(
-            f"Cannot write {path}: {error.strerror}. What was saved before is intact."
+            f"Cannot write {path}: {error.strerror or error}. What was saved before is intact."
         ) from error
 
 

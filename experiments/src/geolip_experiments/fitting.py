@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from pathlib import Path
 
 from geolip_data import Dataset
 from geolip_experiments.config import override
@@ -29,10 +30,12 @@ def kind_of(task: Task) -> str:
     return kind
 
 
-def fit_predictor(task: PredictorTask, data: Dataset, kind: str, effort: Effort) -> Predictor:
+def fit_predictor(
+    task: PredictorTask, data: Dataset, kind: str, effort: Effort, cache: Path | None = None
+) -> Predictor:
     """One variant of a baseline, calibrated and scored on held-out rows if there are any."""
     with as_user_error():
-        info, weights, held_out = task.fit(kind, data, Home().datasets, effort)
+        info, weights, held_out = task.fit(kind, data, cache or Home().datasets, effort)
     config = override(task.config, {"predictor": kind})
     predictor = Predictor(config, info, weights, {}, *rows_of_model(config, data), held_out)
     if held_out is None:
@@ -46,11 +49,19 @@ def fit_predictor(task: PredictorTask, data: Dataset, kind: str, effort: Effort)
     return replace(predictor, info=info | {"calibration": calibration}, scores=scores)
 
 
-def fit_tuned(task: PredictorTask, data: Dataset, kind: str, rows: int | None = None) -> Predictor:
+def fit_tuned(
+    task: PredictorTask,
+    data: Dataset,
+    kind: str,
+    rows: int | None = None,
+    cache: Path | None = None,
+) -> Predictor:
     """The best of a baseline's usual variants."""
     _, usual, variants = task.predictors()[kind]
     count = (usual or variants) if data.val or data.folds else 1
-    fits = (fit_predictor(task, data, kind, Effort(variant, rows)) for variant in range(count))
+    fits = (
+        fit_predictor(task, data, kind, Effort(variant, rows), cache) for variant in range(count)
+    )
     return min(fits, key=lambda fit: rank(task, fit.scores))
 
 

@@ -11,8 +11,13 @@ from geolip_experiments.errors import UserError
 from geolip_experiments.home import Home
 from geolip_experiments.migrations.configs import READER
 from geolip_experiments.migrations.reading import scored_on
-from geolip_experiments.predictor import Predictor
+from geolip_experiments.predictor import EXPORTED, Predictor
 from geolip_experiments.tasks import load_data
+
+CANNOT_CHECK = (
+    "An export cannot check for training rows, since it holds no trace of them. If this data has "
+    "any, its scores are too good."
+)
 
 
 def own_rows(
@@ -23,6 +28,8 @@ def own_rows(
 ) -> Dataset:
     """The rows that it had in `split`, wherever they now are in its source. With a `config` and
     `like`, they are prepared as for another model."""
+    if EXPORTED in model.info:
+        raise UserError("An export does not know its own rows. Give some data, or name its run.")
     if model.config.data.reader < READER:
         _recovered(model)
     is_users = ":" in model.config.task  # whose loading may count on having every split
@@ -51,6 +58,9 @@ def unseen_rows(model: Predictor, source: str, split: str) -> Dataset:
 
 def lineage_of(model: Predictor) -> tuple[Assignments, ...]:
     """Which rows it has seen. For a model that did not store them, they are found again."""
+    if EXPORTED in model.info:
+        say(CANNOT_CHECK, "yellow")
+        return ()
     try:
         return model.lineage or _recovered(model)[:1]
     except UserError as error:

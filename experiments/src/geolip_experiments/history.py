@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 EPOCH = "train/epoch"
 STEP = "train/step"  # logged by runs that set `train.steps` or `train.eval_every`
+REFITTED = "The validation score came before the model was refitted on all of its training rows."
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ import json
 import os
 import sqlite3
 import uuid
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from hashlib import sha256
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from hashlib import file_digest, sha256
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +39,7 @@ class Home:
         self.checkpoints = self.path / "checkpoints"
         self.datasets = self.path / "datasets"
         self.reports = self.path / "reports"
+        self.shared = self.path / "shared"
         self.splits = self.path / "splits"
         self.steering = self.path / "steering"
         self.tasks = self.path / "tasks"
@@ -81,6 +82,22 @@ class Home:
                 return False
         except UserError:
             return True
+
+    def share(self, files: Iterable[Path]) -> None:
+        """Keep equal files once, as hard links. MLflow never writes into a file."""
+        for file in (each for each in files if each.is_file() and each.stat().st_size > 2**15):
+            with suppress(OSError), file.open("rb") as content:  # some disks have no links
+                self.shared.mkdir(exist_ok=True)
+                if not (twin := self.shared / file_digest(content, "sha256").hexdigest()).exists():
+                    twin.hardlink_to(file)
+                elif not twin.samefile(file):
+                    (link := file.with_name(f"{file.name}.partial")).hardlink_to(twin)
+                    link.replace(file)
+
+    def drop_unshared(self) -> None:
+        for file in self.shared.glob("*"):
+            if file.stat().st_nlink == 1:
+                file.unlink()
 
     def _relocate(self, old: str, new: str) -> None:
         with closing(sqlite3.connect(self.database, timeout=60)) as database, database:

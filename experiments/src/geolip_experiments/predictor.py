@@ -1,19 +1,23 @@
 """A network, a baseline or an ensemble, with all that is needed to use it on raw input."""
 
+import copy
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property
+from hashlib import sha256
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from geolip_data import Dataset, Split
-from geolip_data.core import Assignments
+from geolip_data import DataError, Dataset, Split
+from geolip_data.core import TABLE_SUFFIXES, Assignments
 from geolip_data.images import is_one_image
 from geolip_data.memory import is_frame, is_table_or_array, rows_of
+from geolip_data.portable import answered
 from geolip_experiments import archive
 from geolip_experiments.config import (
     Config,
@@ -26,6 +30,7 @@ from geolip_experiments.config import (
     load_config,
     overridden,
 )
+from geolip_experiments.console import say
 from geolip_experiments.device import device_or_best
 from geolip_experiments.errors import UserError
 from geolip_experiments.migrations.reading import scored_on
@@ -39,6 +44,8 @@ from geolip_experiments.tasks import (
     make_task,
     score_of,
 )
+
+EXPORTED = "exported_from"  # in the `info` of an export: the digest of the weights in its store
 
 
 @dataclass
@@ -57,6 +64,8 @@ class Predictor:
     """The rows of each of its splits, and then those of the models from which it started."""
     held_out: HeldOut | None = field(default=None, repr=False)
     """Its outputs for the rows that it was scored on, if it was fitted just now."""
+    digest: str = ""
+    """Of its weights as a store has them, if it was read from one or from an export."""
 
     def to_bytes(self) -> bytes:
         header = {
@@ -74,7 +83,8 @@ class Predictor:
         migrate_model(header, groups)
         scored = header["scores"], header["val_fingerprint"], archive.lineage_in(header, groups)
         config = build({"code": code}, header["config"])
-        return cls(config, header["info"], groups.get("network", {}), *scored)
+        digest = header["info"].get(EXPORTED) or sha256(content).hexdigest()
+        return cls(config, header["info"], groups.get("network", {}), *scored, digest=digest)
 
     @property
     def is_network(self) -> bool:
@@ -107,6 +117,10 @@ class Predictor:
         except RuntimeError as error:
             raise UserError(f"The weights do not fit their own config: {error}") from None
         return network.to(self.device).eval()
+
+    def build(self) -> object:
+        """Now, so that code which may not run and weights which do not fit are refused at once."""
+        return self.network
 
     @torch.no_grad()
     def score(self, split: Split, prefix: str) -> dict[str, float]:
@@ -151,10 +165,42 @@ class Predictor:
 
     @torch.no_grad()
     def predict(self, inputs: Sequence[Any]) -> list[dict[str, Any]]:
+        self._check_top_k()
+        with as_user_error():
+            for fault in (raw for raw in inputs if isinstance(raw, DataError)):
+                raise fault
+            return self._predict(inputs) if len(inputs) else []
+
+    def _predict(self, inputs: Sequence[Any]) -> list[dict[str, Any]]:
+        return self.task.predict(self.network, inputs)
+
+    def answer_each(self, inputs: Sequence[Any]) -> list[dict[str, Any]]:
+        """As `predict`, but an input that has no answer gets the reason, as `error`."""
+        self._check_top_k()
+        with suppress(UserError):
+            return self.predict(inputs)
+        self.predict([self.task.example()])  # so that a fault of the model's own is no row's
+        return answered(self.predict, inputs, UserError)
+
+    def answer(self, given: Any) -> list[dict[str, Any]]:
+        """For all that `read_inputs` takes, each with its name as `input`. One bad row does not
+        spoil a file or a folder."""
+        given = list(given) if isinstance(given, Iterator) else given
+        named = self.read_inputs(given)
+        has_rows = any(map(_holds_rows, given if isinstance(given, list | tuple) else [given]))
+        found = (self.answer_each if has_rows else self.predict)([raw for _, raw in named])
+        names = (index if name is None else name for index, (name, _) in enumerate(named))
+        rows = [{"input": name, **answer} for name, answer in zip(names, found, strict=True)]
+        if has_rows and (lacking := [row for row in rows if "error" in row]):
+            first = f"{lacking[0]['input']}: {lacking[0]['error']}"
+            if len(lacking) == len(rows):
+                raise UserError(first)
+            say(f"{len(lacking):,} of {len(rows):,} rows have no answer. The first is {first}")
+        return rows
+
+    def _check_top_k(self) -> None:
         if self.config.predict.top_k and "classes" not in self.info:
             raise UserError("predict.top_k is for classifiers, and this model has no classes.")
-        with as_user_error():
-            return self.task.predict(self.network, inputs) if len(inputs) else []
 
     @torch.no_grad()
     def embed(self, inputs: Sequence[Any]) -> Tensor:
@@ -182,8 +228,9 @@ class Predictor:
         info, given = self.info, {key for each in overrides for key in overridden(each)}
         if given := given & set(reading):  # these must fit a table, where the model's own need not
             info = info | {"overridden": sorted(given.union(info.get("overridden", ())))}
-        other = replace(self, config=config, info=info)
-        other.network = self.network
+        other = copy.copy(self)  # with any network that it has built
+        other.config, other.info = config, info
+        vars(other).pop("task", None)
         return other
 
     def check_initialises(self, config: Config) -> None:
@@ -227,6 +274,12 @@ def rows_of_model(config: Config, data: Dataset) -> tuple[str, tuple[Assignments
     own = [data.identity.assignments] if data.identity else []
     lineage = tuple(each.joined() if config.data.refit else each for each in own)
     return scored_on(config.data.reader, data), lineage
+
+
+def _holds_rows(argument: Any) -> bool:
+    if not isinstance(argument, str | os.PathLike) or not os.path.exists(argument):  # noqa: PTH110
+        return False
+    return Path(argument).is_dir() or Path(argument).suffix.lower() in TABLE_SUFFIXES
 
 
 def _is_folder(argument: Any) -> bool:

@@ -260,17 +260,38 @@ def evaluate(
 def predict(
     model: Model,
     inputs: Annotated[list[str], Argument(help="Files or texts, and any predict.KEY=VALUE.")],
-    output: Annotated[str, Option(metavar="PATH", help="For the task's charts, if any.")] = ".",
+    output: Annotated[
+        str, Option(metavar="PATH", help="A .csv or .parquet to write, or a place for charts.")
+    ] = ".",
+    force: Annotated[bool, Option("--force", help="Replace the .csv or .parquet.")] = False,
     trust_code: Trust = False,
     json: Json = False,
 ) -> None:
     """Run a model on raw input."""
     raw, overrides = _overrides_apart(inputs)
     _show(
-        lambda: lab.predict(lab.load(model, trust_code=trust_code), raw, overrides, output=output),
+        lambda: lab.predict(
+            lab.load(model, trust_code=trust_code), raw, overrides, output=output, force=force
+        ),
         printing.predictions,
         json,
     )
+
+
+@app.command()
+def serve(
+    model: Model,
+    overrides: Overrides = None,
+    host: Annotated[str, Option(help="Any but loopback needs a token.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes any that is free.")] = 8000,
+    token: Annotated[
+        str | None, Option(help="For clients to send. Default: $GEOLIP_TOKEN.")
+    ] = None,
+    trust_code: Trust = False,
+) -> None:
+    """Answer over HTTP, with a page on which to try the model."""
+    loaded = lab.load(model, overrides or (), trust_code=trust_code)
+    lab.serve(loaded, host=host, port=port, token=token)
 
 
 @app.command()
@@ -355,10 +376,21 @@ def gc(yes: Yes = False, json: Json = False) -> None:
 def export(
     source: Annotated[str, Argument(help="A sweep, or else a run or models:/NAME@ALIAS.")],
     output: Annotated[str | None, Option(metavar="PATH", help="Default: by its name.")] = None,
+    format: Annotated[str, Option(help="mlflow, or onnx to predict without torch.")] = "mlflow",
+    examples: Annotated[
+        bool, Option("--examples", help="Keep pieces of training rows, for explain and novelty.")
+    ] = False,
+    backup: Annotated[
+        bool, Option("--backup", help="Keep a sweep's paths, logs and sample rows.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Write a sweep as an archive, or a model as a folder that needs no store."""
-    _show(lambda: lab.export(source, output), printing.report, json)
+    _show(
+        lambda: lab.export(source, output, format=format, examples=examples, backup=backup),
+        printing.exported,
+        json,
+    )
 
 
 @app.command("import")

@@ -12,7 +12,7 @@ from pydantic_core import to_json
 from rich.console import Console, RenderableType
 from rich.filesize import decimal
 
-from geolip_experiments.console import duration
+from geolip_experiments.console import duration, say
 from geolip_lab._notebook import cell
 from geolip_tuning.results.tables import label, plain_table, search_rows, summary_rows, trial_table
 
@@ -30,7 +30,7 @@ def json(result: Any) -> None:
 
 
 def csv(frame: "pl.DataFrame") -> None:
-    from geolip_dashboards.queries.frames import to_csv
+    from geolip_experiments.spreadsheets import to_csv
 
     sys.stdout.write(to_csv(frame))
 
@@ -279,6 +279,13 @@ def report(result: Result) -> None:
     _line(result["path"])
 
 
+def exported(result: Result) -> None:
+    if "difference" in result:
+        say(f"On made-up rows, it differs from the original by at most {result['difference']:.1g}.")
+    say(f"From your data, it still holds {'; '.join(result['from_data'])}.")
+    _line(result["path"])
+
+
 def paper(result: Result) -> None:
     from geolip_dashboards.paper import caption, cells
 
@@ -341,14 +348,17 @@ def version(result: Result) -> None:
 
 
 def predictions(result: Result) -> None:
-    rows = result["predictions"]
-    if not rows:
+    rows = result.get("predictions")
+    if rows is None:
+        _line(f"{result['rows']:,} rows are scored in {result['path']}")
+    elif not rows:
         _line("There is no input to predict from.")
-    elif isinstance(rows[0].get("value"), str):
+    elif all(isinstance(row.get("value"), str) for row in rows):
         _line("\n\n".join(row["input"] + row["value"] for row in rows))
     else:
-        keys = [key for key in rows[0] if key != "probabilities"]  # of which there may be hundreds
-        _table(plain_table(keys, ([cell(row[key]) for key in keys] for row in rows)))
+        found = dict.fromkeys(key for row in rows for key in row if key != "probabilities")
+        keys = sorted(found, key=lambda key: key == "error")
+        _table(plain_table(keys, ([cell(row.get(key)) for key in keys] for row in rows)))
     if "heat_map" in result:
         _line(f"Charts: {result['heat_map']}")
 

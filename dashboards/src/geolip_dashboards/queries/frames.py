@@ -61,12 +61,6 @@ def _state(store: Store, own: dict[str, str]) -> str:
     return "INTERRUPTED" if dead else own.get(tags.PENDING, own[tags.STATE])
 
 
-def to_csv(frame: pl.DataFrame) -> str:
-    """A spreadsheet would run text that begins like a formula, so that gets a leading quote."""
-    text = pl.col(pl.String).str.replace(r"^([=+\-@\t\r])", "'$1")
-    return frame.with_columns(text).write_csv()
-
-
 def typed(rows: list[Any], **schema: type) -> pl.DataFrame:
     return pl.DataFrame(rows, schema, orient="row")
 

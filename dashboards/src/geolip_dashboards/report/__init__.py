@@ -12,7 +12,7 @@ from geolip_dashboards.report.alignment import alignment_page as alignment_page
 from geolip_dashboards.report.comparison import comparison_page as comparison_page
 from geolip_dashboards.report.explanations import evidence as evidence
 from geolip_dashboards.report.explanations import gallery as gallery
-from geolip_dashboards.report.html import page, section, task_chart
+from geolip_dashboards.report.html import TEMPLATES, page, section, task_chart
 from geolip_dashboards.report.run_page import run_page
 from geolip_dashboards.report.sweep_page import sweep_page
 from geolip_experiments.files import write_atomically
@@ -53,6 +53,11 @@ def predictions_page(model: str, charts: "Iterable[Chart]") -> str:
 
 def explanation_page(model: str, title: str, drawing: str) -> str:
     return page("Explanation", f"From {model}.", [section(title, "", drawing)])
+
+
+def trial_page(nonce: str) -> str:
+    """A server's page, which asks it for all that is particular to its model."""
+    return TEMPLATES.get_template("serving.html").render(nonce=nonce)
 
 
 def attach(store: Store, run: Run) -> None:

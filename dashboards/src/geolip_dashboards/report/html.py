@@ -1,6 +1,9 @@
 """The pieces of a page. The templates escape all text, and hide any password in it."""
 
+import base64
+import zlib
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from jinja2 import Environment, PackageLoader
@@ -27,8 +30,13 @@ paragraph, code, headline = _PIECES.paragraph, _PIECES.code, _PIECES.headline
 
 def page(title: str, subtitle: str, sections: Iterable[str]) -> str:
     return TEMPLATES.get_template("page.html").render(
-        title=title, subtitle=subtitle, sections=sections, plotly=Markup(get_plotlyjs())
+        title=title, subtitle=subtitle, sections=sections, plotly=_packed_plotly()
     )
+
+
+@cache
+def _packed_plotly() -> str:
+    return base64.b64encode(zlib.compress(get_plotlyjs().encode(), 9)).decode()
 
 
 def section(title: str, hint: str, *pieces: str, wide: bool = True) -> str:

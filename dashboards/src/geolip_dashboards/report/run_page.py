@@ -23,9 +23,9 @@ from geolip_dashboards.report.html import (
 )
 from geolip_experiments.config import Config, dump
 from geolip_experiments.console import duration
+from geolip_experiments.history import REFITTED
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.baselines import baselines_in, standing
-from geolip_experiments.tracking.card import REFITTED
 
 if TYPE_CHECKING:
     from geolip_experiments.analysis.anchors import Anchor

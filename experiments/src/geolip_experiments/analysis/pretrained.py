@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from geolip_data import read_images
 from geolip_data.encoders import FrozenEncoder
 from geolip_data.images import images_in
-from geolip_data.predicting import texts_in
+from geolip_data.predicting import InputFile
 from geolip_data.protein import FASTA_SUFFIXES, read_fasta
 from geolip_data.reading import Reading
 from geolip_experiments.device import device_or_best
@@ -111,7 +111,9 @@ def _examples(path: Path) -> list[Any]:
         proteins = read_fasta(path).values()
         found = [p[i : i + RESIDUES] for p in proteins for i in range(0, len(p), RESIDUES // 2)]
     else:
-        found = [text for text in texts_in(path, Reading())[0] if text]
+        found = [
+            t for chunk in InputFile(path, Reading()) for t in chunk.inputs if isinstance(t, str)
+        ]
     if len(found) < FEWEST:
         raise UserError(f"{path} gives {len(found)} examples, and a profile needs {FEWEST}.")
     count = min(EXAMPLES, len(found))
@@ -123,7 +125,8 @@ def _pretrained(name: str, inputs: list[Any]) -> tuple[Layers, Layers]:
     if isinstance(inputs[0], Path):
         batches = read_images(inputs, (3, SIDE, SIDE)).split(1)
     else:
-        batches = tuple(torch.tensor(row[:1]) for row in encoder.windows(inputs, TOKENS))
+        first = encoder.windows._replace(cuts=True)
+        batches = tuple(torch.tensor(first.of(ids, TOKENS)) for ids in encoder.ids(inputs))
 
     def layers(model: nn.Module) -> Layers:
         outputs = (encoder.run(model, batch, output_hidden_states=True) for batch in batches)

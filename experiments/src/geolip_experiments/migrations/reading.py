@@ -159,7 +159,7 @@ class Reader2(Reading):
             assert each.encoder
             cells = chosen.splits[name].columns
             if self.kind == "text":
-                rows = each.encoder.windows(cells[each.columns[0]], data.info["max_length"])
+                rows = each.encoder.cut(cells[each.columns[0]], data.info["max_length"])
                 key = _hash(json.dumps([windows[0] for windows in rows]), 64)
             else:
                 pixels = Pixels(each.columns, data.info, self).encode(cells)

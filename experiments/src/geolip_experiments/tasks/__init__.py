@@ -17,6 +17,7 @@ from geolip_experiments.tasks._lookup import built_in_task, task_class
 from geolip_experiments.tasks._memory import memory_findings, sphere_is_full
 from geolip_experiments.tasks._plugins import own_class
 from geolip_experiments.tasks._schema import schema_for, typed
+from geolip_experiments.tasks._shared import reading_of
 from geolip_experiments.tasks._supervised import Supervised
 from geolip_experiments.tasks._supervised.baselines.ngrams import text_columns
 from geolip_experiments.tasks._supervised.encoder_probe import EncoderProbe

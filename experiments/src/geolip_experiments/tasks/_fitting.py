@@ -127,11 +127,3 @@ def half_width(errors: Tensor) -> float:
     """Of the interval of split conformal prediction. Under nine rows, it is the largest error."""
     rank = min(len(errors), math.ceil((len(errors) + 1) * COVERAGE))
     return errors.abs().kthvalue(rank).values.item()
-
-
-def with_interval(value: float, unit: float, calibration: Calibration) -> dict[str, Any]:
-    """A predicted number. The calibration's half width is in multiples of `unit`."""
-    if "half_width" not in calibration:
-        return {"value": value}
-    reach = unit * calibration["half_width"]
-    return {"value": value, "interval": [value - reach, value + reach]}

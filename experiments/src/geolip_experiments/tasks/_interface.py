@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from geolip_data import Batch, Dataset, Split
 from geolip_data.inputs import Cells
+from geolip_data.portable import as_labels
 from geolip_experiments.errors import UserError
 from geolip_experiments.history import EpochMetrics
 from geolip_experiments.schema import Config, Settings, section
@@ -216,18 +217,11 @@ class Task(ABC):
     ) -> list[dict[str, Any]]:
         """A classifier's predictions, for a task whose `info` has `classes`. The default `novelty`
         is 1 less the top probability. `offsets` move the classes' order, and no probability."""
-        classes, top_k = self.info["classes"], self.config.predict.top_k
-        order = (logits + offsets).argsort(dim=-1, descending=True, stable=True)
-        ranked = logits.softmax(-1).take_along_dim(order, -1), order
-        novelty = 1 - ranked[0].amax(-1) if novelty is None else novelty
-        predictions: list[dict[str, Any]] = []
-        for unlike, chances, labels in zip(
-            novelty.tolist(), *(part[:, : top_k or 1].tolist() for part in ranked), strict=True
-        ):
-            pairs = zip(labels, chances, strict=True)
-            top = [{"label": classes[label], "probability": chance} for label, chance in pairs]
-            predictions.append(top[0] | {"novelty": unlike} | ({"top": top} if top_k else {}))
-        return predictions
+        outputs, moves = (
+            each.numpy(force=True) for each in (logits.float(), torch.as_tensor(offsets))
+        )
+        unlike = None if novelty is None else novelty.float().numpy(force=True)
+        return as_labels(outputs, self.info["classes"], unlike, moves, self.config.predict.top_k)
 
     def count_parameters(self) -> int:
         # A user's part may compute with the tensors that it makes.

@@ -1,34 +1,38 @@
 """A model card: what a model is, how it scored and how to call it, in Markdown."""
 
-import re
-from collections.abc import Iterable, Mapping, Sequence
+import csv
+import io
+import shlex
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 from geolip_experiments.config import flatten
-from geolip_experiments.errors import redact
+from geolip_experiments.history import REFITTED
+from geolip_experiments.markdown import block, code, table
+from geolip_experiments.predictor import EXPORTED, Predictor
+from geolip_experiments.privacy import from_the_data
 from geolip_experiments.tracking.baselines import Baseline
 
-if TYPE_CHECKING:
-    from geolip_experiments.predictor import Predictor
-
+CARD = "README.md"
 MAX_BASELINES = 8
-REFITTED = "The validation score came before the model was refitted on all of its training rows."
 _SETTINGS = (
     "predictor",
     *("model.architecture", "model.attention", "model.d_model", "model.n_layers"),
     *("model.n_anchors", "model.manifold_dim", "model.n_comp", "model.d_comp"),
-    *("data.encoder", "train.lr", "train.batch_size", "train.steps", "train.epochs", "seed"),
+    *("data.encoder", "train.lr", "train.batch_size", "train.steps", "seed"),
 )
 
 
 def model_card(
-    model: "Predictor", scores: Mapping[str, float], baselines: Sequence[Baseline], uri: str
+    model: Predictor,
+    scores: Mapping[str, float],
+    baselines: Sequence[Baseline],
+    uri: str,
+    is_onnx: bool = False,
 ) -> str:
     """`uri` is what the examples load."""
     config, task = flatten(model.config), model.task
     config["data.encoder"] = model.info.get("encoder")
-    config["train.epochs"] = None if config["train.steps"] else config["train.epochs"]
     if config["model.architecture"] == "readout":  # on which these have no effect
         config |= dict.fromkeys(("model.attention", "model.n_layers", "model.d_comp"))
         config |= {"model.d_model": None} if config["data.encoder"] else {}
@@ -46,33 +50,70 @@ def model_card(
     )
     specs = model.info.get("predictor", {}).get("members", ())
     members = [(code(each["kind"]), f"{each.get('share', 1):.0%}") for each in specs]
+    is_export, source = (
+        EXPORTED in model.info,
+        f", trained on {code(Path(config['data.source']).name)}",
+    )
     parts = [
-        f"A model of {task.count_parameters():,} parameters for the task {code(config['task'])}, "
-        f"trained on {code(Path(config['data.source']).name)}.{classes}",
+        f"A model of {task.count_parameters():,} parameters for the task {code(config['task'])}"
+        f"{'' if is_export else source}.{classes}",
         "### Scores" if keys else "",
         table(["", *keys], rows) if keys else "",
         REFITTED if keys and (config["data.refit"] or config["data.folds"]) else "",
         *(["### Members", table(["Kind", "Share"], members)] if len(members) > 1 else []),
         "### Use",
-        f'```sh\ngeolip predict "{uri}" INPUT\n```',
-        f"Or with MLflow alone, on a pandas frame with {', '.join(map(code, task.columns))}:",
-        f'```python\nmodel = mlflow.pyfunc.load_model("{uri}")\n'
-        "model.predict(model.input_example)\n```",
+        *_use(model, uri, is_onnx),
+        *(_privacy(model) if is_export else ()),
         "### Settings",
         table(["Setting", "Value"], settings),
-        "The model's `artifacts/config.yaml` has them all. It was trained with GeoLIP Lab. "
-        "The Geometric Transformer is AbstractPhil's design.",
+        f"The model's `{'model.json' if is_onnx else 'artifacts/config.yaml'}` has them all. "
+        "It was trained with GeoLIP Lab. The Geometric Transformer is AbstractPhil's design.",
     ]
     return "\n\n".join(filter(None, parts))
 
 
-def code(value: Any) -> str:
-    """As a short span that Markdown shows letter for letter, also in a table."""
-    text = f"{value:.4g}" if isinstance(value, float) else redact(str(value))
-    return "`" + (re.sub(r"[`|<>\s]+", " ", text)[:160] or " ") + "`"
+def readme(card: str, is_onnx: bool = False) -> str:
+    """With what the Hugging Face Hub reads at the top of one."""
+    library = "onnx" if is_onnx else "mlflow"
+    return f"---\nlibrary_name: {library}\ntags:\n- geolip\n---\n\n# A GeoLIP model\n\n{card}\n"
 
 
-def table(header: Sequence[str], rows: Iterable[Iterable[str]]) -> str:
-    """MLflow's UI leaves no space between columns, so each cell brings its own."""
-    first, *rest = (f"| {'&emsp; | '.join(row)} |" for row in (header, *rows))
-    return "\n".join([first, "| :-- " * len(header) + "|", *rest])
+def _use(model: Predictor, uri: str, is_onnx: bool) -> list[str]:
+    """The examples are made up, and run as they stand unless they need a file of the user's."""
+    columns, example = model.task.columns, model.task.example()
+    setup, given = "", "YOUR_FILE"
+    if isinstance(example, str):
+        given = shlex.quote(example)
+    elif model.config.task == "protein":
+        given = ":".join(example)
+    elif "columns" in model.info and "binary" not in columns.values():
+        rows = [list(columns), example if len(columns) > 1 else [example]]
+        csv.writer(text := io.StringIO(), lineterminator="\n").writerows(rows)
+        if len(text.getvalue()) < 2000:
+            setup, given = f"printf %s {shlex.quote(text.getvalue())} > rows.csv\n", "rows.csv"
+    names = ", ".join(map(code, list(columns)[:50])) + " and more" * (len(columns) > 50)
+    if is_onnx:
+        python = "from predict import predict\n\npredict(inputs, top_k=3)"
+        return [
+            "Run this in the model's folder:",
+            block("sh", f"pip install -r requirements.txt\n{setup}python predict.py {given}"),
+            f"In Python, give a list of inputs. A row is a dict with {names}.",
+            block("python", python if "classes" in model.info else python.replace(", top_k=3", "")),
+        ]
+    python = f'import mlflow\n\nmodel = mlflow.pyfunc.load_model("{uri}")\n'
+    return [
+        "Run this in the model's folder:" * (uri == "."),
+        block("sh", f"{setup}geolip predict {shlex.quote(uri + '/' * (uri == '.'))} {given}"),
+        f"MLflow alone runs it on a pandas frame with {names}:",
+        block("python", python + "model.predict(model.input_example)"),
+    ]
+
+
+def _privacy(model: Predictor) -> list[str]:
+    return [
+        "### What comes from the data",
+        "\n".join(
+            f"- It holds {each}." for each in from_the_data(model.info, flatten(model.config))
+        ),
+        "It has no list of its training rows, so an evaluation cannot leave them out.",
+    ]

@@ -1,5 +1,6 @@
 """A model's folder, as MLflow and `geolip export` write it."""
 
+import re
 from hashlib import sha256
 from itertools import chain
 from pathlib import Path
@@ -15,11 +16,12 @@ if TYPE_CHECKING:
     from geolip_experiments.predictor import Predictor
 
 WEIGHTS, ENCODER = "artifacts/best.safetensors", "artifacts/encoder"
+ONNX = "model.onnx"
 
 
 def is_model_folder(reference: str | Path) -> bool:
     try:
-        return (Path(reference).expanduser() / "MLmodel").is_file()
+        return any((Path(reference).expanduser() / name).is_file() for name in ("MLmodel", ONNX))
     except (OSError, RuntimeError, ValueError):  # a name that no path could have
         return False
 
@@ -37,11 +39,25 @@ def digest(weights: bytes) -> str:
     return sha256(weights).hexdigest()
 
 
+def digest_in(folder: str | Path) -> str:
+    """Of the weights in the store from which it came."""
+    from geolip_experiments.archive import read_header
+    from geolip_experiments.predictor import EXPORTED
+
+    weights = weights_in(folder)
+    noted = str(read_header(weights, str(folder))["info"].get(EXPORTED))
+    return noted if re.fullmatch("[0-9a-f]{64}", noted) else digest(weights)
+
+
 def load_folder(folder: str | Path, what: str) -> "Predictor":
     from geolip_experiments.archive import read_header
     from geolip_experiments.predictor import Predictor
 
-    weights, root = weights_in(folder), Path(folder).expanduser().resolve()
+    if ((root := Path(folder).expanduser().resolve()) / ONNX).is_file():
+        from geolip_experiments.onnx.loading import OnnxPredictor
+
+        return OnnxPredictor.at(root)
+    weights = weights_in(folder)
     config = read(read_header(weights, what)["config"])
     code = config.code or _released_code(root, config)
     if not trust.is_vouching():

@@ -6,33 +6,55 @@ from pathlib import Path
 
 from mlflow.entities import LoggedModel, LoggedModelOutput, Run
 
+from geolip_data.encoders import EncoderFiles
 from geolip_experiments.console import say
 from geolip_experiments.predictor import Predictor
+from geolip_experiments.tasks import as_user_error
 from geolip_experiments.tracking import folders, tags
-from geolip_experiments.tracking.card import code
+from geolip_experiments.tracking.baselines import Baseline, baselines_in, kept_baselines
+from geolip_experiments.tracking.card import CARD, model_card, readme
+from geolip_experiments.tracking.local import path_of
 from geolip_experiments.tracking.models import run_weights
 from geolip_experiments.tracking.packaging import save_model
 from geolip_experiments.tracking.record import last_step
-from geolip_experiments.tracking.store import Store
+from geolip_experiments.tracking.store import WEIGHTS_ARTIFACT, Store
 
 
-def log_model(
-    store: Store, run: Run, model: Predictor, weights: bytes, with_encoder: bool
-) -> LoggedModel:
-    """Once for these weights. Only a version that is promoted is worth a copy of its encoder."""
+def log_model(store: Store, run: Run, model: Predictor, weights: bytes) -> LoggedModel:
+    """Once for these weights. It has all that a version needs, so the UI can make one of it."""
     client, run_id = store.client, run.info.run_id
     own = {tags.WEIGHTS: folders.digest(weights)}
-    own |= {tags.ENCODER: "True"} if with_encoder and "encoder_digest" in model.info else {}
+    own |= {tags.ENCODER: "True"} if "encoder_digest" in model.info else {}
     if found := _logged(store, run, own):
         return found
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = save_model(model, weights, Path(scratch), with_encoder)
+    with tempfile.TemporaryDirectory() as scratch, as_user_error():
+        encoder = None
+        if tags.ENCODER in own:
+            files = EncoderFiles(EncoderFiles.name_in(model.info), "encoder_is_plain" in model.info)
+            encoder = files.copy_to(Path(scratch, "encoder"))
+        folder = save_model(model, weights, Path(scratch), encoder)
         name = re.sub(r"\W+", "-", run.info.run_name)
-        own[tags.NOTE] = ", ".join(f"{code(k)} {v:.4f}" for k, v in model.scores.items())[:2000]
         logged = client.create_logged_model(run.info.experiment_id, name, run_id, own)
+        card = model_card(model, *results_of(store, run, model), f"models:/{logged.model_id}")
+        (folder / CARD).write_text(readme(card), encoding="utf-8")
+        client.set_logged_model_tags(logged.model_id, {tags.NOTE: card[:5000]})
         client.log_model_artifacts(logged.model_id, str(folder))
+    if (kept := path_of(logged.artifact_location)) and (root := path_of(run.info.artifact_uri)):
+        store.home.share([root / WEIGHTS_ARTIFACT, *kept.rglob("*")])
     client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, last_step(run))])
     return client.finalize_logged_model(logged.model_id, "READY")
+
+
+def results_of(store: Store, run: Run, model: Predictor) -> tuple[dict[str, float], list[Baseline]]:
+    """Its scores and its baselines', on test rows too where those are at hand. A run that was
+    resumed may have left these weights behind, and a sweep's tags leave out test scores."""
+    own, scores = run.data.tags, dict(model.scores)
+    if own[tags.STATE] == "COMPLETE" and own.get(tags.WEIGHTS) == model.digest:
+        scores |= {key: value for key, value in run.data.metrics.items() if key.startswith("test/")}
+    kept = kept_baselines(model.config, own[tags.DATA])
+    if sweeps := store.named(own[tags.SWEEP]) if tags.SWEEP in own else []:
+        return scores, kept or baselines_in(sweeps[0].data.tags)
+    return scores, baselines_in(own) or kept
 
 
 def offer_model(store: Store, run_id: str) -> None:
@@ -42,7 +64,7 @@ def offer_model(store: Store, run_id: str) -> None:
         digest = run.data.tags.get(tags.WEIGHTS)
         if digest and not _logged(store, run, {tags.WEIGHTS: digest}):
             weights = run_weights(store, run)
-            log_model(store, run, Predictor.from_bytes(weights, run_id), weights, False)
+            log_model(store, run, Predictor.from_bytes(weights, run_id), weights)
     except Exception as error:  # which a user's task may raise
         say(f"MLflow has the weights of run {run_id[:8]}, but no logged model: {error}", "yellow")
 

@@ -1,56 +1,42 @@
 """A trained model as a folder that `mlflow.pyfunc.load_model` opens, with or without the lab."""
 
 import logging
-import re
-import shutil
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
-from hashlib import sha256
-from importlib import metadata, util
+from dataclasses import replace
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import mlflow.pyfunc
 import pandas as pd
 from mlflow import MlflowException
-from mlflow.models import ModelSignature
+from mlflow.models import Model, ModelSignature
 from mlflow.pyfunc.model import PythonModel
 from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType, Array
 
 from geolip_data.encoders import EncoderFiles
 from geolip_experiments.archive import read_header
+from geolip_experiments.bundling import lab_archive
 from geolip_experiments.config import Config, dump, modules_of, references
 from geolip_experiments.environment import environment
 from geolip_experiments.errors import UserError
 from geolip_experiments.files import write_atomically
 from geolip_experiments.predictor import Predictor
-from geolip_experiments.tasks import as_user_error
 from geolip_experiments.user_code.files import reachable
 from geolip_experiments.user_code.trust import trust
 
-# The lab's own packages travel as code, since their names are not on PyPI. Those that a built-in
-# task needs come first.
-_PACKAGES = ("experiments", "data", "model", "lab", "dashboards", "tuning")
-_REQUIREMENTS = (
-    "filelock",
-    "mlflow",
-    "numpy",
-    "pillow",
-    "pydantic",
-    "pyyaml",
-    "rich",
-    "safetensors",
-    "scipy",
-    "tqdm",
-    "torch",
-)
-
+_REQUIREMENTS = "filelock mlflow-skinny numpy pandas pydantic pyyaml rich safetensors torch tqdm"
 _ENTRY = """\
+import sys
+from pathlib import Path
+
 from mlflow.models import set_model
+
+sys.path.append(str(Path(__file__).parent / "code" / "geolip.zip"))
 
 from geolip_experiments.tracking.packaging import RegisteredModel
 
@@ -80,22 +66,20 @@ class RegisteredModel(PythonModel):
             raise MlflowException.invalid_parameter_value(str(error)) from None
 
 
-def save_model(model: Predictor, weights: bytes, scratch: Path, with_encoder: bool = True) -> Path:
+def save_model(
+    model: Predictor, weights: bytes, scratch: Path, encoder: EncoderFiles | None
+) -> Path:
+    """`encoder` is a copy in `scratch`. No file of the folder names a path of this machine."""
     files = {"weights": scratch / "best.safetensors", "config": scratch / "config.yaml"}
     files["weights"].write_bytes(weights)
     files["config"].write_text(dump(model.config), encoding="utf-8")
     for name, source in model.config.code.items():  # to be read. The weights hold what is run.
         files["code"] = scratch / "own" / "code"
         write_atomically(files["code"] / name, source.encode())
-    if with_encoder and "encoder_digest" in model.info:  # the model then needs no network
-        files["encoder"] = scratch / "encoder"
-        files["encoder"].mkdir()
-        with as_user_error():
-            for path in (encoder := EncoderFiles(EncoderFiles.name_in(model.info))).paths():
-                copy = files["encoder"] / path.relative_to(encoder.folder)
-                copy.parent.mkdir(exist_ok=True)
-                shutil.copyfile(path, copy)
-    code, rename = _bundle(model.config, scratch)
+    files |= {"encoder": encoder.folder} if encoder else {}
+    archive, rename = lab_archive(whole=bool(references(model.config)))
+    (scratch / "geolip.zip").write_bytes(archive)
+    code = [str(scratch / "geolip.zip"), *_installed_task(model.config)]
     (entry := scratch / "model.py").write_text(_ENTRY)
 
     columns, example = model.task.columns, model.task.example()
@@ -103,8 +87,9 @@ def save_model(model: Predictor, weights: bytes, scratch: Path, with_encoder: bo
     types: dict[str, Any] = {"matrix": matrix, "any": AnyType()}
     inputs = [ColSpec(types.get(kind, kind), name) for name, kind in columns.items()]
     row = example if len(columns) > 1 else (example,)
-    libraries = (*_REQUIREMENTS, *model.task.requirements)
-    answer = {key: value for key, value in model.predict([example])[0].items() if key != "top"}
+    libraries = (*_REQUIREMENTS.split(), *model.task.requirements)
+    copied = replace(model, info=model.info | {"encoder_copy": encoder and encoder.name})
+    answer = {key: value for key, value in copied.predict([example])[0].items() if key != "top"}
     kinds: dict[type, Any] = {str: "string", list: AnyType(), dict: AnyType()}
     outputs = [ColSpec(kinds.get(type(v), "double"), k) for k, v in answer.items()]
     top_k = ParamSchema([ParamSpec("top_k", DataType.long, 0)])
@@ -120,39 +105,28 @@ def save_model(model: Predictor, weights: bytes, scratch: Path, with_encoder: bo
             pip_requirements=[f"{n}=={metadata.version(n).split('+')[0]}" for n in libraries],
             metadata={"geolip": {"task": model.config.task, "scores": model.scores}},
         )
-    (scratch / "model" / entry.name).write_text(rename(_ENTRY))  # which MLflow has run by now
-    return scratch / "model"
+    folder = scratch / "model"
+    (folder / entry.name).write_text(rename(_ENTRY))  # which MLflow has run by now
+    described = Model.load(folder)
+    described.flavors["python_function"]["model_code_path"] = entry.name
+    for artifact in described.flavors["python_function"]["artifacts"].values():
+        artifact["uri"] = artifact["path"]
+    described.save(folder / "MLmodel")
+    return folder
 
 
-def _bundle(config: Config, scratch: Path) -> tuple[list[str], Callable[[str], str]]:
-    """The code that a model needs, and what renames our packages in it.
-
-    The copies are named for their content, so models of several releases load side by side, and
-    beside the lab. A user's code imports the packages by their own names, so there they keep them.
-    """
-    own = bool(references(config))
-    specs = (util.find_spec(f"geolip_{name}") for name in _PACKAGES[: None if own else 3])
-    roots = [Path(str(spec.origin)).parent for spec in specs if spec]
-    paths = list(map(str, roots))
-    if not own:
-        found = ((root.parent, file) for root in roots for file in sorted(root.rglob("*.py")))
-        sources = {file.relative_to(top): file.read_text("utf-8") for top, file in found}
-        mark = sha256("".join(sources.values()).encode()).hexdigest()[:8]
-        rename = partial(re.sub, rf"\bgeolip_({'|'.join(_PACKAGES)})\b", rf"\g<0>_{mark}")
-        for name, text in sources.items():
-            (path := scratch / "code" / rename(str(name))).parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(rename(text), encoding="utf-8")
-        return [str(path) for path in (scratch / "code").iterdir()], rename
+def _installed_task(config: Config) -> list[str]:
+    """The files of a task of which the config has no copy. PyPI may lack it."""
     if "__main__" in modules_of(config):
         raise UserError(
             "No other process could load this model's class, so it cannot be registered. Move "
             "that to a module, and train it from there."
         )
     module, is_own, _ = config.task.partition(":")
-    if is_own and not reachable(module, config.code.get):  # an installed task, which PyPI may lack
-        top = sys.modules[module.partition(".")[0]]
-        paths += getattr(top, "__path__", [str(top.__file__)])
-    return list(dict.fromkeys(paths)), str
+    if not is_own or reachable(module, config.code.get):
+        return []
+    top = sys.modules[module.partition(".")[0]]
+    return list(getattr(top, "__path__", [str(top.__file__)]))
 
 
 @contextmanager
@@ -161,6 +135,7 @@ def _quietly_and_alone() -> Iterator[None]:
     logger = logging.getLogger("mlflow")
     level = logger.level
     logger.setLevel(logging.ERROR)
+    path = list(sys.path)  # to which the entry adds
     try:
         with (
             environment({"MLFLOW_UV_AUTO_DETECT": "false"}),
@@ -169,3 +144,4 @@ def _quietly_and_alone() -> Iterator[None]:
             yield
     finally:
         logger.setLevel(level)
+        sys.path[:] = path

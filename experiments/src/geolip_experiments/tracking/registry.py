@@ -13,9 +13,8 @@ from geolip_experiments.held_out import own_rows, rows_digest
 from geolip_experiments.home import FORMAT
 from geolip_experiments.predictor import Predictor
 from geolip_experiments.tracking import folders, tags
-from geolip_experiments.tracking.baselines import Baseline, baselines_in, kept_baselines
 from geolip_experiments.tracking.card import model_card
-from geolip_experiments.tracking.logged import log_model
+from geolip_experiments.tracking.logged import log_model, results_of
 from geolip_experiments.tracking.models import version_weights
 from geolip_experiments.tracking.record import last_step, safe_key
 from geolip_experiments.tracking.store import Store
@@ -118,37 +117,21 @@ def _scored_on(model: Predictor) -> str:
 
 def _register(store: Store, run: Run, model: Predictor, content: bytes, name: str) -> ModelVersion:
     run_id, digest = run.info.run_id, folders.digest(content)
-    scores = recorded_test_scores(run, digest)
-    if not scores:
-        scores = _score_test(model)
+    scores, baselines = results_of(store, run, model)
+    if not any(key.startswith("test/") for key in scores):
+        scores |= (test := _score_test(model))
         if run.data.tags.get(tags.WEIGHTS) == digest:
-            store.log_scores(run_id, {safe_key(k): v for k, v in scores.items()}, last_step(run))
-    scores, logged = model.scores | scores, log_model(store, run, model, content, with_encoder=True)
+            store.log_scores(run_id, {safe_key(k): v for k, v in test.items()}, last_step(run))
+    logged = log_model(store, store.client.get_run(run_id), model, content)
     facts = {safe_key(key): repr(value) for key, value in scores.items()}
     facts |= {tags.FORMAT: str(FORMAT), tags.WEIGHTS: digest, tags.VAL_DATA: _scored_on(model)}
     version = store.client.create_model_version(
         name, logged.artifact_location, run_id, facts, model_id=logged.model_id
     )
     uri = f"models:/{name}/{version.version}"
-    card = model_card(model, scores, baselines_of(store, run, model), uri)
+    card = model_card(model, scores, baselines, uri)
     store.client.update_model_version(name, version.version, card)
     return version
-
-
-def recorded_test_scores(run: Run, digest: str) -> dict[str, float]:
-    """Of the weights with this digest, which a run that was resumed may have left behind."""
-    own, metrics = run.data.tags, run.data.metrics
-    is_current = own[tags.STATE] == "COMPLETE" and own.get(tags.WEIGHTS) == digest
-    return {key: value for key, value in metrics.items() if is_current and key.startswith("test/")}
-
-
-def baselines_of(store: Store, run: Run, model: Predictor) -> list[Baseline]:
-    """With their test scores if those are at hand, which a sweep's tags leave out."""
-    own = run.data.tags
-    sweeps = store.named(own[tags.SWEEP]) if tags.SWEEP in own else []
-    if not sweeps:
-        return baselines_in(own) or kept_baselines(model.config, own[tags.DATA])
-    return kept_baselines(model.config, own[tags.DATA]) or baselines_in(sweeps[0].data.tags)
 
 
 def _score_test(model: Predictor) -> dict[str, float]:

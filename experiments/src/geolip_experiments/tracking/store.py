@@ -122,8 +122,7 @@ class Store:
         if reference.startswith("models:"):
             matches = self._by_id(self.version(reference).run_id or "")
         elif self.is_folder(reference):
-            digest = folders.digest(folders.weights_in(reference))
-            matches = self.search({tags.WEIGHTS: digest})[-1:]
+            matches = self.search({tags.WEIGHTS: folders.digest_in(reference)})[-1:]
         elif not (matches := self.named(reference)):
             sweeps = self.search({tags.KIND: "sweep"})
             hint = did_you_mean(reference, [run.info.run_name for run in sweeps])

@@ -227,6 +227,9 @@ class Trainer:
         self._epoch_seconds, self._epoch_rows = map(header["epoch"].get, ("seconds", "rows"))
         self.step.load(groups["step"])
         self.prober.marked = {k: t.to(self.device) for k, t in groups.get("marked", {}).items()}
+        own = {k: t for k, t in self.network.state_dict().items() if k == "neighbours"}
+        for name in {"network", "best", "average"} & set(groups):  # which an archive leaves out
+            groups[name] = own | groups[name]
         for number, fold in enumerate(self.folds):
             fold._restore(groups["folds"][str(number)].numpy().tobytes())
         self._best_weights, self._best = (

@@ -59,8 +59,8 @@ def check_trusted(files: Mapping[str, str]) -> None:
         raise UserError(
             f"This needs code that came from elsewhere, which has not been run: "
             f"{', '.join(sorted(foreign))}. Read it in {_for_reading(files)}. If you trust it, add "
-            "--trust-code to `geolip predict`, `evaluate`, `explain`, `train` or `import`. In "
-            "Python, that is trust_code=True. The store then remembers these files."
+            "--trust-code to `geolip predict`, `evaluate`, `explain`, `serve`, `train` or "
+            "`import`. In Python, that is trust_code=True. The store then remembers these files."
         )
 
 

@@ -13,6 +13,7 @@ from geolip_data.core.rows import TRAIN, Rows, Source
 from geolip_data.core.split import Split
 from geolip_data.core.splitting import Selection
 from geolip_data.inputs import fit_inputs, inputs_of
+from geolip_data.portable.fields import check_familiar, named_categories
 from geolip_data.reading import Reading, reading_with
 from geolip_data.sources.builtin import NAMES, read_builtin
 
@@ -65,8 +66,9 @@ def load(source: str | Path, reading: Reading, *, preview: bool = False) -> Data
     elif not preview:
         inputs = inputs_of(info, reading)
     for name, rows in chosen.splits.items():
-        for each in inputs if reading.history.wanted and not reading.history.is_own else ():
-            each.unfamiliar(rows.columns)
+        if inputs and reading.history.wanted and not reading.history.is_own:
+            for feature in named_categories(info):
+                check_familiar(feature, rows.columns[feature["name"]])
         parts = {key: part for each in inputs for key, part in each.encode(rows.columns).items()}
         labels = rows.labels
         if like is not None and labels.ndim == 2:

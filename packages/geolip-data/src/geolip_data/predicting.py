@@ -1,59 +1,118 @@
-"""The raw inputs of a file to predict from, or of a request."""
+"""The rows of a file to predict from, however many there are."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from geolip_data.core.arrays import check_outline, check_sequence, read_arrays, unpad
+from geolip_data.core.arrays import check_outline, read_arrays, unpad
 from geolip_data.core.errors import DataError
-from geolip_data.core.files import read_text
+from geolip_data.core.files import text_blocks
 from geolip_data.core.layout import ARRAY_SUFFIXES
-from geolip_data.core.rows import objects
+from geolip_data.core.vectors import check_sequence
+from geolip_data.portable.cells import RowReader, lone_kind
 from geolip_data.reading import Reading
 from geolip_data.sources import roles
-from geolip_data.sources.cells import REQUEST, read_cells
+from geolip_data.sources.cells import read_cells
 from geolip_data.sources.files import read_array_table
-from geolip_data.sources.parts import HINTS, as_new, read_labelled
-from geolip_data.tables.table import Table, as_cell
+from geolip_data.sources.parts import HINTS, as_new
+from geolip_data.tables.streaming import ROWS, Piece, stream_table
+from geolip_data.tables.table import Table
 
 LONE_TEXT: dict[str, Any] = {
     "columns": [{"name": "text", "kind": "text"}],
+    "inputs": {},
     "source_table": {"columns": []},
 }
 
 
-class Row(tuple[Any, ...]):
-    """Cells that have been read already, in the order of a model's columns."""
+class Chunk(NamedTuple):
+    """Some rows of a file."""
+
+    original: pa.Table
+    """Their columns, as the file has them."""
+    names: list[str]
+    inputs: list[Any]
+    """As the model takes them. A row that cannot be read has the `DataError` that says why."""
 
 
-def rows_in(path: Path, reading: Reading) -> tuple[Table, list[Row]]:
-    """The rows of a table, as the model that `reading` is `like` takes them."""
-    info = reading.like or LONE_TEXT
-    if path.suffix.lower() in ARRAY_SUFFIXES:
-        table = read_array_table(path, reading)
-    else:
-        table = read_labelled(path, as_new(path, reading, *HINTS))
-    places = [(roles.input_column(table, c, reading, info), dict(c)) for c in info["columns"]]
-    cells = [read_cells(table, index, column, reading) for index, column in places]
-    return table, list(map(Row, zip(*cells, strict=True)))
+class InputFile:
+    """A table, or a `.txt` with a text on each line, for the model that `reading` is `like`.
+
+    Making one reads the whole file, to learn how its columns are written and to count its rows.
+    """
+
+    def __init__(self, path: Path, reading: Reading) -> None:
+        self.path, self.reading, self.info = path, reading, reading.like or LONE_TEXT
+        self.kind, self.count, self.notes = lone_kind(self.info), 0, list[str]()
+        self.reader, self.places = RowReader(self.info, notation := reading.notation), list[int]()
+        for table, _ in self._pieces():
+            notation.separator, columns = table.separator, self.info["columns"]
+            find = (roles.input_column(table, each, reading, self.info) for each in columns)
+            self.places = self.places or list(find)
+            self.reader.see(self._columns(table))
+            self.count, self.notes = self.count + len(table), [*self.notes, *table.notes][:20]
+        self.reader.settle(path)
+
+    def __iter__(self) -> Iterator[Chunk]:
+        for table, original in self._pieces():
+            columns = self._columns(table)
+            for start in range(0, len(table), ROWS):
+                some = slice(start, start + ROWS)
+                rows: list[Any] = self.reader.read([cells[some] for cells in columns])
+                names = [f"{self.path.name}:{line}" for line in table.lines[some].tolist()]
+                if self.kind:
+                    rows = [row if isinstance(row, DataError) else row[0] for row in rows]
+                if self.kind == "text":
+                    names = [
+                        r if isinstance(r, str) else n for r, n in zip(rows, names, strict=True)
+                    ]
+                yield Chunk(original[some], names, rows)
+
+    def _columns(self, table: Table) -> list[Any]:
+        columns: list[Any] = []
+        for index, column in zip(self.places, self.info["columns"], strict=True):
+            if column["kind"] == "image" or index in table.held:
+                columns.append(read_cells(table, index, column, self.reading))
+            elif column["kind"] == "number" and table.columns[index].dtype.is_numeric():
+                columns.append(table.parsed(index).values.tolist())
+            else:
+                columns.append(table.text(index))
+        return columns
+
+    def _pieces(self) -> Iterator[Piece]:
+        path, suffix = self.path, self.path.suffix.lower()
+        if suffix in ARRAY_SUFFIXES:
+            yield Piece.of(read_array_table(path, self.reading))
+        elif suffix == ".txt" and self.kind == "text" and not self._is_table():
+            for first, content in text_blocks(path):
+                lines = content.decode().removesuffix("\n").split("\n")
+                table = Table.of(path, {self.info["columns"][0]["name"]: lines})
+                table.lines += first
+                yield Piece(table, pa.table([lines], table.names))
+        else:
+            yield from pieces_of(path, self.reading)
+
+    def _is_table(self) -> bool:
+        """A `.txt` is one if it starts with the header of the model's own table."""
+        _, content = next(text_blocks(self.path), (1, b""))
+        top, known = (
+            content.decode().strip().partition("\n")[0],
+            self.info["source_table"]["columns"],
+        )
+        is_header = known and all(not name.isdecimal() and name in top for name in known)
+        is_told = self.reading.like and any(
+            map(self.reading.is_given, ("separator", "text_column"))
+        )
+        return bool(is_told or (is_header and len(top) <= sum(len(name) + 4 for name in known)))
 
 
-def texts_in(path: Path, reading: Reading) -> tuple[list[str], Sequence[str]]:
-    """Each line of a `.txt` or row of a table, and notes. A `.txt` that starts with the header of
-    the model's own table is a table."""
-    if path.suffix.lower() == ".txt":
-        lines = [line.strip() for line in read_text(path).split("\n") if line.strip()]
-        known = (reading.like or LONE_TEXT)["source_table"]["columns"]
-        header = lines and known and all(not n.isdecimal() and n in lines[0] for n in known)
-        short = header and len(lines[0]) <= sum(len(name) + 4 for name in known)
-        is_told = reading.like and any(map(reading.is_given, ("separator", "text_column")))
-        if not (short or is_told):
-            return lines, []
-    table, rows = rows_in(path, reading)
-    return [text for (text,) in rows], table.notes
+def pieces_of(path: Path, reading: Reading, *hints: str) -> Iterator[Piece]:
+    """Of a table that need not be laid out as the model's own was."""
+    own = as_new(path, reading, *HINTS, *hints)
+    return stream_table(path, own.separator, own.header, own.sheet, own.hints(*HINTS, *hints))
 
 
 def sequences_in(path: Path, width: int) -> list[tuple[str, np.ndarray]]:
@@ -61,37 +120,3 @@ def sequences_in(path: Path, width: int) -> list[tuple[str, np.ndarray]]:
     check_outline(path)
     named = ((f"{path}[{row}]", each) for row, each in enumerate(unpad(path, read_arrays(path))))
     return [(name, check_sequence(name, each, width)) for name, each in named]
-
-
-def cells_of_request(inputs: Sequence[Any], reading: Reading) -> dict[str, np.ndarray]:
-    """By column, from dicts, or from cells in the order of the model's columns."""
-    columns = (reading.like or {})["columns"]
-    names = [column["name"] for column in columns]
-    rows = [_cells(number, raw, names) for number, raw in enumerate(inputs)]
-    raw = np.flatnonzero([not isinstance(row, Row) for row in rows])
-    found = {}
-    for place, column in enumerate(columns):
-        cells = objects([row[place] for row in rows])
-        if column["kind"] == "image":  # a frame's gap is NaN
-            cells[[not (isinstance(c, bytes | np.ndarray) or as_cell(c)) for c in cells]] = None
-        elif column["kind"] == "vector" and not any(isinstance(cell, str) for cell in cells):
-            cells = objects([[cell] if np.ndim(cell[0]) == 0 else cell for cell in cells])
-        elif len(raw):
-            table = Table.of(REQUEST, {column["name"]: cells[raw].tolist()})
-            cells[raw] = objects(read_cells(replace(table, lines=raw), 0, dict(column), reading))
-        is_float = column["kind"] in ("number", "boolean", "date")
-        found[column["name"]] = cells.astype(float) if is_float else cells
-    return found
-
-
-def _cells(number: int, raw: Any, names: list[str]) -> Sequence[Any]:
-    if isinstance(raw, Mapping):
-        named = {str(key).strip().lower(): cell for key, cell in raw.items()}
-        if absent := [name for name in names if name.lower() not in named]:
-            raise DataError(f"Input {number} lacks {', '.join(absent)}. Give None for a gap.")
-        return [raw.get(name, named[name.lower()]) for name in names]
-    cells = raw.tolist() if hasattr(raw, "tolist") else raw
-    cells = cells if isinstance(cells, list | tuple) else [cells]
-    if len(cells) != len(names):
-        raise DataError(f"Input {number} should have a cell for each of {', '.join(names)}.")
-    return cells

@@ -15,6 +15,7 @@ from geolip_data.core.history import History
 from geolip_data.core.names import as_known, in_order, spellings
 from geolip_data.core.rows import Source
 from geolip_data.core.splitting import Fold, Selection, SplitRule, find, split
+from geolip_data.portable.cells import Notation
 
 if TYPE_CHECKING:  # they need polars, which training on a built-in source does not
     import polars as pl
@@ -102,11 +103,18 @@ class Reading(SplitRule):
         """`hints` are names by which its header may be known."""
         from geolip_data.tables.formats import read_table
 
+        found = read_table(path, self.separator, self.header, self.sheet, self.hints(*hints))
+        return self.tidied(found)
+
+    def hints(self, *usual: str | None) -> set[str]:
         labels = [self.label_column] if isinstance(self.label_column, str) else self.label_column
         known = (self.like or {}).get("source_table", {}).get("columns", ())
         roles = self.text_column, self.split_column, self.group_column, *(labels or ())
-        named = {each.lower() for each in (*hints, *known, *roles) if each and not each.isdecimal()}
-        return self.tidied(read_table(path, self.separator, self.header, self.sheet, named))
+        return {each.lower() for each in (*usual, *known, *roles) if each and not each.isdecimal()}
+
+    @property
+    def notation(self) -> Notation:
+        return Notation({"point": ".", "comma": ",", None: None}[self.decimal], self.day_first)
 
     def tidied(self, table: "Table") -> "Table":
         from geolip_data.tables.header import without_total

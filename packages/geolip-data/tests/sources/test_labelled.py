@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from geolip_data import DataError, load_corpus, load_sequences, load_text, read_images
-from geolip_data.inputs.tokens import words
+from geolip_data.portable.words import words
 from geolip_data.protein import load_proteins
 from geolip_data.protein.assays import read_assay
 from geolip_data.protein.variants import name_variant
@@ -281,7 +281,7 @@ def test_copies_of_an_image_in_two_splits_are_counted(pictures, load):
 
 
 def test_a_huge_image_or_array_is_refused_from_its_header(tmp_path, monkeypatch):
-    monkeypatch.setattr("geolip_data.images.decode.memory_bytes", lambda: 100 << 20)
+    monkeypatch.setattr("geolip_data.portable.pixels.memory_bytes", lambda: 100 << 20)
     Image.new("1", (5000, 5000)).save(tmp_path / "a.png")
     with pytest.raises(DataError, match="25,000,000 pixels are over"):
         read_images([tmp_path / "a.png"], [1, 4, 4])

@@ -8,8 +8,9 @@ import polars as pl
 import pytest
 
 from geolip_data import DataError, Split, load_corpus, load_text
-from geolip_data.inputs.tokens import UNKNOWN, Tokens
+from geolip_data.inputs.tokens import Tokens
 from geolip_data.loading import read_source
+from geolip_data.portable.words import UNKNOWN
 from geolip_data.reading import Reading
 from geolip_data.tables import read_table
 

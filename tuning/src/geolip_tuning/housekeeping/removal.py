@@ -79,6 +79,7 @@ class Removal:
             if database:
                 self._remove_study(run, database)
             self._remove_run(run, now)
+        self.store.home.drop_unshared()
         for path in self.store.home.path.glob("*.db"):
             with closing(sqlite3.connect(path, timeout=10)) as file, suppress(sqlite3.Error):
                 file.execute("VACUUM")  # if it is busy, new runs will fill the gaps

@@ -78,7 +78,7 @@ def usage(store: Store) -> dict[str, Any]:
     for path in (*home.path.glob("*.db"), *home.datasets.glob("*")):
         kind = "database" if path.parent == home.path else "data"
         items.append(item(str(path.relative_to(home.path)), kind, size_of(path)))
-    total = size_of(home.path)
+    total = size_of(home.path) - size_of(home.shared)
     if (rest := total - sum(each["bytes"] for each in items)) > 0:
         items.append(item("deleted runs, and the rest", "other", rest))
     return {"items": sorted(items, key=lambda each: -each["bytes"]), "bytes": total}
@@ -89,11 +89,13 @@ def item(name: str, kind: str, size: int, run_id: str | None = None) -> dict[str
 
 
 def size_of(path: Path) -> int:
-    total = 0
+    """A file that several models share counts for each in part."""
+    total = 0.0
     for file in [path, *(Path(root, name) for root, _, names in os.walk(path) for name in names)]:
         with suppress(FileNotFoundError):  # a sweep may be at work
-            total += 0 if file.is_dir() else file.lstat().st_size
-    return total
+            about = file.lstat()  # one of its links is the store's own
+            total += 0 if file.is_dir() else about.st_size / max(1, about.st_nlink - 1)
+    return round(total)
 
 
 def _pages(search: Any, *arguments: Any) -> list[Any]:

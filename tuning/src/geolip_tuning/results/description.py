@@ -2,8 +2,8 @@
 
 import re
 
+from geolip_experiments.markdown import code, table
 from geolip_experiments.tracking import tags
-from geolip_experiments.tracking.card import code, table
 from geolip_experiments.tracking.links import route, trials_route
 from geolip_experiments.tracking.store import Store
 from geolip_tuning.results.sweep_results import SweepResults

@@ -38,7 +38,8 @@ _DEFINING = (
     "sweep.second_objective",
 )
 # The data is compared by its fingerprint.
-_INCIDENTAL = ("data.source", "train.device", "train.execution", "train.workers")
+_MAY_MOVE = ("data.source", "data.encoder", "data.fasta")  # the fingerprint covers what they hold
+_INCIDENTAL = (*_MAY_MOVE, "train.device", "train.execution", "train.workers")
 _OUTCOME = ("value", "loss", "parameters", "seconds", "epochs", "reason", "curve")
 
 

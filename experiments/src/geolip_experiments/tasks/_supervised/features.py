@@ -59,7 +59,7 @@ class Words(Features):
 
     def column(self, batch: Batch, slot: str) -> Tensor:
         ids = batch[f"tokens{slot}"].long()
-        counts = self.rarity.new_zeros(len(ids), len(self.rarity))
+        counts = self.rarity.new_zeros(ids.shape[0], len(self.rarity))
         counts = counts.scatter_add(1, ids, (ids > 0).float())
         return F.normalize((counts.clamp(min=1).log() + (counts > 0)) * self.rarity)
 
@@ -120,7 +120,7 @@ class FieldFeatures(nn.Module):
         numbers = batch["numbers"]
         scores = ((numbers - self.mean) / self.std).nan_to_num(0).clamp(-FAR, FAR)
         scores = scores.where(~numbers.isinf(), scores * (1 + 1 / FAR))
-        ones = scores.new_zeros(len(scores), self.codes).scatter(1, self.numbered(batch), 1.0)
+        ones = scores.new_zeros(scores.shape[0], self.codes).scatter(1, self.numbered(batch), 1.0)
         return torch.cat([scores, ones], 1)
 
     def filled(self, batch: Batch) -> Tensor:

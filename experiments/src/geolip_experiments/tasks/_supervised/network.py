@@ -112,7 +112,7 @@ class Network(Novelty):
             return outputs
         parts = [outputs]
         if order is not None:
-            outputs = outputs.take_along_dim(order.argsort(1)[..., None], 1)
+            outputs = _taken(outputs, order.argsort(1))
             parts = outputs.split([each.shape[1] for each, _ in segments], 1)
         each = zip(self.owners, parts, segments, strict=True)
         return torch.cat([stem.pool(out, padding) for stem, out, (_, padding) in each], 1)
@@ -123,8 +123,13 @@ class Network(Novelty):
         parts = [each + mark for (each, _), mark in zip(segments, self.marks, strict=True)]
         paddings = [t.new_zeros(t.shape[:2]) if p is None else p for t, p in segments]
         # All padding goes last, or a token's position would depend on the other rows of its batch.
-        padding, order = torch.cat(paddings, 1).byte().sort(dim=1, stable=True)
-        return torch.cat(parts, 1).take_along_dim(order[..., None], 1), padding > 0, order
+        padding, tokens = torch.cat(paddings, 1) > 0, torch.cat(parts, 1)
+        order = (padding * 2**40 + torch.arange(padding.shape[1], device=padding.device)).argsort(1)
+        return _taken(tokens, order), padding.gather(1, order), order
+
+
+def _taken(tokens: Tensor, order: Tensor) -> Tensor:
+    return tokens.gather(1, order[..., None].expand_as(tokens))
 
 
 def reads_alone(config: Config, info: dict[str, Any]) -> bool:

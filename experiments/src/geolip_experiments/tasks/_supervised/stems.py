@@ -77,6 +77,14 @@ class TokenStem(Stem):
 
     def segment(self, batch: Batch, slot: str) -> Segment:
         real = (ids := batch[f"tokens{slot}"]) != PAD
+        if torch.compiler.is_exporting():  # one graph for texts of all lengths
+            places = (
+                torch.arange(ids.shape[1]) * self.length // real.sum(1, True).clamp(self.length)
+            )
+            counted = F.pad(self.embed.tokens(ids), (0, 1), value=1) * real[..., None]
+            places = (places * real)[..., None].expand_as(counted)
+            sums = torch.zeros_like(counted).scatter_add(1, places, counted)[:, : self.length]
+            return self.embed.placed(sums[..., :-1] / sums[..., -1:].clamp(1)), sums[..., -1] == 0
         if ids.shape[1] <= self.length:
             return self.embed(ids), ~real
         rows, places = real.nonzero().T

@@ -12,8 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from geolip_experiments.tasks._fitting import Calibration, half_width, with_interval
-from geolip_experiments.tasks._interface import Task
+from geolip_experiments.tasks._fitting import Calibration, half_width
 from geolip_experiments.tasks._shared import accuracy_and_loss, as_floats, spearman
 
 WORST = 10.0  # a row's log loss in fitting, so that a class which one fold lacks cannot decide it
@@ -52,11 +51,6 @@ class Target(ABC):
         self, outputs: Tensor, truth: Tensor, offsets: Tensor | float = 0
     ) -> dict[str, float]:
         """In the order of `metrics`."""
-
-    @abstractmethod
-    def answers(
-        self, outputs: Tensor, task: Task, novelty: Tensor, calibration: Calibration
-    ) -> list[dict[str, Any]]: ...
 
     def head(self, width: int) -> nn.Linear:
         return nn.Linear(width, self.outputs)
@@ -108,11 +102,6 @@ class OneClass(Target):
         loss = as_floats(accuracy_and_loss(outputs, truth))["loss"]
         decided = self._decided((outputs + offsets).argmax(-1), truth)
         return decided | {"roc_auc": _roc_auc(outputs, truth), "log_loss": loss, "loss": loss}
-
-    def answers(
-        self, outputs: Tensor, task: Task, novelty: Tensor, calibration: Calibration
-    ) -> list[dict[str, Any]]:
-        return task.as_labels(outputs, novelty, offsets_in(calibration))
 
     def offsets(self, outputs: Tensor, truth: Tensor, metric: str) -> list[float]:
         """They take back some share of the head start that common classes have."""
@@ -167,18 +156,6 @@ class SeveralLabels(Target):
             "loss": self.loss(outputs, truth, 0, None)["loss"].item(),
         }
 
-    def answers(
-        self, outputs: Tensor, task: Task, novelty: Tensor, calibration: Calibration
-    ) -> list[dict[str, Any]]:
-        given = self._given(outputs + offsets_in(calibration)).tolist()
-        return [
-            {
-                "labels": [name for name, applies in zip(self.names, row, strict=True) if applies],
-                "probabilities": dict(zip(self.names, chances, strict=True)),
-            }
-            for row, chances in zip(given, outputs.sigmoid().tolist(), strict=True)
-        ]
-
     def offsets(self, outputs: Tensor, truth: Tensor, metric: str) -> list[float]:
         """One for all labels, which is all that micro-F1 needs. For macro-F1, a label with enough
         rows gets its own."""
@@ -218,12 +195,6 @@ class Number(Target):
             "r2": 1 - (loss / self.standard(truth.double()).var(correction=0)).item(),
             "loss": loss.item(),
         }
-
-    def answers(
-        self, outputs: Tensor, task: Task, novelty: Tensor, calibration: Calibration
-    ) -> list[dict[str, Any]]:
-        mean, std = self.info["target_mean"], self.info["target_std"]
-        return [with_interval(mean + std * v, std, calibration) for v in outputs[:, 0].tolist()]
 
     def interval(self, outputs: Tensor, truth: Tensor) -> dict[str, float]:
         return {"half_width": half_width(outputs[:, 0] - self.standard(truth))}

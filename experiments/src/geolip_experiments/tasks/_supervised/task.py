@@ -7,18 +7,19 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from geolip_data import Batch, DataError, Dataset, Split
-from geolip_data.core import TABLE_SUFFIXES, objects
+from geolip_data.core import TABLE_SUFFIXES
 from geolip_data.encoders import FrozenEncoder
 from geolip_data.images import images_in
 from geolip_data.inputs import Cells, Input, inputs_of, slots
 from geolip_data.loading import load
+from geolip_data.portable import Notation, answers, cells_of, lone_kind, unfamiliar
 from geolip_data.reading import Reading, reading_with
 from geolip_experiments.archive import Tensors
 from geolip_experiments.console import say
@@ -35,7 +36,7 @@ from geolip_experiments.tasks._fitting import (
     PredictorTask,
 )
 from geolip_experiments.tasks._interface import Chart, Finding
-from geolip_experiments.tasks._shared import TABLE_LIBRARIES, outputs_and, reading_of
+from geolip_experiments.tasks._shared import outputs_and, reading_of
 from geolip_experiments.tasks._supervised.baselines.ensemble import Ensemble
 from geolip_experiments.tasks._supervised.baselines.linear import usual_rows, with_linear_start
 from geolip_experiments.tasks._supervised.baselines.listing import baselines_for, fit_baseline
@@ -48,6 +49,9 @@ from geolip_experiments.tasks._supervised.patches import patches_chart
 from geolip_experiments.tasks._supervised.settings import LabelledData
 from geolip_experiments.tasks._supervised.targets import OneClass, offsets_in, target_of
 from geolip_experiments.tasks._tokens import file_named
+
+if TYPE_CHECKING:
+    from geolip_data.predicting import InputFile
 
 CHUNK = 256  # rows that are decoded and encoded at a time in prediction
 LONE = {"text": ("text", "any"), "image": ("image", "binary"), "vector": ("features", "matrix")}
@@ -72,17 +76,17 @@ class Supervised(PredictorTask):
         self.baseline_rows = usual_rows(info)
         self.is_encoded = "encoder" in info
         kinds = {column["name"]: column["kind"] for column in info["columns"]}
-        first, *others = kinds.values()
-        self.lone = first if first in LONE and not others else None
+        self.lone = lone_kind(info)
         columns = {name: "binary" if kind == "image" else "any" for name, kind in kinds.items()}
-        needs = ["regex"] * ("text" in kinds.values()) + ["transformers"] * self.is_encoded
+        needs = ["regex"] * ("text" in kinds.values()) + ["pillow"] * ("image" in kinds.values())
+        needs += ["transformers"] * self.is_encoded
         needs += ["sentence-transformers"] * ("text states" in info["inputs"])
         members = info.get("predictor", {}).get("members", ())
         needs += ["lightgbm"] * any(member["kind"] == "boosting" for member in members)
         vars(self).update(  # which other tasks fix for their whole class
             metrics={usual: True, **target.metrics},
             columns=dict([LONE[self.lone]]) if self.lone else columns,
-            requirements=(*needs, *(() if self.lone else TABLE_LIBRARIES)),
+            requirements=tuple(needs),
             capturable=not self.is_encoded and info.get("longest", 0) <= info.get("max_length", 0),
         )
         super().__init__(config, info)
@@ -172,8 +176,10 @@ class Supervised(PredictorTask):
         logits, novelty = torch.cat(outputs).cpu(), torch.cat(novelties).cpu()
         if overflowed := (~logits.isfinite()).any(1).nonzero().flatten().tolist():
             raise DataError(f"input {overflowed[0]} is too far from the training data's scale.")
-        novelty += torch.tensor(sum(each.unfamiliar(cells) for each in self._inputs))
-        return self.target.answers(logits, self, novelty, self.calibration)
+        return self.answers(logits, novelty.numpy() + unfamiliar(self.info, cells))
+
+    def answers(self, outputs: Tensor, novelty: np.ndarray | None = None) -> list[dict[str, Any]]:
+        return answers(outputs.numpy(), novelty, self.target.info, self.config.predict.top_k)
 
     def trace_evidence(self, network: nn.Module, raw: Any, label: str | None) -> Explanation:
         assert isinstance(network, Network)
@@ -201,22 +207,19 @@ class Supervised(PredictorTask):
             return [(str(each), each) for each in images_in(path)]
         if path is None or (self.lone in ("image", "text") and not is_table):
             return super().read_inputs(argument)
-        from geolip_data.predicting import rows_in, sequences_in, texts_in  # which need polars
-
         if self.lone == "vector" and not is_table:
+            from geolip_data.predicting import sequences_in  # which needs polars
+
             return [*sequences_in(path, len(self.info["mean"]))]
-        reading = self.reading(self.config, None, self.info)
-        named: list[tuple[str | None, Any]]
-        if self.lone == "text":
-            texts, notes = texts_in(path, reading)
-            named = [(text, text) for text in texts]
-        else:
-            table, rows = rows_in(path, reading)
-            lines, notes = zip(table.lines, rows, strict=True), table.notes
-            named = [(f"{path.name}:{line}", row[0] if self.lone else row) for line, row in lines]
-        for note in notes:
+        chunks = self.input_file(path)
+        return [pair for chunk in chunks for pair in zip(chunk.names, chunk.inputs, strict=True)]
+
+    def input_file(self, path: Path) -> "InputFile":
+        from geolip_data.predicting import InputFile  # which needs polars
+
+        for note in (file := InputFile(path, self._reading)).notes:
             say(note)
-        return named
+        return file
 
     def example(self) -> Any:
         row = [self._example(column["name"], column["kind"]) for column in self.info["columns"]]
@@ -255,7 +258,7 @@ class Supervised(PredictorTask):
         if self.target.names:
             return
         outputs, truth = outputs_and("target", network, sample.batches(64))
-        values = [each["value"] for each in self.target.answers(outputs, self, outputs, {})]
+        values = [each["value"] for each in self.answers(outputs)]
         table = {"true": truth.tolist(), "predicted": values}
         ends = [min(table["true"]), max(table["true"])]
         points = {"x": table["true"], "y": values, "mode": "markers", "opacity": 0.5}
@@ -268,24 +271,30 @@ class Supervised(PredictorTask):
             {"predictions": table},
         )
 
+    @property
+    def notation(self) -> Notation:
+        return self._reading.notation
+
+    def batch_of(self, inputs: Sequence[Any]) -> Batch:
+        return self._encoded(self._cells(inputs), 0).sample(len(inputs))
+
+    @cached_property
+    def _reading(self) -> Reading:
+        return replace(self.reading(self.config, None, self.info), stream=False)
+
     @cached_property
     def _inputs(self) -> list[Input]:
-        reading = self.reading(self.config, None, self.info)
-        return inputs_of(self.info, replace(reading, stream=False))
+        return inputs_of(self.info, self._reading)
 
     def _encoded(self, cells: Cells, first: int) -> Split:
-        parts = (replace(each, first=first).encode(cells) for each in self._inputs)
-        return Split({key: part for each in parts for key, part in each.items()})
+        parts: dict[str, Any] = {}
+        for each in self._inputs:
+            each.first = first
+            parts |= each.encode(cells)
+        return Split(parts)
 
     def _cells(self, inputs: Sequence[Any]) -> dict[str, np.ndarray]:
-        if not self.lone:
-            from geolip_data.predicting import cells_of_request  # which needs polars
-
-            return cells_of_request(inputs, self.reading(self.config, None, self.info))
-        for index, raw in enumerate(inputs):
-            if raw is None or (self.lone == "text" and not (isinstance(raw, str) and raw.strip())):
-                raise DataError(f"The input {index} should be some {self.lone}, and is {raw!r}.")
-        return {self.info["columns"][0]["name"]: objects(inputs)}
+        return cells_of(inputs, self.info, self.notation)
 
     def _example(self, name: str, kind: str) -> Any:
         from PIL import Image

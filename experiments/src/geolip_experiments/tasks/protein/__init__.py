@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from geolip_data import Batch, DataError, Dataset
+from geolip_data.portable import with_interval
 from geolip_data.protein import (
     FASTA_SUFFIXES,
     RESIDUES,
@@ -32,6 +33,7 @@ from geolip_data.protein import (
 from geolip_experiments.archive import Tensors
 from geolip_experiments.console import say
 from geolip_experiments.device import device_or_best
+from geolip_experiments.errors import UserError
 from geolip_experiments.schema import Config, Role, Settings
 from geolip_experiments.tasks import Chart, Evidence, Explanation, Finding, Token
 from geolip_experiments.tasks._fitting import (
@@ -42,7 +44,6 @@ from geolip_experiments.tasks._fitting import (
     HeldOut,
     PredictorTask,
     pooled,
-    with_interval,
 )
 from geolip_experiments.tasks._shared import (
     TABLE_LIBRARIES,
@@ -67,7 +68,7 @@ class VariantEffects(PredictorTask):
 
     metrics = MappingProxyType({"spearman": True, "loss": False, "zero_shot_spearman": True})
     columns: ClassVar = {"sequence": "string", "mutant": "string"}
-    requirements = (*TABLE_LIBRARIES, "transformers")
+    requirements = (*TABLE_LIBRARIES, "scipy", "transformers")
     architectures = ("geometric", "plain", "readout")
     autotune_preset = "protein"
     caches_encoding = True
@@ -176,6 +177,8 @@ class VariantEffects(PredictorTask):
 
     def unmeasured(self) -> list[tuple[str, tuple[str, str]]]:
         """The single substitutions that its assay lacks, named as the assay would name them."""
+        if "measured" not in self.info["assay"]:
+            raise UserError("This export does not say what was measured. Export with --examples.")
         sequence, measured = self.info["assay"]["sequence"], set(self.info["assay"]["measured"])
         variants = {name: parse_mutant(name, sequence) for name in every_substitution(sequence)}
         return [

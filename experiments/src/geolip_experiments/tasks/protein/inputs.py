@@ -16,7 +16,6 @@ from geolip_data.protein import (
     read_fasta,
     read_mutants,
 )
-from geolip_experiments.console import say
 
 WITH_MUTANT = re.compile(r"(.+?)((?::[A-Za-z]\d+[A-Za-z*])+)")
 
@@ -57,11 +56,12 @@ def _records(source: str) -> dict[str, str]:
     return {"sequence": clean_sequence(source, "The sequence")}
 
 
-def _assay_variants(path: Path, settings: dict[str, Any]) -> Iterator[tuple[str, tuple[str, str]]]:
-    sequence, mutants, notes = read_mutants(path, **settings)
-    for note in notes:
-        say(note, "yellow")
-    for variant in mutants:
+def _assay_variants(path: Path, settings: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    sequence, mutants = read_mutants(path, **settings)
+    for written, variant in mutants:
+        if variant is None:
+            yield f"{path.stem}:{written}", DataError("It is not a substitution like A24G.")
+            continue
         name = name_variant(variant, sequence, settings["offset"]) or "WT"
         raw = name_variant(variant, sequence) or f"{sequence[0]}1{sequence[0]}"
         yield f"{path.stem}:{name}", (sequence, raw)

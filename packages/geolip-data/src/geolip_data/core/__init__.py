@@ -10,6 +10,7 @@ from geolip_data.core.names import fold, in_order
 from geolip_data.core.places import Span, covering, patch_grid
 from geolip_data.core.rows import SPLITS, objects
 from geolip_data.core.splitting import Fold, SplitRule
+from geolip_data.core.vectors import padded
 
 __all__ = [
     "ARRAY_SUFFIXES",
@@ -31,6 +32,7 @@ __all__ = [
     "memory_bytes",
     "memory_limits",
     "objects",
+    "padded",
     "patch_grid",
     "read_text",
 ]

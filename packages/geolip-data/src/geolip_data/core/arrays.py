@@ -1,22 +1,21 @@
-"""From array files and raw input to checked sequences, for training and prediction alike."""
+"""Array files, read and checked."""
 
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from torch import Tensor
 
 from geolip_data.core.errors import DataError, listing
 from geolip_data.core.limits import MAX_ROWS, MEMORY_SHARE, memory_bytes
+from geolip_data.core.vectors import MAX_LENGTH, to_numpy
 
 KEYS = ("features", "labels", "lengths")
 DAMAGE = OSError, ValueError, EOFError, MemoryError, SafetensorError, zipfile.BadZipFile, zlib.error
-MAX_LENGTH = 4096  # attention takes memory by the square of it
 
 
 def read_arrays(path: Path, others: Sequence[str | None] = ()) -> dict[str, np.ndarray]:
@@ -111,11 +110,6 @@ def _check_keys(path: Path, names: list[str]) -> None:
             )
 
 
-def to_numpy(tensor: Tensor) -> np.ndarray:
-    unknown_to_numpy = tensor.is_floating_point() and tensor.element_size() < 4
-    return (tensor.float() if unknown_to_numpy else tensor).numpy(force=True)
-
-
 def check_size(what: str, size: int) -> None:
     if size > (allowed := MEMORY_SHARE * memory_bytes()):
         raise DataError(
@@ -148,34 +142,3 @@ def unpad(path: Path, arrays: dict[str, np.ndarray]) -> list[np.ndarray]:
         row = wrong.argmax()
         raise DataError(f"{path}[{row}]: the length {lengths[row]} is outside 1 to {longest}.")
     return [row[:length] for row, length in zip(features, lengths.tolist(), strict=True)]
-
-
-def check_sequence(name: str, item: Any, width: int) -> np.ndarray:
-    """An array, tensor or nested list as finite float32 (L, width)."""
-    if isinstance(item, Tensor):
-        item = to_numpy(item)
-    elif isinstance(item, np.ndarray) and item.dtype == object:
-        item = item.tolist()
-    try:
-        array = np.asarray(item)
-    except ValueError:
-        raise DataError(f"{name}: its positions do not all have {width} features.") from None
-    if array.dtype.kind not in "biuf":
-        raise DataError(f"{name} must hold only numbers, but holds {array.dtype.name}.")
-    if array.ndim != 2 or array.shape[1] != width or not len(array):
-        hint = " Put a single sequence in a list. For one vector a row, give X[:, None]."
-        raise DataError(
-            f"{name} has the shape {array.shape}, not (L, {width}): one or more positions of "
-            f"{width} features.{hint if array.ndim == 1 else ''}"
-        )
-    if len(array) > MAX_LENGTH:
-        raise DataError(f"{name} has {len(array):,} positions, and the limit is {MAX_LENGTH:,}.")
-    with np.errstate(over="ignore"):
-        values = array.astype(np.float32, copy=False)
-    if not np.isfinite(values).all():
-        position, feature = np.argwhere(~np.isfinite(values))[0]
-        raise DataError(
-            f"{name}: feature {feature} at position {position} is {array[position, feature]}, "
-            "not a finite float32."
-        )
-    return values

@@ -1,11 +1,14 @@
 """A text file's content, with its BOM dropped and its lines ending in `\\n`."""
 
 from codecs import BOM_UTF8
+from collections.abc import Iterator
 from mmap import ACCESS_READ, mmap
 from pathlib import Path
 
 from geolip_data.core.errors import DataError
-from geolip_data.core.limits import check_expanded
+from geolip_data.core.limits import MAX_CELL, cell_too_large, check_expanded
+
+BLOCK = 1 << 20  # characters
 
 Content = bytes | mmap
 
@@ -22,20 +25,47 @@ def read_bytes(path: Path) -> Content:
             content: Content = mmap(file.fileno(), 0, access=ACCESS_READ) if size else file.read()
     except OSError as error:
         raise DataError(f"Cannot read {path}: {error.strerror}.") from None
-    if content.find(b"\0") >= 0:
-        raise DataError(
-            f"{path} is not UTF-8 text, as it holds a NUL. Save it as UTF-8, or a table as .xlsx."
-        )
+    _check_no_nul(path, content)
     if content[:3] == BOM_UTF8 or content.find(b"\r") >= 0:
         return content[:].removeprefix(BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     return content
 
 
-def as_text(path: Path, content: Content) -> str:
+def text_blocks(path: Path, quoted: bool = False) -> Iterator[tuple[int, bytes]]:
+    """Whole lines, some at a time, with the number of the first. If the text is `quoted`, a block
+    goes on to the end of any cell in quotes."""
+    line = 1
+    try:
+        with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
+            while text := file.read(BLOCK):
+                parts, size, quotes = [text], 0, text.count('"')
+                while size <= MAX_CELL and (more := file.readline(MAX_CELL + 1)):
+                    parts.append(more)
+                    size, quotes = size + len(more), quotes + more.count('"')
+                    if len(more) > MAX_CELL:
+                        raise cell_too_large(f"{path}, line {line + text.count(chr(10))}")
+                    if not (quoted and quotes % 2):
+                        break
+                _check_no_nul(path, content := "".join(parts).encode(errors="surrogateescape"))
+                as_text(path, content, line)
+                yield line, content
+                line += content.count(b"\n")
+    except OSError as error:
+        raise DataError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _check_no_nul(path: Path, content: Content) -> None:
+    if content.find(b"\0") >= 0:
+        raise DataError(
+            f"{path} is not UTF-8 text, as it holds a NUL. Save it as UTF-8, or a table as .xlsx."
+        )
+
+
+def as_text(path: Path, content: Content, first: int = 1) -> str:
     try:
         return str(content, "utf-8")
     except UnicodeDecodeError as error:
-        line = content[: error.start].count(b"\n") + 1
+        line = content[: error.start].count(b"\n") + first
         raise DataError(
             f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8."
         ) from None

@@ -19,7 +19,7 @@ from tqdm import tqdm
 from geolip_data.core.errors import DataError
 from geolip_data.core.limits import memory_bytes
 from geolip_data.core.stored import Ragged
-from geolip_data.encoders.frozen import Encoded
+from geolip_data.portable.states import Encoded
 
 FORMAT = 2
 CHUNK = 256  # rows
@@ -62,7 +62,7 @@ def cached_states(folder: Path | None, key: str, cells: np.ndarray, encode: Enco
     if folder is None:
         states, summaries = zip(*encode(cells), strict=True)
         lengths = np.array([len(each) for each in states])
-        return States(torch.cat(states).numpy(), lengths, torch.stack(summaries).numpy())
+        return States(np.concatenate(states), lengths, np.stack(summaries))
     stem = folder.absolute() / "encoded" / sha256(f"{FORMAT} {key}".encode()).hexdigest()[:24]
     paths = [stem.with_suffix(kind) for kind in (".states", ".summaries", ".index")]
     try:
@@ -87,8 +87,8 @@ def _extend(paths: list[Path], done: np.ndarray, cells: np.ndarray, encode: Enco
     with tqdm(None, "Encoding", len(cells), initial=len(done), unit=" rows", mininterval=1) as bar:
         for start in range(len(done), len(cells), CHUNK):
             rows = encode(cells[start : start + CHUNK])
-            sizes = torch.tensor([(len(a), a.nbytes, b.nbytes) for a, b in rows])
+            sizes = np.array([(len(a), a.nbytes, b.nbytes) for a, b in rows], np.int64)
             for path, parts in zip(paths, (*zip(*rows, strict=True), (sizes,)), strict=True):
                 with path.open("ab") as file:
-                    file.write(torch.cat(parts).numpy().tobytes())
+                    file.write(np.concatenate(parts).tobytes())
             bar.update(len(rows))

@@ -1,7 +1,9 @@
 """Where an encoder's files are, and which weights they hold. Only safetensors are ever loaded."""
 
 import hashlib
+import json
 import re
+import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
@@ -13,13 +15,17 @@ from safetensors import SafetensorError
 
 from geolip_data.core.errors import DataError
 
-TOKENIZER = ("tokenizer.json", "vocab.*", "*.model")
+TOKENIZER = (
+    *("tokenizer.json", "vocab.txt", "vocab.json", "tokenizer.model", "spiece.model", "spm.model"),
+    *("sentencepiece.model", "sentencepiece.bpe.model"),
+)
 PROCESSOR = ("preprocessor_config.json", "processor_config.json")
 # All that can change an encoder's output.
 FILES = (
     *("config.json", "model.safetensors", "model-*.safetensors", "model.safetensors.index.json"),
-    *(*TOKENIZER, "tokenizer_config.json", "merges.txt", "*tokens*.json", *PROCESSOR),
-    *("modules.json", "*sentence_*.json", "[0-9]_*/config.json", "[0-9]_*/model.safetensors"),
+    *(*TOKENIZER, "tokenizer_config.json", "merges.txt", *PROCESSOR),
+    *("special_tokens_map.json", "added_tokens.json", "config_sentence_transformers.json"),
+    *("modules.json", "sentence_*_config.json", "[0-9]_*/config.json", "[0-9]_*/model.safetensors"),
 )
 
 
@@ -59,7 +65,20 @@ class EncoderFiles:
 
     def paths(self) -> list[Path]:
         """All that is needed to load it."""
-        return _files(self.folder, [*FILES, "*.safetensors"])
+        return _files(self.folder, FILES)
+
+    def copy_to(self, folder: Path, private: bool = False) -> "EncoderFiles":
+        """A `private` copy has no path in its settings, and so may have another digest."""
+        others = _files(self.folder, ["*.safetensors"] * (self.is_plain and not private))
+        for path in {*self.paths(), *others}:
+            (copy := folder / path.relative_to(self.folder)).parent.mkdir(
+                parents=True, exist_ok=True
+            )
+            if private and "config" in path.name:
+                copy.write_text(json.dumps(without_paths(json.loads(path.read_bytes())), indent=2))
+            else:
+                shutil.copyfile(path, copy)
+        return EncoderFiles(str(folder), self.is_plain)
 
     def check_same(self, digest: str) -> None:
         if digest != self.digest:
@@ -88,6 +107,14 @@ class EncoderFiles:
             logging.set_verbosity(level)
             if bars:
                 logging.enable_progress_bar()
+
+
+def without_paths(settings: Any) -> Any:
+    """The libraries note in an encoder's settings where they read it from."""
+    if not isinstance(settings, dict):
+        return settings
+    noted = ("name_or_path", "_file", "_dir")
+    return {k: without_paths(v) for k, v in settings.items() if not str(k).endswith(noted)}
 
 
 def downloaded(name: str) -> Path | None:

@@ -5,9 +5,8 @@ import json
 import math
 import re
 from collections.abc import Iterable, Mapping
-from functools import cached_property
-from itertools import islice
-from typing import Any, NamedTuple, Self
+from functools import cached_property, partial
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -15,24 +14,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from geolip_data.core.errors import DataError, listing
-from geolip_data.core.places import Span, covering, patch_grid
+from geolip_data.core.places import Span, covering
 from geolip_data.encoders.files import PROCESSOR, EncoderFiles
 from geolip_data.encoders.top import TopLayers
+from geolip_data.portable.states import WINDOW, Encoded, Windows, bins, image_states, text_states
 
-TOKENS_PER_PASS = 4096
 E5 = re.compile(r"(?i)(\b|_)e5(\b|_)[^/]*( |$)")
-WINDOW = 512  # tokens, for a model that could take more
-LONGEST = 16 * WINDOW
-
-# A row's float16 states (L, D), and its summary: the first state and then the embedding that the
-# model's own library gives, or else the mean state. Each of the two has unit length.
-Encoded = tuple[Tensor, Tensor]
-
-
-class _Window(NamedTuple):
-    states: Tensor
-    first: Tensor  # the last layer's first state
-    embedding: Tensor
 
 
 class FrozenEncoder(EncoderFiles):
@@ -70,68 +57,52 @@ class FrozenEncoder(EncoderFiles):
 
     def unknown_share(self, texts: Iterable[str]) -> float:
         """The share of the characters for which the tokenizer has no token."""
-        found = self._tokenized(texts, return_offsets_mapping=self._tokenizer.is_fast)
-        is_unknown = np.concatenate(found["input_ids"]) == self._tokenizer.unk_token_id
+        found = self._tokenized(texts, return_offsets_mapping=self.tokenizer.is_fast)
+        is_unknown = np.concatenate(found["input_ids"]) == self.tokenizer.unk_token_id
         sizes = [end - start for row in found.get("offset_mapping", ()) for start, end in row]
         return float(np.average(is_unknown, weights=sizes or None)) if any(is_unknown) else 0
 
-    def windows(self, texts: Iterable[str], most: int) -> list[list[list[int]]]:
-        """The ids of each text, in windows of up to `most` that each have the special tokens."""
-        head, _, tail = self._frame
-        rows = self._tokenized(self.prompt + text for text in texts)["input_ids"]
-        unknown = self._tokenizer.unk_token_id or 0
-        return [[head + part + tail or [unknown] for part in self._cut(row, most)] for row in rows]
+    @cached_property
+    def windows(self) -> Windows:
+        bare, prompt = self._tokenized(["a", self.prompt])["input_ids"]
+        whole, unknown = self.tokenizer("a")["input_ids"], self.tokenizer.unk_token_id or 0
+        start = next(n for n in range(len(whole)) if whole[n : n + len(bare)] == bare)
+        head, tail = whole[:start], whole[start + len(bare) :]
+        return Windows(head, prompt, tail, self._window, unknown, self.is_plain)
+
+    def ids(self, texts: Iterable[str]) -> list[list[int]]:
+        """With the prompt, and without the special tokens."""
+        return self._tokenized(self.prompt + text for text in texts)["input_ids"]
+
+    def cut(self, texts: Iterable[str], max_length: int) -> list[list[list[int]]]:
+        """The ids of each text, in windows that each have the special tokens."""
+        return [self.windows.of(ids, max_length) for ids in self.ids(texts)]
 
     def text_states(
         self, texts: Iterable[str], max_length: int, layers: int | None = None, below: int = 0
     ) -> list[Encoded]:
-        """Past `max_length`, neighbouring states are averaged, so that all of the text counts.
-
-        With `layers`, they are the mean of so many top layers, and those of the words alone. With
-        `below`, they are what goes into so many top layers.
-        """
-        rows = self.windows(texts, max_length if self.is_plain else LONGEST)
-        rows = [row[:1] for row in rows] if self.is_plain else rows
-        flat, done = [window for row in rows for window in row], dict[int, _Window]()
-        for length in set(map(len, flat)):  # windows of a length go together, unpadded
-            places = torch.tensor([place for place, ids in enumerate(flat) if len(ids) == length])
-            for chunk in map(Tensor.tolist, places.split(max(1, TOKENS_PER_PASS // length))):
-                ids = torch.tensor([flat[place] for place in chunk])
-                done.update(zip(chunk, self._encode(ids, layers, below), strict=True))
-        encoded, results = [], (done.pop(place) for place in range(len(flat)))
-        for windows in ([*islice(results, len(row))] for row in rows):
-            states = torch.cat([self._words(w.states) if layers else w.states for w in windows])
-            if len(states) > max_length:
-                kept = 0 if layers else 1
-                rest = F.adaptive_avg_pool1d(states[kept:].float().T, max_length - kept).T
-                states = torch.cat([states[:kept], rest.half()])
-            embedding = sum(len(each.states) * each.embedding for each in windows)
-            encoded.append((states, _summary(windows[0].first, embedding)))
-        return encoded
+        """With `layers`, they are the mean of so many top layers, and those of the words alone.
+        With `below`, they are what goes into so many top layers."""
+        encode = partial(self._arrays, layers, below)
+        return text_states(self.ids(texts), self.windows, encode, max_length, bool(layers))
 
     def text_spans(self, text: str, max_length: int, layers: int | None = None) -> list[Span]:
         """The characters of `text` behind each of its states. A special token has an empty span."""
-        if not self._tokenizer.is_fast:
+        if not self.tokenizer.is_fast:
             raise DataError(f"The tokenizer of {self.name} cannot say where its tokens lie.")
         found = self._tokenized([self.prompt + text], return_offsets_mapping=True)
-        shift, none, (head, _, tail) = len(self.prompt), (0, 0), self._frame
+        shift, none, windows = len(self.prompt), [(0, 0)], self.windows
         own = [(max(0, a - shift), max(0, b - shift)) for a, b in found["offset_mapping"][0]]
-        parts = self._cut(own, max_length)[:1] if self.is_plain else self._cut(own, LONGEST)
-        windows = ([none] * len(head) + part + [none] * len(tail) or [none] for part in parts)
-        spans = [span for each in windows for span in (self._words(each) if layers else each)]
-        kept = 0 if layers else 1
-        count, bins = len(spans) - kept, min(max_length, len(spans)) - kept
-        # These are the bins of the adaptive pooling in `text_states`.
-        edges = ((n * count // bins, -(-(n + 1) * count // bins)) for n in range(bins))
-        return spans[:kept] + [covering(spans[kept + start : kept + end]) for start, end in edges]
+        head, tail = none * len(windows.head), none * len(windows.tail)
+        parts = (head + part + tail or none for part in windows.parts(own, max_length))
+        spans = [span for each in parts for span in (windows.words(each) if layers else each)]
+        return [covering(spans[a:b]) for a, b in bins(len(spans), max_length, bool(layers))]
 
     def image_states(
-        self, images: Tensor, layers: int | None = None, below: int = 0
+        self, images: np.ndarray, layers: int | None = None, below: int = 0
     ) -> list[Encoded]:
-        """For uint8 (N, C, H, W). With `layers`, the states are those of the patches alone."""
-        rows = [row for chunk in images.split(16) for row in self._encode(chunk, layers, below)]
-        patches = math.prod(patch_grid(len(rows[0].states), *images.shape[2:])) if layers else 0
-        return [(row.states[-patches:], _summary(row.first, row.embedding)) for row in rows]
+        """With `layers`, the states are those of the patches alone."""
+        return image_states(images, partial(self._arrays, layers, below), bool(layers))
 
     @torch.no_grad()
     def run(self, model: Any, inputs: Tensor, **options: Any) -> Any:
@@ -152,7 +123,9 @@ class FrozenEncoder(EncoderFiles):
             options["interpolate_pos_encoding"] = True
         if "noise" in takes:  # by which a masked autoencoder shuffles its patches
             patches = math.prod(side // model.config.patch_size for side in inputs.shape[2:])
-            options["noise"] = torch.arange(0.0, patches).to(self.device).expand(len(inputs), -1)
+            options["noise"] = (
+                torch.arange(0.0, patches).to(self.device).expand(inputs.shape[0], -1)
+            )
         try:
             return model(pixel_values=(inputs.expand(-1, 3, -1, -1) / 255 - mean) / std, **options)
         except (ValueError, RuntimeError) as error:
@@ -181,9 +154,7 @@ class FrozenEncoder(EncoderFiles):
         count = config["num_hidden_layers"]
         skipped, own = self.model.config.num_hidden_layers - count, self.model.state_dict()
         sample = torch.arange(3 * 64 * 64).view(1, 3, 64, 64).byte()
-        sample = (
-            torch.tensor(self.windows(["a b c"], WINDOW)[0]) if "text" in self.reads else sample
-        )
+        sample = torch.tensor(self.cut(["a b c"], WINDOW)[0]) if "text" in self.reads else sample
         output = self.run(self.model, sample, output_hidden_states=True)
         try:
             top = TopLayers(config).to(self.device).eval()
@@ -207,14 +178,15 @@ class FrozenEncoder(EncoderFiles):
         return self._encoding_part(model)
 
     @torch.no_grad()
-    def _encode(self, inputs: Tensor, layers: int | None, below: int) -> list[_Window]:
-        if inputs.dtype != torch.uint8 and self._sentences is not None:
+    def encode(self, inputs: Tensor, layers: int | None, below: int) -> tuple[Tensor, ...]:
+        """As `portable.states.Encode`, on tensors."""
+        if inputs.dtype != torch.uint8 and self.sentences is not None:
             ids = inputs.to(self.device)
             features: dict[str, Any] = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
             if self.prompt:
-                features["prompt_length"] = len(self.windows([""], WINDOW)[0][0]) - 1
-            self._sentences[0].model.config.output_hidden_states = bool(layers or below)
-            output = self._sentences(features)
+                features["prompt_length"] = sum(map(len, self.windows[:3])) - 1
+            self.sentences[0].model.config.output_hidden_states = bool(layers or below)
+            output = self.sentences(features)
             states, embeddings = output["token_embeddings"], output["sentence_embedding"]
             hidden = output.get("all_layer_embeddings")
         else:
@@ -225,34 +197,17 @@ class FrozenEncoder(EncoderFiles):
                 embeddings = project(output.pooler_output)
         top = [each for each in (hidden or ())[-(layers or 1) : -1] if each.shape == states.shape]
         *top, states = (t.flatten(2).mT if t.ndim == 4 else t for t in (*top, states))  # if a map
-        last = kept = states.clamp(-6e4, 6e4).half().cpu()
+        last = kept = states.clamp(-6e4, 6e4).half()
         if below:
-            kept = hidden[-below - 1].clamp(-6e4, 6e4).half().cpu()
+            kept = hidden[-below - 1].clamp(-6e4, 6e4).half()
         elif layers:
             normed = torch.stack([F.layer_norm(each, each.shape[-1:]) for each in (*top, states)])
-            kept = normed.mean(0).half().cpu()
-        embeddings = last.float().mean(1) if embeddings is None else embeddings.float().cpu()
-        return list(map(_Window, kept, last[:, 0].clone(), embeddings))
+            kept = normed.mean(0).half()
+        embeddings = last.float().mean(1) if embeddings is None else embeddings.float()
+        return kept, last[:, 0].clone(), embeddings
 
-    @cached_property
-    def _frame(self) -> tuple[list[int], list[int], list[int]]:
-        """The special tokens before a text, those of the prompt, and the special ones after."""
-        bare, prompt = self._tokenized(["a", self.prompt])["input_ids"]
-        whole = self._tokenizer("a")["input_ids"]
-        start = next(n for n in range(len(whole)) if whole[n : n + len(bare)] == bare)
-        return whole[:start], prompt, whole[start + len(bare) :]
-
-    def _cut(self, row: list[Any], most: int) -> list[list[Any]]:
-        """A prompted text's tokens, in parts that each repeat the prompt and fit in a window."""
-        head, skip, tail = map(len, self._frame)
-        size = max(1, min(most, self._window) - head - skip - tail)
-        return [row[:skip] + row[n : n + size] for n in range(skip, max(len(row), skip + 1), size)]
-
-    def _words(self, window: Any) -> Any:
-        """The part of a window that is the text's own, or all of it if there is none."""
-        head, prompt, tail = map(len, self._frame)
-        own = window[head + prompt : len(window) - tail]
-        return own if len(own) else window
+    def _arrays(self, layers: int | None, below: int, inputs: np.ndarray) -> list[np.ndarray]:
+        return [each.cpu().numpy() for each in self.encode(torch.tensor(inputs), layers, below)]
 
     def _encoding_part(self, model: Any) -> Any:
         if getattr(model.config, "is_encoder_decoder", False):
@@ -262,7 +217,7 @@ class FrozenEncoder(EncoderFiles):
         return model.to(self.device, torch.float32).eval()
 
     @cached_property
-    def _sentences(self) -> Any:
+    def sentences(self) -> Any:
         """The model with its own pooling, if it is one of sentence-transformers'."""
         if self.is_plain or not (self.folder / "modules.json").is_file():
             return None
@@ -276,18 +231,18 @@ class FrozenEncoder(EncoderFiles):
             ).eval()
 
     @cached_property
-    def _tokenizer(self) -> Any:
+    def tokenizer(self) -> Any:
         if "text" not in self.reads:
             raise DataError(f"data.encoder: {self.name} is not a model of text.")
-        if self._sentences is not None:
-            return self._sentences.tokenizer
+        if self.sentences is not None:
+            return self.sentences.tokenizer
         with self.loading() as transformers:
             return transformers.AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False)
 
     @cached_property
     def _window(self) -> int:
         """RoBERTa's first two positions are not for text."""
-        about, own = self._json("config.json"), self._tokenizer.model_max_length
+        about, own = self._json("config.json"), self.tokenizer.model_max_length
         about = about.get("text_config") or about
         positions = about.get("max_position_embeddings") or about.get("n_positions") or WINDOW
         return min(own, positions - 2 * ("roberta" in about.get("model_type", "") or own > 10**6))
@@ -299,7 +254,7 @@ class FrozenEncoder(EncoderFiles):
 
     def _tokenized(self, texts: Iterable[str], **options: Any) -> Any:
         encodable = [text.encode(errors="replace").decode() for text in texts]
-        return self._tokenizer(encodable, add_special_tokens=False, verbose=False, **options)
+        return self.tokenizer(encodable, add_special_tokens=False, verbose=False, **options)
 
     def _json(self, name: str) -> dict[str, Any]:
         try:
@@ -311,7 +266,3 @@ class FrozenEncoder(EncoderFiles):
 def _raised(name: str, layers: int) -> str:
     """The name of the same weight, so many layers higher."""
     return re.sub(r"(?<=\.)\d+(?=\.)", lambda number: str(int(number[0]) + layers), name, count=1)
-
-
-def _summary(first: Tensor, embedding: Any) -> Tensor:
-    return torch.cat([F.normalize(each.float(), dim=0) for each in (first, embedding)])

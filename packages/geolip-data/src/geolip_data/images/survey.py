@@ -13,7 +13,7 @@ import numpy as np
 from geolip_data.core.errors import DataError
 from geolip_data.core.identity import hash_bytes
 from geolip_data.core.rows import objects
-from geolip_data.images.decode import native
+from geolip_data.portable.pixels import native
 
 FORMAT = 1
 

@@ -3,7 +3,7 @@
 from geolip_data.inputs.base import Cells, Input, slots
 from geolip_data.inputs.choice import INPUTS, fit_inputs, inputs_of
 from geolip_data.inputs.fields import BINS
-from geolip_data.inputs.tokens import PAD, UNKNOWN, locator, whole_words
+from geolip_data.portable.words import PAD, UNKNOWN, locator, whole_words
 
 __all__ = [
     "BINS",

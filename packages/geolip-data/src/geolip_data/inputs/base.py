@@ -34,10 +34,6 @@ class Input(ABC):
     @abstractmethod
     def encode(self, cells: Cells) -> Parts: ...
 
-    def unfamiliar(self, cells: Cells) -> np.ndarray:
-        """How much of each row training lacked, which raises its novelty."""
-        return np.zeros(len(cells[self.columns[0]]))
-
     def keys(self, name: str) -> dict[str, str]:
         """Each column's key in a batch."""
         return {column: name + slots(self.info)[column] for column in self.columns}

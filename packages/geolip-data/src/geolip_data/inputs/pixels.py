@@ -13,9 +13,9 @@ from geolip_data.core.errors import DataError
 from geolip_data.core.limits import memory_bytes
 from geolip_data.core.split import Split
 from geolip_data.core.stored import CHUNK_BYTES, Streamed
-from geolip_data.images.decode import Frame, decode
 from geolip_data.images.survey import Picture, contents
 from geolip_data.inputs.base import Cells, Input, Parts
+from geolip_data.portable.pixels import Frame, decoded
 
 SHAPE_SAMPLE = 1000
 MAX_MIXED_SIDE = 224
@@ -61,10 +61,7 @@ class Pixels(Input):
         return parts
 
     def decoded(self, cells: np.ndarray) -> Iterator[np.ndarray]:
-        """A gap is a black image."""
-        frame, black = Frame.of(self.info), np.zeros(self.info["shape"], np.uint8)
-        for number, item in enumerate(contents(cells), self.first):
-            yield black if item is None else decode(f"input {number}", item, frame)
+        return decoded(contents(cells), self.info, self.first)
 
     def choose_frame(self, train: Cells, may_be_clear: bool) -> list[str]:
         """The size that most have, or else a square near the median. Grey only if all are."""

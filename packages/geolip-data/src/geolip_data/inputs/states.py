@@ -4,13 +4,13 @@ import json
 from abc import abstractmethod
 
 import numpy as np
-import torch
 
 from geolip_data.encoders.cache import cached_states
-from geolip_data.encoders.frozen import Encoded, FrozenEncoder
-from geolip_data.images.decode import Frame
+from geolip_data.encoders.frozen import FrozenEncoder
 from geolip_data.inputs.base import Cells, Input, Parts
 from geolip_data.inputs.pixels import Pixels
+from geolip_data.portable.pixels import Frame
+from geolip_data.portable.states import Encoded
 
 
 class EncoderStates(Input):
@@ -76,5 +76,5 @@ class ImageStates(EncoderStates, Pixels):
         return [Frame.of(self.info), [getattr(cell, "id", None) for cell in cells]]
 
     def _states(self, cells: np.ndarray) -> list[Encoded]:
-        images = torch.from_numpy(np.stack([*self.decoded(cells)]))
+        images = np.stack([*self.decoded(cells)])
         return self.encoder.image_states(images, self.layers, self.below)

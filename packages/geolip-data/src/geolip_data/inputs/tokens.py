@@ -1,50 +1,48 @@
 """Texts, as the tokens of a vocabulary that is fitted to them."""
 
-import re
-import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cache
-from itertools import accumulate, chain
-from typing import Any
+from collections.abc import Callable
+from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import torch
 
-from geolip_data.core.places import Span, covering
 from geolip_data.core.stored import Ragged
 from geolip_data.inputs.base import Cells, Input, Parts
-
-PAD, UNKNOWN = 0, 1
-LONGEST = 24  # characters in a token
-LETTER = r"\p{L}\p{Nl}\p{No}"
-# The scripts that put no space between words. A run of one gives its characters, and their pairs.
-UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
-SPACED = rf"[{LETTER}--[{UNSPACED}]][{LETTER}\p{{M}}\u200c\u200d--[{UNSPACED}]]*"
-WORD = rf"(?V1)[{UNSPACED}]+|{SPACED}|\d+|\S"
-WHOLE = rf"(?V1)(?:{SPACED}|\d)++(?:['’]{SPACED})*"  # a word as a reader sees it, such as `won't`
+from geolip_data.portable.words import LONGEST, speller, words
 
 
 class Tokens(Input):
     """`tokens` (N, L), padded with 0. No text is cut. `info` gets the `vocabulary`, which all
     columns share, and how many training texts have each token."""
 
+    @cached_property
+    def spell(self) -> Callable[[str], list[int]]:
+        return speller(self.info)
+
     def fit(self, train: Cells) -> list[str]:
         texts = list(chain.from_iterable(train[column] for column in self.columns))
-        counts = Counter[str]()
+        counts, having_word = Counter[str](), Counter[str]()
         for first, *others in zip(*(train[column] for column in self.columns), strict=True):
             found = words(first, self.info)  # a word that a row's texts share has not yet recurred
             counts.update(found)
             if others:
-                counts.update({w for text in others for w in words(text, self.info)} - set(found))
-        tokens = Counter({w: n for w, n in counts.items() if n > 1 and 1 < len(w) <= LONGEST})
+                rest = {w for text in others for w in words(text, self.info)} - set(found)
+                counts.update(rest)
+                found += rest
+            having_word.update(found if "pattern" in self.info else set(found))
+        common = (
+            word for word, rows in having_word.items() if rows > 1
+        )  # so none is one row's own
+        tokens = Counter({word: counts[word] for word in common if 1 < len(word) <= LONGEST})
         for word, count in counts.items():  # any other word is spelled from characters
             for character in word:
                 tokens[character] += count
         ranked = sorted(tokens, key=lambda token: (-tokens[token], token))
         self.info["vocabulary"] = ["<pad>", "<unknown>", *ranked[: self.reading.vocab_size - 2]]
         self.info["max_length"] = self.reading.max_length
-        rows = list(map(speller(self.info), texts))
+        rows = list(map(self.spell, texts))
         present = np.fromiter(chain.from_iterable(map(set, rows)), np.int64)
         having = np.bincount(present, minlength=len(self.info["vocabulary"]))
         self.info["texts_with"] = [len(rows), *having[1:].tolist()]
@@ -55,94 +53,9 @@ class Tokens(Input):
     def encode(self, cells: Cells) -> Parts:
         parts: Parts = {}
         for column, key in self.keys("tokens").items():
-            rows = list(map(speller(self.info), cells[column]))
+            rows = list(map(self.spell, cells[column]))
             lengths = np.fromiter(map(len, rows), np.int64, len(rows))
             parts[key] = ragged = Ragged(np.fromiter(chain.from_iterable(rows), np.int32), lengths)
             if lengths.max() <= self.info["max_length"]:  # batches of one shape suit a GPU
                 parts[key] = ragged.select(key, torch.arange(len(rows)))[key]
         return parts
-
-
-def words(text: str, info: Mapping[str, Any]) -> list[str]:
-    """Words, numbers and marks, in lower case. `info` may give a `pattern` for a word, and a
-    character that stands for all `digits`."""
-    plain = _plain(text, info)
-    if plain.isascii() or "pattern" in info:  # the quick way to the same words
-        return _compiled(info.get("pattern", WORD)).findall(plain)
-    return [plain[start:end] for start, end in _word_spans(plain, info)]
-
-
-def _word_spans(plain: str, info: Mapping[str, Any]) -> Iterator[Span]:
-    unspaced, characters = _compiled(f"[{UNSPACED}]"), _compiled(r"\X")
-    for word in _compiled(info.get("pattern", WORD)).finditer(plain):
-        if "pattern" in info or not unspaced.match(word[0]):
-            yield word.span()
-            continue
-        edges = list(accumulate(map(len, characters.findall(word[0])), initial=word.start()))
-        for number, start in enumerate(edges[:-1]):
-            yield from ((start, end) for end in edges[number + 1 : number + 3])
-
-
-def speller(info: Mapping[str, Any]) -> Callable[[str], list[int]]:
-    """From a text to its ids. With `cuts` in `info`, there are at most `max_length` of them."""
-    pieces, end = _pieces(info), info["max_length"] if info.get("cuts") else None
-    return lambda text: [n for word in words(text, info) for n in pieces(word)][:end] or [UNKNOWN]
-
-
-def locator(info: Mapping[str, Any]) -> Callable[[str], list[Span]]:
-    """From a text to the span of the word behind each of its ids."""
-    pieces, end = _pieces(info), info["max_length"] if info.get("cuts") else None
-
-    def spans(text: str) -> Iterator[Span]:
-        sources: list[
-            Span
-        ] = []  # of each plain character, of which one of the text's may give several
-        for character in _compiled(r"\X").finditer(text):
-            sources += [character.span()] * len(_plain(character[0], info))
-        plain = _plain(text, info)
-        for start, stop in _word_spans(plain, info):
-            yield from [covering(sources[start:stop])] * len(pieces(plain[start:stop]))
-
-    return lambda text: list(spans(text))[:end] or [(0, 0)]
-
-
-def whole_words(text: str, spans: Iterable[Span]) -> list[Span]:
-    """Each span without the space around it, and widened to the ends of its words."""
-    starts, ends = list(range(len(text) + 1)), list(range(len(text) + 1))
-    for word in _compiled(WHOLE).finditer(text):
-        for inside in range(word.start() + 1, word.end()):
-            starts[inside], ends[inside] = word.span()
-    widened = []
-    for start, end in spans:
-        first, last = end - len(text[start:end].lstrip()), start + len(text[start:end].rstrip())
-        widened.append((starts[first], ends[last]) if last > first else (0, 0))
-    return widened
-
-
-def _plain(text: str, info: Mapping[str, Any]) -> str:
-    plain = unicodedata.normalize("NFKC", text).casefold()
-    return re.sub(r"\d", info["digits"], plain) if "digits" in info else plain
-
-
-def _pieces(info: Mapping[str, Any]) -> Callable[[str], list[int]]:
-    ids = {token: number for number, token in enumerate(info["vocabulary"])}
-
-    @cache
-    def pieces(word: str) -> list[int]:
-        found, start = [], 0
-        while start < len(word):  # the longest known piece each time
-            stop = min(len(word), start + LONGEST)
-            while stop > start + 1 and word[start:stop] not in ids:
-                stop -= 1
-            found.append(ids.get(word[start:stop], UNKNOWN))
-            start = stop
-        return found
-
-    return pieces
-
-
-@cache
-def _compiled(pattern: str) -> Any:
-    import regex
-
-    return regex.compile(pattern)

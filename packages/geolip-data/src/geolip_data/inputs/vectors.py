@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from geolip_data.core.arrays import check_sequence
+from geolip_data.core.vectors import check_sequence
 from geolip_data.inputs.base import Cells, Input, Parts, slots
 
 

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from geolip_data.core.arrays import to_numpy
 from geolip_data.core.errors import DataError, listing
 from geolip_data.core.layout import is_image
-from geolip_data.images.decode import IMAGE_COLUMNS
+from geolip_data.core.vectors import to_numpy
+from geolip_data.portable.pixels import IMAGE_COLUMNS
 
 Columns = dict[str, list[Any]]
 PANDAS_COLUMNS = ("Series", "Index", "api.extensions.ExtensionArray")

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from geolip_data.core.arrays import to_numpy
 from geolip_data.core.errors import DataError, listing
 from geolip_data.core.layout import SPLITS, is_image
-from geolip_data.images.decode import IMAGE_COLUMNS, native, to_uint8
+from geolip_data.core.vectors import to_numpy
 from geolip_data.memory.columns import (
     Columns,
     cells_of,
@@ -20,6 +19,7 @@ from geolip_data.memory.columns import (
     is_frame,
     is_image_like,
 )
+from geolip_data.portable.pixels import IMAGE_COLUMNS, native, to_uint8
 from geolip_data.reading import MUTANT_COLUMNS
 
 # The columns of a Parquet file, or the arrays of an .npz. An array in a column is an image.

@@ -9,9 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from geolip_data.core.arrays import to_numpy
 from geolip_data.core.errors import DataError, listing
-from geolip_data.images.decode import to_uint8
+from geolip_data.core.vectors import to_numpy
 from geolip_data.memory.columns import (
     Columns,
     cells_of,
@@ -20,6 +19,7 @@ from geolip_data.memory.columns import (
     image_column,
     is_frame,
 )
+from geolip_data.portable.pixels import to_uint8
 
 
 def rows_of(

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from geolip_data.core.errors import DataError
-from geolip_data.images.decode import WHITE, to_uint8
 from geolip_data.memory.convert import Content, as_files
+from geolip_data.portable.pixels import WHITE, to_uint8
 
 FORMAT = 1
 MARKER = ".geolip-data.json"

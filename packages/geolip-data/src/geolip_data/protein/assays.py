@@ -20,7 +20,6 @@ from geolip_data.protein.variants import (
     split_mutant,
 )
 from geolip_data.reading import MUTANT_COLUMNS, Reading, reading_with
-from geolip_data.sources.cells import decimal_of
 from geolip_data.sources.parts import as_new
 from geolip_data.tables import Table, read_table
 
@@ -47,7 +46,9 @@ def read_assay(path: Path, *, fasta: str | None = None, offset: int = 0, **setti
     table = reading.table(path, *MUTANT_COLUMNS, *SCORE_COLUMNS)
     column = _mutant_column(table)
     mutants = table.text(column)
-    scores = table.numbers(_score_column(table, column, reading.label_column), decimal_of(reading))
+    scores = table.numbers(
+        _score_column(table, column, reading.label_column), reading.notation.decimal
+    )
     sequence = _wild_type(table, mutants, fasta, offset)
 
     replicates: dict[object, tuple[Variant, list[float]]] = {}
@@ -78,17 +79,15 @@ def read_assay(path: Path, *, fasta: str | None = None, offset: int = 0, **setti
 
 def read_mutants(
     path: Path, *, fasta: str | None = None, offset: int = 0, **settings: Any
-) -> tuple[str, list[Variant], list[str]]:
-    """The wild type, each row's variant, and notes on rows left out. Scores are not needed."""
+) -> tuple[str, list[tuple[str, Variant | None]]]:
+    """The wild type, and each row's mutant with its variant, if it is a substitution."""
     table = as_new(path, Reading(**settings), *MUTANT_COLUMNS).table(path, *MUTANT_COLUMNS)
     mutants = table.text(_mutant_column(table))
     sequence = _wild_type(table, mutants, fasta, offset)
     parsed = list(_variants(table, mutants, sequence, offset))
-    others = [line for line, variant in zip(table.lines, parsed, strict=True) if variant is None]
-    notes = _notes(path, {OTHER_CHANGE: others} if others else {}, len(mutants))
-    if not (variants := [variant for variant in parsed if variant is not None]):
-        raise DataError(" ".join([f"{path} holds no substitution.", *notes]))
-    return sequence, variants, notes
+    if all(variant is None for variant in parsed):
+        raise DataError(f"{path} holds no substitution like A24G.")
+    return sequence, list(zip(mutants, parsed, strict=True))
 
 
 def is_assay(path: Path) -> bool:

@@ -1,21 +1,18 @@
-"""A table's column as the raw inputs of its kind, for training and prediction alike."""
+"""A table's column as the raw inputs of its kind, for training and scoring."""
 
-import json
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from geolip_data.core.arrays import check_sequence
 from geolip_data.core.errors import DataError
 from geolip_data.core.identity import hash_bytes, hash_names, hash_numbers, hash_texts
 from geolip_data.core.rows import objects
+from geolip_data.core.vectors import check_sequence
+from geolip_data.portable.cells import NO_TEXT, read_vectors
+from geolip_data.portable.numbers import check_unit
 from geolip_data.reading import Reading
 from geolip_data.tables import Table
 from geolip_data.tables.kinds import folder_of
-from geolip_data.tables.numbers import NO_NUMBER
-
-REQUEST = Path("The inputs")  # in the place of a file, for rows that came from a program
 
 Column = dict[str, Any]  # its `name` and `kind`, and how its first table wrote numbers or dates
 
@@ -48,9 +45,7 @@ def read_cells(table: Table, index: int, column: Column, reading: Reading) -> np
     if kind == "category":
         cells = cells.str.replace(r"^(-?\d+)\.0$", "$1")
     elif not table.typed:  # as R and pandas write a gap
-        cells = cells.replace(
-            ["NA", "#N/A", "NaN", "nan", "NULL", "N/A", "n/a", "null", "None"], ""
-        )
+        cells = cells.replace(NO_TEXT, "")
     return cells.to_numpy()
 
 
@@ -67,31 +62,20 @@ def hash_cells(table: Table, cells: np.ndarray, column: Column) -> np.ndarray:
     return hash_texts(cells) if column["kind"] == "text" else hash_names(cells)
 
 
-def decimal_of(reading: Reading) -> str | None:
-    return {"point": ".", "comma": ",", None: None}[reading.decimal]
-
-
 def _numbers(table: Table, index: int, column: Column, reading: Reading) -> np.ndarray:
-    mark = decimal_of(reading)
-    if table.parsed(index, mark).unclear is not None or table.path == REQUEST:
+    mark = reading.notation.decimal
+    if table.parsed(index, mark).unclear is not None:
         mark = mark or column.get("decimal")
     values, found = table.numbers(index, mark), table.parsed(index, mark)
     unit, top = "".join(found.units), float(abs(values[np.isfinite(values)]).max(initial=0))
     for key, value in (("decimal", found.mark), ("unit", unit), ("top", top)):
         column.setdefault(key, value)
-    # A sheet holds 7.5% as 0.075, so a bare number fits if it is as small as that.
-    bare = top > 3 * column["top"] if column["unit"] == "%" else unit == "%" and column["top"] > 1.5
-    if unit != column["unit"] and ((unit and column["unit"]) or bare):
-        raise DataError(
-            f"{table.path}: {column['name']} is in {unit or 'plain numbers'}, but training had it "
-            f"in {column['unit'] or 'plain numbers'}. Write it in the same way."
-        )
+    check_unit(table.path, column, unit, top)
     return values
 
 
 def _vectors(where: str, cell: str) -> np.ndarray:
     try:
-        return np.atleast_2d(np.array(json.loads(cell), np.float32))
-    except (ValueError, TypeError, RecursionError):
-        what = "a gap" if cell.lower() in NO_NUMBER else f"{cell!r:.60}"
-        raise DataError(f"{where}: {what} is no list of numbers, or of such lists.") from None
+        return read_vectors(cell)
+    except DataError as error:
+        raise DataError(f"{where}: {error}") from None

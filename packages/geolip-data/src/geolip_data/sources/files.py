@@ -22,7 +22,7 @@ from geolip_data.core.layout import (
     place,
 )
 from geolip_data.core.rows import SPLITS, Source, objects
-from geolip_data.images.decode import IMAGE_COLUMNS, is_sixteen_bit, to_uint8
+from geolip_data.portable.pixels import IMAGE_COLUMNS, is_sixteen_bit, to_uint8
 from geolip_data.reading import Reading
 from geolip_data.sources.builtin import NAMES
 from geolip_data.sources.folders import read_folders

@@ -10,7 +10,6 @@ import polars as pl
 from geolip_data.core.errors import DataError, listing
 from geolip_data.core.rows import TRAIN
 from geolip_data.reading import Reading
-from geolip_data.sources.cells import decimal_of
 from geolip_data.tables import Table
 from geolip_data.tables.labels import NO_LABEL, declared_names, label_cells, marks_between, parts_of
 
@@ -174,7 +173,7 @@ def _numbers(tables: Located, cells: pl.Series, reading: Reading) -> Labels:
         columns = list(table.columns)
         own = columns[index] if columns[index].dtype.is_numeric() else table.cells(index)
         columns[index] = own.set(gone, None)
-        values.append(replace(table, columns=columns).numbers(index, decimal_of(reading)))
+        values.append(replace(table, columns=columns).numbers(index, reading.notation.decimal))
         if (wrong := abs(values[-1]) > 3e38).any():
             raise DataError(f"{table.where(wrong.argmax())}: the label is not a finite float32.")
     return Labels("number", found := np.concatenate(values), ~np.isnan(found))

@@ -7,14 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from geolip_data.core.errors import DataError
-from geolip_data.core.files import read_bytes
+from geolip_data.core.files import text_blocks
 from geolip_data.core.rows import objects
-from geolip_data.images.decode import IMAGE_COLUMNS, native
 from geolip_data.images.survey import Packed, contents
+from geolip_data.portable.pixels import IMAGE_COLUMNS, native
 from geolip_data.reading import LABEL_NAMES, Reading
 from geolip_data.tables import Table
 from geolip_data.tables.delimited import separator_named
 from geolip_data.tables.kinds import TEXT_NAMES
+from geolip_data.tables.streaming import stream_table
 
 HINTS = (*LABEL_NAMES, *TEXT_NAMES, "y", "outcome")
 
@@ -44,13 +45,21 @@ def as_new(path: Path, reading: Reading, *hints: str) -> Reading:
     if path.suffix.lower() in (".parquet", ".xlsx"):
         return reading if reading.is_given("sheet") else replace(reading, sheet=None)
     if reading.separator and not reading.is_given("separator"):
-        first = read_bytes(path)[:4096].decode(errors="ignore").strip().lower().split("\n")[:20]
+        first = (
+            next(text_blocks(path), (1, b""))[1][:4096]
+            .decode(errors="ignore")
+            .strip()
+            .lower()
+            .split("\n")[:20]
+        )
         mark = separator_named(reading.separator)
         if not any(mark in line for line in first) or (mark == " " and "," in first[0]):
             reading = replace(reading, separator=None)
     if reading.header is None or reading.is_given("header"):
         return reading
     known = {*hints, *(reading.like or {}).get("source_table", {}).get("columns", ())}
-    names = replace(reading, header=None).table(path, *hints).names
+    names = next(
+        stream_table(path, reading.separator, None, None, reading.hints(*hints))
+    ).table.names
     is_named = {n.lower() for n in names if not n.isdecimal()} & set(map(str.lower, known))
     return replace(reading, header=None) if is_named else reading

@@ -6,7 +6,7 @@ from typing import Any
 from geolip_data.core.errors import DataError, listing
 from geolip_data.core.layout import split_named
 from geolip_data.core.names import fold
-from geolip_data.images.decode import IMAGE_COLUMNS
+from geolip_data.portable.pixels import IMAGE_COLUMNS
 from geolip_data.reading import LABEL_NAMES, Kinds, Reading
 from geolip_data.tables import Table
 from geolip_data.tables.kinds import ID_NAME, TEXT_NAMES, kind_of, why_unused, wordings

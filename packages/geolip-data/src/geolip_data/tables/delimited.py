@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from geolip_data.core.errors import DataError
-from geolip_data.core.files import Content, as_text, read_bytes
+from geolip_data.core.files import Content, as_text
 from geolip_data.core.limits import MAX_CELL, MAX_COLUMNS, cell_too_large
 
 SEPARATORS = "\t;,|"
@@ -22,8 +22,7 @@ Cells = tuple[pl.DataFrame, np.ndarray, str]  # the line on which each row start
 csv.field_size_limit(2**31 - 1)  # the caller has a limit of its own
 
 
-def read_cells(path: Path, separator: str | None, hints: Collection[str]) -> Cells:
-    content = read_bytes(path)
+def cells_in(path: Path, content: Content, separator: str | None, hints: Collection[str]) -> Cells:
     for start in range(0, len(content) - MAX_CELL, MAX_CELL):  # spares parsing most such files
         if content.find(b"\n", start, start + MAX_CELL) < 0:
             raise cell_too_large(f"{path}, line {content[:start].count(10) + 1}")

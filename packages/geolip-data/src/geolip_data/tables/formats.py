@@ -3,10 +3,11 @@
 import json
 import re
 import zipfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import fastexcel
 import numpy as np
@@ -15,11 +16,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from geolip_data.core.errors import DataError, listing
-from geolip_data.core.files import read_text
+from geolip_data.core.files import read_bytes, read_text
 from geolip_data.core.limits import MAX_CELL, MAX_COLUMNS, MAX_ROWS, cell_too_large, check_expanded
-from geolip_data.tables.delimited import read_cells
+from geolip_data.portable.cells import as_cell
+from geolip_data.tables.delimited import cells_in
 from geolip_data.tables.header import below_header, without_total
-from geolip_data.tables.table import Table, as_cell
+from geolip_data.tables.table import Table
 
 
 def read_table(
@@ -37,7 +39,7 @@ def read_table(
     elif suffix == ".xlsx":
         table = _read_workbook(path, header, sheet, hints)
     else:
-        frame, lines, separator = read_cells(path, separator, hints)
+        frame, lines, separator = cells_in(path, read_bytes(path), separator, hints)
         _check_cells(Table(path, frame.columns, frame.get_columns(), lines))
         return replace(below_header(path, frame, lines, header, hints), separator=separator)
     return _check_cells(table)
@@ -62,9 +64,10 @@ def reading_as(kind: str, path: Path) -> Iterator[None]:
         raise DataError(f"{path} cannot be read as {kind}: {reason}") from error
 
 
-def _read_json_lines(path: Path) -> Table:
-    records = {}
-    for line, source in enumerate(read_text(path).split("\n"), 1):
+def json_records(
+    path: Path, lines: Iterable[tuple[int, str]]
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    for line, source in lines:
         try:
             pairs = json.loads(source).items() if source.strip() else ()
         except (ValueError, AttributeError, RecursionError):
@@ -72,10 +75,20 @@ def _read_json_lines(path: Path) -> Table:
                 f"{path}, line {line}: JSON Lines has one whole object on each line."
             ) from None
         if pairs:
-            records[line] = {as_cell(key).lower(): as_cell(value) for key, value in pairs}
-    names = list(dict.fromkeys(key for record in records.values() for key in record))
+            yield line, dict(pairs)
+
+
+def check_names(path: Path, names: Collection[str]) -> None:
     if not 0 < len(names) <= MAX_COLUMNS:
         raise DataError(f"{path} has {len(names):,} columns, and needs 1 to {MAX_COLUMNS:,}.")
+
+
+def _read_json_lines(path: Path) -> Table:
+    records = {
+        line: {as_cell(key).lower(): as_cell(value) for key, value in record.items()}
+        for line, record in json_records(path, enumerate(read_text(path).split("\n"), 1))
+    }
+    check_names(path, names := list(dict.fromkeys(k for each in records.values() for k in each)))
     columns = [pl.Series([record.get(name, "") for record in records.values()]) for name in names]
     return Table(path, names, columns, np.array(list(records)))
 

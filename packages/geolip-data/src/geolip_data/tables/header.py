@@ -9,24 +9,33 @@ import numpy as np
 import polars as pl
 
 from geolip_data.core.errors import DataError
-from geolip_data.tables.numbers import NO_NUMBER, is_number
-from geolip_data.tables.table import Table, as_cell
+from geolip_data.portable.cells import as_cell
+from geolip_data.portable.numbers import NO_NUMBER
+from geolip_data.tables.numbers import is_number
+from geolip_data.tables.table import Table
 
 PADDING = " \t\n\x0b\x0c\xa0\u3000\ufeff"
 TOTAL = re.compile(r"(?i)(grand |sub)?tota(l|ls|le|al|ux)|sum(me|ma)?|gesamt\w*|all|合[计計]|итого")
 
 
 def below_header(
-    path: Path, frame: pl.DataFrame, lines: np.ndarray, header: int | None, hints: Collection[str]
+    path: Path,
+    frame: pl.DataFrame,
+    lines: np.ndarray,
+    header: int | None,
+    hints: Collection[str],
+    keeps_blanks: bool = False,
 ) -> Table:
+    """With `keeps_blanks`, a blank line in a table of one column is a row with an empty cell."""
     filled = np.ones(len(frame), bool)
     edge = frame.to_series().fill_null("")  # tells which few rows need a closer look
     blank = ((edge < "!") | (edge.str.len_bytes() < 4) & (edge > "~")).arg_true()
     cells = pl.all().str.strip_chars(PADDING).fill_null("")
     filled[blank] = frame[blank].select(pl.any_horizontal(cells != "")).to_series()
-    first = np.flatnonzero(filled[: (header or 0) + 5000])
+    skipped = max(0, (header or 0) - int(lines[0]) + 1) if len(lines) else 0
+    first = np.flatnonzero(filled[: skipped + 5000])
     top = frame[first].select(cells)
-    if not (rows := top.head(200 + (header or 0)).rows()):
+    if not (rows := top.head(200 + skipped).rows()):
         raise DataError(f"{path} has no rows.")
     widths = [max(i for i, cell in enumerate(row, 1) if cell) for row in rows]
     width = Counter(widths[:200]).most_common(1)[0][0]
@@ -39,6 +48,7 @@ def below_header(
     notes = [f"{path.name}: line {n} is a title, and was skipped." for n in lines[first[:start]]]
     width = max(width, widths[start]) if named else width
     names = list(rows[start][:width]) if named else [str(n + 1) for n in range(width)]
+    filled |= keeps_blanks and width == 1
     filled[: first[start] + named] = False
 
     again = (edge.str.len_bytes() <= len(names[0].encode()) + 8).to_numpy() & filled & named

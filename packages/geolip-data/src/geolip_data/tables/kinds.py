@@ -7,9 +7,11 @@ import numpy as np
 import polars as pl
 
 from geolip_data.core.layout import IMAGE_SUFFIXES
-from geolip_data.tables.dates import COUNTED, parse_dates
-from geolip_data.tables.numbers import NO_NUMBER, Numbers, is_number, parse_numbers
-from geolip_data.tables.table import BOOLEANS, Table
+from geolip_data.portable.cells import BOOLEANS
+from geolip_data.portable.dates import COUNTED, read_date
+from geolip_data.portable.numbers import NO_NUMBER
+from geolip_data.tables.numbers import Numbers, is_number, parse_numbers
+from geolip_data.tables.table import Table
 
 TEXT_NAMES = ("text", "sentence", "message", "sms", "review", "content", "body", "tweet", "comment")
 ID_NAME = re.compile(r"(?i:|index|unnamed: 0|(.*[ _.-])?(id|uuid|guid)|id[ _.-].*)|.*[a-z]I[dD]")
@@ -43,7 +45,7 @@ def kind_of(table: Table, index: int) -> str | None:
         return "image"
     is_named = DATE_NAME.search(name) or ("time" in name.lower() and len(some[0]) >= 10)
     is_count = some.str.contains(COUNTED).any() and not is_named
-    dated = max(np.isfinite(each).mean() for each in parse_dates(some).values())
+    dated = np.isfinite(list(map(read_date, some))).mean(0).max()
     has_strays = dated > 1 - STRAY and not some.str.contains(r"^\d+$").any()
     if (dated == 1 or has_strays) and not is_count:
         return "date"

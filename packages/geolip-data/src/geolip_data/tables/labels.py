@@ -10,7 +10,8 @@ import polars as pl
 
 from geolip_data.core.errors import DataError
 from geolip_data.core.names import tidy
-from geolip_data.tables.numbers import NO_NUMBER, parse_numbers
+from geolip_data.portable.numbers import NO_NUMBER
+from geolip_data.tables.numbers import parse_numbers
 from geolip_data.tables.table import Table
 
 NO_LABEL = {"NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null"}  # as R, Excel and pandas write it

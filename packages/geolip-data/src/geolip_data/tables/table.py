@@ -10,11 +10,10 @@ import numpy as np
 import polars as pl
 
 from geolip_data.core.errors import DataError, listing
-from geolip_data.core.names import FALSE, TRUE
-from geolip_data.tables.dates import parse_dates, year_may_lead
-from geolip_data.tables.numbers import NO_NUMBER, Numbers, parse_numbers
-
-BOOLEANS = dict.fromkeys(TRUE, "1") | dict.fromkeys(FALSE, "0")
+from geolip_data.portable.cells import BOOLEANS, SAMPLE, as_cell
+from geolip_data.portable.dates import order_of, read_date, unclear_order
+from geolip_data.portable.numbers import NO_NUMBER, unclear_mark
+from geolip_data.tables.numbers import Numbers, parse_numbers
 
 
 @dataclass
@@ -113,11 +112,8 @@ class Table:
         """NaN where a value is missing."""
         found, cells, name = self.parsed(index, decimal), self.cells, self.names[index]
         if found.unclear is not None:
-            raise DataError(
-                f"{self.where(found.unclear)}: the comma or point in {cells(index)[found.unclear]} "
-                "could mark decimals or thousands. Save the column with one decimal mark, or set "
-                "data.decimal to `point` or `comma`."
-            )
+            cell = cells(index)[found.unclear]
+            raise DataError(f"{self.where(found.unclear)}: {unclear_mark(cell)}")
         if found.wrong.any():
             raise self._wrong(index, found.wrong, "number")
         if len(found.units) > 1:
@@ -132,25 +128,15 @@ class Table:
 
     def dates(self, index: int, day_first: bool | None) -> tuple[np.ndarray, bool | None]:
         """Seconds, with NaN for a gap, and whether the day came first, where that matters."""
-        cells, either = self.cells(index), parse_dates(self.cells(index))
-        if day_first is None and year_may_lead(cells):
-            raise DataError(
-                f"{self.where(0)}: in {cells[0]}, the year could come first. Write it with four "
-                "digits, or set data.day_first=true."
-            )
-        if np.array_equal(either[True], either[False], equal_nan=True):
-            shown = day_first
-        elif (lead := np.isnan(either[False]).sum() - np.isnan(either[True]).sum()) != 0:
-            shown = bool(lead > 0)
-        elif (shown := day_first) is None and cells.str.contains(r"^\d+\.").any():
-            shown = True  # nobody writes the month first with points
-        elif shown is None:
-            row = int((either[True] - either[False] != 0).argmax())
-            raise DataError(
-                f"{self.where(row)}: in {cells[row]}, the day or the month could come first. Set "
-                "data.day_first to true or false."
-            )
-        values = either[bool(shown)]
+        cells, written = self.cells(index), self.distinct(index)
+        either = np.fromiter(map(read_date, written), (float, 2), len(written))
+        by_day, by_month = either[cells.cast(pl.Enum(written)).to_physical().to_numpy()].T
+        lead = int(np.isnan(by_month).sum() - np.isnan(by_day).sum())
+        shown = order_of(self.where(0), cells[:SAMPLE].to_list(), lead, day_first)
+        if shown is None and (differ := abs(by_day - by_month) > 0).any():
+            row = int(differ.argmax())
+            raise DataError(f"{self.where(row)}: {unclear_order(cells[row])}")
+        values = by_day if shown else by_month
         wrong = np.isnan(values) & ~cells.str.to_lowercase().is_in(NO_NUMBER).to_numpy()
         if wrong.any():
             raise self._wrong(index, wrong, "date")
@@ -167,13 +153,5 @@ class Table:
             return "." if self.path.suffix else None
         heads = (self.cells(index).head(1000) for index in range(min(len(self.names), 200)))
         found = (parse_numbers(cells) for cells in heads if cells.str.contains(r"\d[.,]\d").any())
-        marks = {each.mark for each in found if each.mark and not each.wrong.any()}
+        marks = {each.mark for each in found if each.is_shown and not each.wrong.any()} - {None}
         return marks.pop() if len(marks) == 1 else None
-
-
-def as_cell(value: Any) -> str:
-    """Half of an emoji, which JSON can hold and UTF-8 cannot, becomes a question mark."""
-    text = str(value.tolist() if isinstance(value, np.ndarray) else value).strip()
-    if not isinstance(value, str) and text in ("None", "nan", "<NA>", "NaT"):
-        return ""
-    return text if text.isascii() else text.encode(errors="replace").decode()

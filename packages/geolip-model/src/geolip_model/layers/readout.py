@@ -36,8 +36,9 @@ class PeakObserver(nn.Module):
         hidden = (
             points.new_zeros(count, length) if padding is None else 3 * padding.to(points.dtype)
         )
-        rows = max(1, MOST_COSINES // (length * len(self.anchors)))
-        if count <= rows:
+        if torch.compiler.is_exporting():  # one graph for all sizes
+            return self._peaks(points, hidden)
+        if count <= (rows := max(1, MOST_COSINES // (length * len(self.anchors)))):
             return self._peaks(points, hidden)
         token = torch.empty(count, len(self.anchors), dtype=torch.long, device=device)
         with torch.no_grad():

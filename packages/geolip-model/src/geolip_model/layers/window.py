@@ -16,7 +16,7 @@ def attend_nearby(
     """
     queries, length = q.shape[2], k.shape[2]
     key_bias = q.new_zeros(1, length) if mask.key_bias is None else mask.key_bias.to(q.dtype)
-    if length <= 2 * window or mask.is_pairwise:
+    if torch.compiler.is_exporting() or length <= 2 * window or mask.is_pairwise:
         bias = key_bias[:, None, None] if mask.bias is None else mask.bias
         return _attend(q, k, v, bias, length - queries, window, mask.is_causal, dropout)
 

@@ -42,14 +42,14 @@ class Trees(nn.Module):
         self.target, self.boosters = target_of(info), [Booster(model_str=text) for text in texts]
 
     def forward(self, batch: Batch) -> Tensor:
-        rows = _fields(batch).cpu().numpy()
+        rows = fields_of(batch).cpu().numpy()
         margins = [each.predict(rows, raw_score=True, num_threads=1) for each in self.boosters]
-        return _outputs(self.target, margins).float()
+        return as_outputs(self.target, _joined(margins)).float()
 
 
 def fit_boosting(data: Dataset, effort: Effort) -> Member:
     pool = Pool.of(data, effort.rows)
-    target, features = pool.target, pool.features(_fields)
+    target, features = pool.target, pool.features(fields_of)
     labels = target.standard(pool.truth) if isinstance(target, Number) else pool.truth
     columns = labels.view(len(labels), -1).T.numpy()
     settings = _settings(effort.variant, len(pool.final))
@@ -74,7 +74,7 @@ def fit_boosting(data: Dataset, effort: Effort) -> Member:
     leaves = sum(each.num_trees() for each in boosters) * settings["num_leaves"]
     spec = {"kind": "boosting", "reads": ["fields"], "settings": settings, "parameters": leaves}
     weights = {"trees": torch.frombuffer(bytearray(text), dtype=torch.uint8)}
-    return Member(spec, weights, _outputs(target, margins) if pool.folds else None)
+    return Member(spec, weights, as_outputs(target, _joined(margins)) if pool.folds else None)
 
 
 def _boost(
@@ -155,10 +155,13 @@ def _objective(target: Target) -> dict[str, Any]:
     return {"objective": "regression" if isinstance(target, Number) else "binary"}
 
 
-def _outputs(target: Target, margins: Any) -> Tensor:
-    outputs = torch.from_numpy(np.column_stack(margins))
-    return outputs * torch.tensor([-0.5, 0.5]) if _is_binary(target) else outputs
+def _joined(margins: Any) -> Tensor:
+    return torch.from_numpy(np.column_stack(margins))
 
 
-def _fields(batch: Batch) -> Tensor:
+def as_outputs(target: Target, margins: Tensor) -> Tensor:
+    return margins * torch.tensor([-0.5, 0.5]) if _is_binary(target) else margins
+
+
+def fields_of(batch: Batch) -> Tensor:
     return torch.cat([batch["numbers"].clamp(-3e38, 3e38), batch["categories"]], 1)

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor
 
 from geolip_data import Dataset
@@ -75,7 +74,7 @@ def fit_linear(data: Dataset, kinds: Sequence[str], cache: Path, most: int | Non
     target = pool.target
     facts = kinds, strengths, target.key, target.outputs, target.usual_metric
     digest = sha256(str((facts, data.info.get("threshold"), data.info.get("target_mean"))).encode())
-    parts = [(b.data, b.indices) if sparse.issparse(b) else (b,) for b in blocks.values()]
+    parts = [(b,) if isinstance(b, np.ndarray) else (b.data, b.indices) for b in blocks.values()]
     for part in (pool.truth.numpy(), pool.final, *chain(*pool.folds, *parts)):
         digest.update(np.ascontiguousarray(part).data)
     if not (path := cache / "baselines" / f"{digest.hexdigest()[:24]}.linear").exists():
@@ -98,6 +97,8 @@ class Scaled:
     """Blocks of features side by side, each at a like scale."""
 
     def __init__(self, blocks: dict[str, Any]) -> None:
+        from scipy import sparse  # which prediction does without
+
         scalings = [scaling(kind, block, len(blocks)) for kind, block in blocks.items()]
         self.centre, self.scale = (np.concatenate(each) for each in zip(*scalings, strict=True))
         each = zip(blocks.values(), scalings, strict=True)

@@ -1,14 +1,16 @@
 """A linear model on the TF-IDF of word and character n-grams, and on a row's other inputs."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor, nn
 
 from geolip_data import Batch, Dataset, Split
+from geolip_data.core import padded
 from geolip_data.inputs import INPUTS, Cells, slots
+from geolip_data.portable import TfIdf
 from geolip_data.reading import Reading
 from geolip_experiments.archive import Tensors
 from geolip_experiments.tasks._fitting import Effort
@@ -23,18 +25,29 @@ TEXTS = ("tokens", "text states")
 
 
 class NGramLinear(nn.Module):
+    weight: Tensor
+    bias: Tensor
+
     def __init__(self, info: dict[str, Any], spec: dict[str, Any], weights: Tensors) -> None:
         super().__init__()
         self.keys, self.known, self.rarity = _keys(info), weights["known"], weights["rarity"]
+        self.tf_idf = TfIdf(self.known.numpy(), self.rarity.numpy(), len(self.keys))
         self.others = nn.ModuleList(FEATURES[kind](info, kind) for kind in spec["reads"][1:])
-        self.weight = np.ascontiguousarray(weights["weight"].float().T)
-        self.bias = weights["bias"].numpy()
+        self.register_buffer("weight", weights["weight"].float().T.contiguous())
+        self.register_buffer("bias", weights["bias"])
 
     def forward(self, batch: Batch) -> Tensor:
-        counts = [_counts(batch[key].cpu().numpy(), self.known.numpy()) for key in self.keys]
-        blocks = [_tf_idf(counts, self.known.numpy(), self.rarity.numpy())]
-        blocks += [sparse.csr_matrix(each(batch).cpu().numpy()) for each in self.others]
-        return torch.from_numpy(sparse.hstack(blocks, "csr") @ self.weight + self.bias)
+        found = zip(*map(self.tf_idf, _rows(batch, self.keys)), strict=True)
+        terms, values = (torch.from_numpy(padded([*each])).to(self.bias.device) for each in found)
+        return self.of_terms(terms, values, batch)
+
+    def of_terms(self, terms: Tensor, values: Tensor, batch: Batch) -> Tensor:
+        """From the features of each row's texts that are not 0, and their values."""
+        outputs = (values[:, None] @ self.weight[terms])[:, 0] + self.bias
+        if not self.others:
+            return outputs
+        others = torch.cat([each(batch) for each in self.others], 1)
+        return outputs + others @ self.weight[self.tf_idf.width :]
 
 
 def text_columns(info: dict[str, Any]) -> list[str]:
@@ -47,16 +60,20 @@ def with_ngrams(split: Split, cells: Cells, info: dict[str, Any]) -> Split:
 
 
 def fit_ngrams(data: Dataset, effort: Effort) -> Member:
+    from scipy import sparse  # which prediction does without
+
     info, pool = data.info, Pool.of(data, effort.rows)
     hashed = Split(INPUTS["ngrams"](text_columns(info), info, Reading()).encode(pool.cells))
-    columns = [[batch[key].numpy() for batch in hashed.batches(250)] for key in _keys(info)]
-    every = np.unique(np.concatenate([np.unique(ids) for each in columns for ids in each]))[1:]
-    counts = [sparse.vstack([_counts(ids, every) for ids in each], "csr") for each in columns]
-    having = np.sum([each[pool.final].getnnz(0) for each in counts], 0)
-    most = min(MOST_NGRAMS, MOST_WEIGHTS // (pool.target.outputs * len(counts)))
+    texts = [row for batch in hashed.batches(250) for row in _rows(batch, _keys(info))]
+    present = [np.unique(ids) for row in pool.final for ids in texts[row]]
+    every, having = np.unique(np.concatenate(present), return_counts=True)
+    most = min(MOST_NGRAMS, MOST_WEIGHTS // (pool.target.outputs * len(texts[0])))
     kept = np.sort(np.argsort(-having, kind="stable")[: np.clip((having > 1).sum(), 1, most)])
-    rarity = 1 + np.log((1 + len(counts) * len(pool.final)) / (1 + having[kept]), dtype=np.float32)
-    blocks = {"ngrams": _tf_idf([each[:, kept] for each in counts], every[kept], rarity)}
+    rarity = 1 + np.log((1 + len(present)) / (1 + having[kept]), dtype=np.float32)
+    tf_idf = TfIdf(every[kept], rarity, len(texts[0]))
+    terms, values = zip(*map(tf_idf, texts), strict=True)
+    packed = np.concatenate(values), np.concatenate(terms), np.cumsum([0, *map(len, terms)])
+    blocks = {"ngrams": sparse.csr_matrix(packed, (len(texts), tf_idf.width))}
     for kind in (kind for kind in info["inputs"] if kind not in TEXTS):
         blocks[kind] = pool.features(FEATURES[kind](info, kind))
     scaled, strength = Scaled(blocks), STRENGTHS[effort.variant]
@@ -74,30 +91,7 @@ def _keys(info: dict[str, Any]) -> list[str]:
     return [f"ngrams{slots(info)[name]}" for name in text_columns(info)]
 
 
-def _counts(ids: np.ndarray, known: np.ndarray) -> Any:
-    """How often each row has each of the `known` ids, which are sorted."""
-    rows, ids, count = ids.nonzero()[0], ids[ids != 0], len(ids)
-    found = known[places := known.searchsorted(ids).clip(max=len(known) - 1)] == ids
-    ones = np.ones(found.sum(), np.float32)
-    return sparse.csr_matrix((ones, (rows[found], places[found])), (count, len(known)))
-
-
-def _tf_idf(counts: list[Any], known: np.ndarray, rarity: np.ndarray) -> Any:
-    """Each text's words have length 1, and so have its runs of characters. A pair of texts adds
-    how alike they are, and the words that only one of them has."""
-    is_word, texts = known % 2 == 1, []
-    for each in counts:
-        weighted = each.copy()
-        weighted.data = (1 + np.log(each.data)) * rarity[each.indices]
-        texts.append([_unit(weighted[:, part]) for part in (is_word, ~is_word)])
-    blocks = [block for text in texts for block in text]
-    if len(texts) == 2:
-        blocks += [sparse.csr_matrix(2 * a.multiply(b).sum(1)) for a, b in zip(*texts, strict=True)]
-        first, second = (words.sign() for words, _ in texts)
-        blocks += [0.4 * (a - b).maximum(0) for a, b in ((first, second), (second, first))]
-    return sparse.hstack(blocks, "csr")
-
-
-def _unit(rows: Any) -> Any:
-    lengths = np.sqrt(np.asarray(rows.power(2).sum(1))).clip(1e-6)
-    return rows.multiply(1 / lengths).tocsr()
+def _rows(batch: Batch, keys: list[str]) -> Iterator[list[np.ndarray]]:
+    """The ids of each row's texts, without their padding."""
+    rows = zip(*(batch[key].cpu().numpy() for key in keys), strict=True)
+    return ([ids[ids != 0] for ids in row] for row in rows)

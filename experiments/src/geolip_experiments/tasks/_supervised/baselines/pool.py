@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor
 
 from geolip_data import Batch, Dataset, Split
@@ -67,6 +66,8 @@ class Pool:
     def features(self, make: Callable[[Batch], Tensor], is_sparse: bool = False) -> Any:
         parts = (make(batch).numpy() for batch in self.rows.batches(250))
         if is_sparse:
+            from scipy import sparse  # which prediction does without
+
             return sparse.vstack(list(map(sparse.csr_array, parts)), "csr")
         return np.vstack(list(parts))
 

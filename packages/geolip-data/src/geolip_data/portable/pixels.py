@@ -5,18 +5,15 @@ import os
 import re
 import struct
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from geolip_data.core.arrays import to_numpy
 from geolip_data.core.errors import DataError
-from geolip_data.core.layout import IMAGE_SUFFIXES, is_image, list_files
 from geolip_data.core.limits import memory_bytes
+from geolip_data.core.vectors import is_tensor, to_numpy
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -47,45 +44,11 @@ class Frame(NamedTuple):
         return cls(**{key: info[key] for key in cls._fields if key in info})
 
 
-def read_images(
-    inputs: Sequence[Any], shape: Sequence[int], first: int = 0, white: int | None = None
-) -> Tensor:
-    """Paths, files' bytes, PIL images or arrays as uint8 (N, C, H, W), for `shape` (C, H, W).
-
-    An array is (H, W), (H, W, C) or (C, H, W), of integers from 0 to 255 or floats from 0 to 1.
-    `white` is the 16-bit value that becomes 255. Messages number the inputs from `first`.
-    """
-    if isinstance(inputs, np.ndarray | Tensor):
-        is_single = inputs.ndim < 4 and tuple(inputs.shape[1:]) != tuple(shape[1:])
-    else:
-        is_single = isinstance(inputs, str | bytes) or not isinstance(inputs, Iterable)
-    if is_single:
-        raise DataError("Expected a list of images. Put a single image in a list.")
-    pixels = np.empty((len(inputs), *shape), dtype=np.uint8)
-    for number, item in enumerate(inputs):
-        pixels[number] = decode(f"input {first + number}", item, Frame(shape, white))
-    return torch.from_numpy(pixels)
-
-
-def images_in(folder: Path) -> list[Path]:
-    """The image files in a folder and its subfolders, sorted."""
-    if images := [folder / name for name in list_files(folder) if is_image(name)]:
-        return images
-    raise DataError(f"{folder} holds no image files ({', '.join(IMAGE_SUFFIXES)}).")
-
-
-def is_one_image(item: Any, shape: Sequence[int]) -> bool:
-    """Whether `item` is an image, and not a batch of them, to a model of `shape` (C, H, W)."""
-    from PIL.Image import Image
-
-    if not isinstance(item, np.ndarray | Tensor):
-        return isinstance(item, Image)
-    if item.ndim != 3:  # a matrix of another size may be flattened images
-        return tuple(item.shape) == tuple(shape[1:])
-    first, last = item.shape[0] in (1, 3, 4), item.shape[2] in (1, 3, 4)
-    if shape[0] == 1:  # (3, H, W) is three grey images
-        return last and tuple(item.shape[1:]) != tuple(shape[1:])
-    return first or last
+def decoded(items: Iterable[Any], info: Mapping[str, Any], first: int) -> Iterator[np.ndarray]:
+    """A model's inputs, which messages number from `first`. A gap is a black image."""
+    frame, black = Frame.of(info), np.zeros(info["shape"], np.uint8)
+    for number, item in enumerate(items, first):
+        yield black if item is None else decode(f"input {number}", item, frame)
 
 
 def decode(name: str, item: Any, frame: Frame) -> np.ndarray:
@@ -134,7 +97,7 @@ def native(name: str, item: Any, frame: Frame | None = None) -> np.ndarray:
             item.load()
             return _upright(item.copy())
         if not isinstance(item, bytes | bytearray | str | os.PathLike):
-            array = to_numpy(item) if isinstance(item, Tensor) else np.asarray(item)
+            array = to_numpy(item) if is_tensor(item) else np.asarray(item)
             array = np.atleast_3d(_channels_last(array, tuple(frame.shape)))
             return array if is_sixteen_bit(array) and frame.white else to_uint8(array)
         # Given a path, Pillow maps the file into memory and scrambles a rotated TIFF.
@@ -159,7 +122,8 @@ def _from_file(content: bytes | bytearray, colour_bits: int) -> np.ndarray:
 
     image = Image.open(io.BytesIO(content), formats=FORMATS)
     # Decoding holds up to three copies, of four bytes a pixel.
-    if (pixels := image.width * image.height) > 1e7 and 16 * pixels > memory_bytes():
+    pixels = image.width * image.height
+    if pixels > 1e7 and os.name == "posix" and 16 * pixels > memory_bytes():
         raise ValueError(
             f"its {pixels:,} pixels are over this machine's limit of {memory_bytes() // 16:,}"
         )

@@ -1,0 +1,1 @@
+"""A model as ONNX files and a script, which predict without torch."""
