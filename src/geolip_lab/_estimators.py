@@ -75,12 +75,12 @@ class _Estimator(BaseEstimator):
         if "model_" in state:
             self.model_ = Model("in memory", Predictor.from_bytes(state["model_"], "The estimator"))
 
-    def _fit(self, X: Any, y: np.ndarray, target: str) -> None:
+    def _fit(self, X: Any, y: np.ndarray, settings: dict[str, Any]) -> None:
         task, inputs = self._inputs(X, reset=True)
         check_consistent_length(inputs, y)
         if len(y) < 2:
             raise ValueError("Training needs at least 2 rows, and X has 1 sample.")
-        data, settings = (inputs, y), {"data.target": target, "data.test_fraction": 0}
+        data, settings = (inputs, y), settings | {"data.test_fraction": 0}
         if task == "table":
             data, settings["data.label_column"] = inputs.assign(**{TARGET: y}), TARGET
         if task == "table" and not is_frame(X):  # so that no column is taken for an identifier
@@ -127,12 +127,11 @@ class _Estimator(BaseEstimator):
         names = getattr(self, "feature_names_in_", [f"x{n}" for n in range(array.shape[1])])
         return "table", pd.DataFrame(array, columns=names).infer_objects()
 
-    def _predictions(self, X: Any, top_k: int | None = None) -> list[dict[str, Any]]:
+    def _predictions(self, X: Any) -> list[dict[str, Any]]:
         """No text is taken for the name of a file."""
         check_is_fitted(self)
         trained, (_, inputs) = self.model_._trained, self._inputs(X, reset=False)
         try:
-            trained = trained.changed({"predict.top_k": top_k}) if top_k else trained
             rows = (
                 inputs if isinstance(inputs, list) else [r for _, r in trained.read_inputs(inputs)]
             )
@@ -154,13 +153,13 @@ class GeoLIPClassifier(ClassifierMixin, _Estimator):
         self.classes_, codes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("Training needs at least two classes, and y has one class.")
-        self._fit(X, np.array(self._names())[codes], "class")
+        settings = {"data.target": "class", "predict.top_k": len(self.classes_)}
+        self._fit(X, np.array(self._names())[codes], settings)
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """A row for each of `X`, with a column for each of `classes_`."""
-        check_is_fitted(self)
-        found = self._predictions(X, len(self.classes_))
+        found = self._predictions(X)
         rows = ({each["label"]: each["probability"] for each in row["top"]} for row in found)
         names = self._names()
         chances = np.array([[row.get(name, 0.0) for name in names] for row in rows])
@@ -185,7 +184,7 @@ class GeoLIPRegressor(RegressorMixin, _Estimator):
     """
 
     def fit(self, X: Any, y: Any) -> Self:
-        self._fit(X, _column(self, y, np.float64), "number")
+        self._fit(X, _column(self, y, np.float64), {"data.target": "number"})
         return self
 
     def predict(self, X: Any) -> np.ndarray:

@@ -217,6 +217,8 @@ class Predictor:
 
     def changed(self, *overrides: Overrides) -> Self:
         """The same network, with other `predict.*` keys, or another way to read tables."""
+        if not any(overrides):
+            return self
         config = load_config(self.config, *overrides)
         reading = keys_of(type(config)).having(Role.READS)
         for key in differences(self.config, config):

@@ -9,6 +9,7 @@ from geolip_data.encoders import without_paths
 from geolip_experiments.archive import Tensors
 from geolip_experiments.config import build, flatten
 from geolip_experiments.predictor import EXPORTED, Predictor
+from geolip_experiments.tasks import Supervised
 
 PATHS = ("data.source", "data.encoder", "data.fasta", "train.init_from")
 LABELS = ("name", "experiment", "tags")
@@ -27,6 +28,11 @@ def private(model: Predictor, examples: bool) -> Predictor:
         (model.info, model.weights) if examples else without_rows(model.info, model.weights)
     )
     info = {k: v for k, v in info.items() if k not in ("whole", "encoder_copy")}
+    info = (
+        model.task.without_unread(model.network, info)
+        if isinstance(model.task, Supervised)
+        else info
+    )
     settings = {k: v for k, v in flatten(model.config).items() if k not in LABELS}
     settings |= {key: None for key in PATHS[1:] if key in settings}
     if settings["data.source"] not in BUILT_IN:

@@ -71,7 +71,10 @@ def write_encoder(
 ) -> None:
     """For the ids or the images that `sample` has. Layers whose output is not read are left out."""
     is_text = sample.dtype != torch.uint8
-    free, names = {"input": [0, 1] if is_text else [0]}, ["states", "first", "embedding"]
+    free, names = (
+        {"input": [0, 1] if is_text else [0]},
+        ["token_states", "first_state", "row_embedding"],
+    )
     module = _Encoder(encoder, is_text, layers, below)
     onnx.save(_traced(f"the encoder {encoder.name}", module, {"input": sample}, free, names), path)
 

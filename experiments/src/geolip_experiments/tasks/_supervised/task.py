@@ -1,5 +1,6 @@
 """The task that gives each row a class, several labels or a number."""
 
+import copy
 import io
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -42,11 +43,13 @@ from geolip_experiments.tasks._supervised.baselines.linear import usual_rows, wi
 from geolip_experiments.tasks._supervised.baselines.listing import baselines_for, fit_baseline
 from geolip_experiments.tasks._supervised.baselines.ngrams import with_ngrams
 from geolip_experiments.tasks._supervised.evidence import explanation
+from geolip_experiments.tasks._supervised.features import Words
 from geolip_experiments.tasks._supervised.naming import NAMERS
 from geolip_experiments.tasks._supervised.network import Network, reads_alone
 from geolip_experiments.tasks._supervised.novelty import Novelty, with_neighbours
 from geolip_experiments.tasks._supervised.patches import patches_chart
 from geolip_experiments.tasks._supervised.settings import LabelledData
+from geolip_experiments.tasks._supervised.stems import TokenStem
 from geolip_experiments.tasks._supervised.targets import OneClass, offsets_in, target_of
 from geolip_experiments.tasks._tokens import file_named
 
@@ -274,6 +277,18 @@ class Supervised(PredictorTask):
     @property
     def notation(self) -> Notation:
         return self._reading.notation
+
+    def without_unread(self, network: nn.Module, info: dict[str, Any]) -> dict[str, Any]:
+        """An encoder's texts have a vocabulary too, which only some linear models read."""
+        if any(isinstance(part, TokenStem | Words) for part in network.modules()):
+            return info
+        info = copy.deepcopy(
+            {k: v for k, v in info.items() if k not in ("vocabulary", "texts_with")}
+        )
+        info["inputs"].pop("tokens", None)
+        for spec in info.get("predictor", {}).get("members", ()):
+            spec["reads"] = [kind for kind in spec["reads"] if kind != "tokens"]
+        return info
 
     def batch_of(self, inputs: Sequence[Any]) -> Batch:
         return self._encoded(self._cells(inputs), 0).sample(len(inputs))
