@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 
 import pytest
 import requests
+import torch
 
 import geolip_lab as lab
 
@@ -70,6 +71,19 @@ def messages(tmp_path):
         lines.append(f"{' '.join(rng.sample(words, len(words)))},{label}")
     (path := tmp_path / "messages.csv").write_text("\n".join(lines))
     return path
+
+
+@pytest.fixture
+def bert(tmp_path, home):
+    transformers = pytest.importorskip("transformers")
+    words = "[PAD] [UNK] [CLS] [SEP] [MASK] the pond tree runs sleeps by old red cat dog tax law"
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    torch.manual_seed(0)
+    vocabulary = {word: number for number, word in enumerate(words.split())}
+    config = transformers.BertConfig(vocab_size=len(vocabulary), intermediate_size=32, **sizes)
+    transformers.BertModel(config).save_pretrained(tmp_path / "bert")
+    transformers.BertTokenizer(vocab=vocabulary).save_pretrained(tmp_path / "bert")
+    return tmp_path / "bert"
 
 
 @pytest.fixture

@@ -50,7 +50,7 @@ def test_a_version_describes_its_scores_baselines_settings_and_use(store, promot
     card, run = store.version("models:/m/1").description, promoted[1]
     for scored in (run, *run["baselines"]):
         assert f"{scored['metrics']['test/accuracy']:.4f}" in card
-    assert all(part in card for part in ("digits", "model.n_anchors", 'predict "models:/m/1"'))
+    assert all(part in card for part in ("digits", "model.n_anchors", "predict models:/m/1"))
 
 
 def test_a_version_that_mlflow_copied_or_registered_loads(store, tmp_path, monkeypatch):

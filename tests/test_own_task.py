@@ -134,15 +134,16 @@ def test_a_task_that_cannot_be_captured_is_refused_before_training(home, tmp_pat
 
 
 def test_generic_code_names_no_built_in_task():
-    """Data readers are not generic, and `task_names` is the one table."""
+    """Data readers are not generic, `task_names` is the one table, and an estimator picks a task."""
     folders = ("src", "experiments/src", "tuning/src", "dashboards/src")
     found = [
         (file.parent.name, node.value)
         for folder in folders
         for file in (ROOT / folder).rglob("*.py")
         if not {"tasks", "migrations"} & set(file.relative_to(ROOT).parts)
-        and file.name != "task_names.py"
+        and file.name not in ("task_names.py", "_estimators.py")
         for node in ast.walk(ast.parse(file.read_bytes()))
         if isinstance(node, ast.Constant) and node.value in BUILT_IN_TASKS
     ]
-    assert set(found) == {("report", "text")}  # which is a key of Plotly's
+    # It is also a key of Plotly's, and a kind of column.
+    assert set(found) == {(each, "text") for each in ("report", "onnx", "geolip_dashboards")}

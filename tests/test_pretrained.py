@@ -24,18 +24,6 @@ from geolip_tuning.autotune.budget import Budget
 from geolip_tuning.autotune.encoders import with_encoder
 
 SMALL = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
-WORDS = "[PAD] [UNK] [CLS] [SEP] [MASK] the pond tree runs sleeps by old red cat dog tax law"
-
-
-@pytest.fixture
-def bert(tmp_path, home):
-    transformers = pytest.importorskip("transformers")
-    torch.manual_seed(0)
-    vocabulary = {word: number for number, word in enumerate(WORDS.split())}
-    config = transformers.BertConfig(vocab_size=len(vocabulary), intermediate_size=32, **SMALL)
-    transformers.BertModel(config).save_pretrained(tmp_path / "bert")
-    transformers.BertTokenizer(vocab=vocabulary).save_pretrained(tmp_path / "bert")
-    return tmp_path / "bert"
 
 
 @pytest.fixture
@@ -217,7 +205,7 @@ def test_the_top_layers_start_as_the_encoders_and_are_fine_tuned(settings, bert,
     batch = setup.data.val.sample(30)
     ((states, padding),) = network.stems["text states"](batch)
     whole = FrozenEncoder(str(bert)).text_states(setup.data.cells["val"]["text"], 64)
-    expected = torch.cat([each for each, _ in whole]).float()
+    expected = torch.cat([torch.tensor(each) for each, _ in whole]).float()
     torch.testing.assert_close(states[~padding], expected, atol=0.02, rtol=0)
 
     encoded.clear()

@@ -14,6 +14,7 @@ from geolip_experiments.config import load_config, override
 from geolip_experiments.errors import UserError
 from geolip_experiments.held_out import unseen_rows
 from geolip_experiments.predictor import Predictor
+from geolip_experiments.scoring import write_scored
 from geolip_experiments.tasks import load_data
 from geolip_experiments.tasks.protein.ridge import ridge_effects, variant_values
 from geolip_experiments.training.loop import Trainer
@@ -140,8 +141,15 @@ def test_embeddings_come_in_the_order_of_the_variants(model):
 def test_rows_that_training_skips_do_not_stop_a_prediction(model, tmp_path, capsys):
     (tmp_path / "a.fasta").write_text(">a\nMQIF\n")
     (tmp_path / "a.csv").write_text("mutant,score\nQ2A,1\nI3*,0\nF4G,2\n")
-    assert [name for name, _ in model.read_inputs([tmp_path / "a.csv"])] == ["a:Q2A", "a:F4G"]
-    assert "skipped 1 of 3 rows" in capsys.readouterr().err
+    write_scored(model, [tmp_path / "a.csv"], tmp_path / "scored.csv", False)
+    header, *rows = (line.split(",") for line in (tmp_path / "scored.csv").read_text().splitlines())
+    assert header[:3] == ["mutant", "score", "prediction"]
+    assert [(row[0], bool(row[-1])) for row in rows] == [
+        ("Q2A", False),
+        ("I3*", True),
+        ("F4G", False),
+    ]
+    assert "1 of 3 rows have no answer" in capsys.readouterr().err
 
 
 def test_the_balancer_keeps_the_heads_own_dropout(config, data):

@@ -14,7 +14,7 @@ def test_text_goes_from_a_file_to_predictions_on_raw_text(home, messages, tmp_pa
     lab.promote(run["run_id"], "m")
     (new := tmp_path / "new.txt").write_text("dog pond\n\ncat tree\n")
     found = lab.predict("models:/m@champion", ["The CAT, unheard-of", str(new)])["predictions"]
-    assert [each["label"] for each in found] == ["feline", "canine", "feline"]
+    assert [each.get("label") for each in found] == ["feline", "canine", None, "feline"]
     assert found[1]["input"] == "dog pond"
     (new := tmp_path / "new.csv").write_text('Text\n"dog, pond"\ncat\nold cat\n')
     found = lab.predict(run["run_id"], [new])["predictions"]

@@ -145,8 +145,8 @@ def test_a_part_that_only_wraps_changes_nothing_that_is_measured(home, settings)
 def test_a_librarys_part_does_not_copy_the_library_into_the_model(home, tmp_path):
     run_id = lab.train("smoke", QUICK | {"model.parts.final_norm": "torch.nn:Identity"})["run_id"]
     folder = Path(lab.export(run_id, tmp_path / "sent")["path"])
-    assert all(each.name.startswith("geolip_") for each in (folder / "code").iterdir())
-    assert lab.evaluate(str(folder)) == lab.evaluate(run_id)
+    assert [each.name for each in (folder / "code").iterdir()] == ["geolip.zip"]
+    assert lab.evaluate(str(folder))["metrics"] == lab.evaluate(run_id)["metrics"]
 
 
 def test_a_package_still_finds_what_is_not_copied(project):

@@ -47,7 +47,7 @@ def keep_anchors(model: "Predictor") -> None:
 def _described(model: "Predictor") -> "list[Anchor]":
     from geolip_experiments.analysis.anchors import Anchor, describe_anchors
     from geolip_experiments.held_out import own_rows
-    from geolip_experiments.predictor import EXPORTED
+    from geolip_experiments.predictor import EXPORTED, PRIVATE
     from geolip_experiments.tasks import Token
 
     def token(kept: dict[str, Any]) -> tuple[Token, float]:
@@ -58,7 +58,7 @@ def _described(model: "Predictor") -> "list[Anchor]":
         kept = model.info["anchors"]
         return [Anchor(**each | {"examples": list(map(token, each["examples"]))}) for each in kept]
     about = "The anchors are described by the model's training rows."
-    if EXPORTED in model.info:
+    if EXPORTED in model.info and model.config.data.source == PRIVATE:
         raise UserError(f"{about} To put some of those in an export, make it with --examples.")
     try:
         data = own_rows(model, "train")

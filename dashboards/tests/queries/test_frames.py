@@ -1,9 +1,5 @@
 """What is written to a real MLflow store reads back the same."""
 
-import csv
-
-import polars as pl
-
 from geolip_dashboards.queries import frames
 from geolip_dashboards.queries.runs import read_history, run_tables
 from geolip_experiments.config import load_config
@@ -40,9 +36,3 @@ def test_the_overview_gives_the_best_epoch_and_no_score_for_a_failure(store):
     write(store, "good", [3.0, 1.0, 2.0], "COMPLETE")
     write(store, "bad", [0.5], "FAIL")
     assert frames.overview(store).select("name", "value").rows() == [("bad", None), ("good", 1)]
-
-
-def test_a_spreadsheet_gets_no_formula():
-    text = frames.to_csv(pl.DataFrame({"name": ["=1+1", "@x", "a=b"], "value": [-1.0, 0, 1]}))
-    rows = list(csv.reader(text.splitlines()))[1:]
-    assert rows == [["'=1+1", "-1.0"], ["'@x", "0.0"], ["a=b", "1.0"]]

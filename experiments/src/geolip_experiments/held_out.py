@@ -11,7 +11,7 @@ from geolip_experiments.errors import UserError
 from geolip_experiments.home import Home
 from geolip_experiments.migrations.configs import READER
 from geolip_experiments.migrations.reading import scored_on
-from geolip_experiments.predictor import EXPORTED, Predictor
+from geolip_experiments.predictor import EXPORTED, PRIVATE, Predictor
 from geolip_experiments.tasks import load_data
 
 CANNOT_CHECK = (
@@ -29,7 +29,12 @@ def own_rows(
     """The rows that it had in `split`, wherever they now are in its source. With a `config` and
     `like`, they are prepared as for another model."""
     if EXPORTED in model.info:
-        raise UserError("An export does not know its own rows. Give some data, or name its run.")
+        if model.config.data.source == PRIVATE:
+            raise UserError(
+                "An export does not know its own rows. Give some data, or name its run."
+            )
+        say(CANNOT_CHECK, "yellow")  # built-in data is cut again by its seed
+        return load_data(config or model.config, Home().datasets, like or model.info)
     if model.config.data.reader < READER:
         _recovered(model)
     is_users = ":" in model.config.task  # whose loading may count on having every split

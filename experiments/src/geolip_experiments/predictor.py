@@ -46,6 +46,7 @@ from geolip_experiments.tasks import (
 )
 
 EXPORTED = "exported_from"  # in the `info` of an export: the digest of the weights in its store
+PRIVATE = "private"  # in an export, in the place of a path
 
 
 @dataclass

@@ -8,7 +8,7 @@ from geolip_data import BUILT_IN
 from geolip_data.encoders import without_paths
 from geolip_experiments.archive import Tensors
 from geolip_experiments.config import build, flatten
-from geolip_experiments.predictor import EXPORTED, Predictor
+from geolip_experiments.predictor import EXPORTED, PRIVATE, Predictor
 from geolip_experiments.tasks import Supervised
 
 PATHS = ("data.source", "data.encoder", "data.fasta", "train.init_from")
@@ -36,9 +36,9 @@ def private(model: Predictor, examples: bool) -> Predictor:
     settings = {k: v for k, v in flatten(model.config).items() if k not in LABELS}
     settings |= {key: None for key in PATHS[1:] if key in settings}
     if settings["data.source"] not in BUILT_IN:
-        settings["data.source"] = "private"
+        settings["data.source"] = PRIVATE
     if "encoder" in info:
-        info["encoder"] = info["encoder"] if info.get("encoder_revision") else "private"
+        info["encoder"] = info["encoder"] if info.get("encoder_revision") else PRIVATE
         settings["data.encoder"] = info["encoder"]
     if "encoder_top" in info:
         info["encoder_top"] = without_paths(info["encoder_top"])

@@ -84,9 +84,7 @@ def _use(model: Predictor, uri: str, is_onnx: bool) -> list[str]:
     setup, given = "", "YOUR_FILE"
     if isinstance(example, str):
         given = shlex.quote(example)
-    elif model.config.task == "protein":
-        given = ":".join(example)
-    elif "columns" in model.info and "binary" not in columns.values():
+    elif ":" not in model.config.task and "binary" not in columns.values():
         rows = [list(columns), example if len(columns) > 1 else [example]]
         csv.writer(text := io.StringIO(), lineterminator="\n").writerows(rows)
         if len(text.getvalue()) < 2000:
