@@ -134,7 +134,7 @@ def test_a_task_that_cannot_be_captured_is_refused_before_training(home, tmp_pat
 
 
 def test_generic_code_names_no_built_in_task():
-    """Data readers are not generic, `task_names` is the one table, and an estimator picks a task."""
+    """Readers and estimators are not generic, and `task_names` is the one table."""
     folders = ("src", "experiments/src", "tuning/src", "dashboards/src")
     found = [
         (file.parent.name, node.value)

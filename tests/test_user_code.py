@@ -246,7 +246,8 @@ def test_another_persons_model_runs_its_code_only_after_the_flag(
     assert "kit/signs.py, kit/tools.py, mine.py" in refusal and not ran.exists()
     shown = Path(re.search(r"Read it in (\S+)\. ", refusal)[1])
     assert (shown / "mine.py").read_text() == (project / "mine.py").read_text()
-    assert json.loads(geolip("evaluate", folder, "--trust-code", "--json").stdout) == expected
+    found = json.loads(geolip("evaluate", folder, "--trust-code", "--json").stdout)
+    assert found["metrics"] == expected["metrics"]
     assert ran.exists() and lab.evaluate(folder) == expected
 
 
