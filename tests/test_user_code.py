@@ -248,7 +248,7 @@ def test_another_persons_model_runs_its_code_only_after_the_flag(
     assert (shown / "mine.py").read_text() == (project / "mine.py").read_text()
     found = json.loads(geolip("evaluate", folder, "--trust-code", "--json").stdout)
     assert found["metrics"] == expected["metrics"]
-    assert ran.exists() and lab.evaluate(folder) == expected
+    assert ran.exists() and lab.evaluate(folder) == found
 
 
 def test_a_config_file_cannot_bring_code_of_its_own(home, project):
