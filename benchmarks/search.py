@@ -35,7 +35,7 @@ from geolip_experiments.preparation import Setup
 from geolip_experiments.tasks import built_in_task
 from geolip_tuning.scheduling.queue import TrialQueue
 from geolip_tuning.space import Space
-from geolip_tuning.storage.study import StudyStore
+from geolip_tuning.storage.ledger import Ledger
 
 EPOCHS, TRAININGS, SEEDS = 52, 20, range(5)
 SPACE: dict[str, tuple[Any, Any, bool]] = {  # low, high and log, in the surrogate's order
@@ -78,8 +78,10 @@ def ours(train: Train, seed: int, **sweep: Any) -> Iterator[Step]:
     config = load_config(settings | {"train.epochs": EPOCHS, "sweep": sweep})
     data = Dataset(rows := Split({"row": torch.zeros(1)}), rows, None, {})
     setup = Setup(config, data, Surrogate(config, {}), None, {"geolip.data": ""})
-    database: Any = SimpleNamespace(storage=optuna.storages.InMemoryStorage(), hold=lambda: None)
-    study = StudyStore(database, Space(setup))
+    database: Any = SimpleNamespace(
+        name="replay", storage=optuna.storages.InMemoryStorage(), hold=lambda: None
+    )
+    study = Ledger(database, Space(setup))
     queue = TrialQueue(study, lambda: 1)
     while queue.fill():
         for outranked in queue.outranked():

@@ -21,7 +21,7 @@ import psutil
 import geolip_lab as lab
 from geolip_dashboards.queries.runs import read_history
 from geolip_experiments.tracking import tags
-from geolip_experiments.tracking.store import Store, open_store
+from geolip_experiments.tracking.store import Store, open_store, study_of
 
 STATUS = {"COMPLETE": "FINISHED", "PRUNED": "KILLED", "FAIL": "FAILED"}
 EPOCHS = 30
@@ -31,7 +31,8 @@ SEARCH = ("sweep.pruner=asha", "sweep.sampler=prior")
 def audit(store: Store, name: str, trials: int, storage: str | None = None) -> None:
     """Each trial is recorded once, in one state, with each epoch of each metric once."""
     storage = storage or f"sqlite:///{store.home.path}/optuna.db"
-    study, sweep = optuna.load_study(study_name=name, storage=storage), store.find(name)
+    sweep = store.find(name)
+    study = optuna.load_study(study_name=study_of(sweep), storage=storage)
     runs = store.search({tags.SWEEP: sweep.info.run_id}, deleted=True)
     assert sweep.info.status == "FINISHED", sweep.info.status
     assert sorted(int(run.data.tags[tags.TRIAL]) for run in runs) == list(range(trials))

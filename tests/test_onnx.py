@@ -19,6 +19,7 @@ from geolip_experiments.fitting import fit_predictor
 from geolip_experiments.onnx import checking
 from geolip_experiments.preparation import Setup
 from geolip_experiments.tasks import Effort
+from geolip_experiments.tracking.card import Results
 from geolip_experiments.tracking.exporting import export_model
 from geolip_experiments.training.loop import Trainer
 
@@ -137,7 +138,7 @@ def test_every_predictor_and_every_kind_of_column(case, home, tmp_path):
     model = ensemble(
         preset, settings | {"data.source": source, "data.time_column": "none"}, networks
     )
-    export_model(model, {}, [], folder := tmp_path / "out", True, False)
+    export_model(model, Results({}), folder := tmp_path / "out", True, False)
     assert_same(model.answer(source), script(folder, source))
 
 
@@ -145,7 +146,7 @@ def test_every_predictor_and_every_kind_of_column(case, home, tmp_path):
 def test_an_encoder(bert, messages, tmp_path, settings):
     own = {"data.encoder": bert, "data.source": messages, "data.max_length": 8, "model.d_model": 16}
     model = ensemble("text-pretrained", own | settings, [{}])
-    export_model(model, {}, [], folder := tmp_path / "out", True, False)
+    export_model(model, Results({}), folder := tmp_path / "out", True, False)
     texts = ["cat", "the old dog runs by the pond", "red tree " * 700]
     assert_same(model.answer(texts), script(folder, *texts))
 

@@ -194,7 +194,7 @@ def test_a_budget_in_time_ends_an_epoch_and_leaves_a_model(home):
 @pytest.mark.parametrize(
     "step",
     [
-        "geolip_tuning.storage.study.StudyStore.finish",
+        "geolip_tuning.storage.ledger.Ledger.finish",
         "geolip_tuning.storage.recorder.TrialRecorder._file",
     ],
 )

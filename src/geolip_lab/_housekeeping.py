@@ -90,20 +90,19 @@ def _export_model(
 ) -> dict[str, Any]:
     from geolip_experiments.tracking.exporting import export_model
     from geolip_experiments.tracking.logged import results_of
-    from geolip_tuning.results.sweep_results import find_run
+    from geolip_tuning.results.description import find_run
 
+    origin: Any
     if source.startswith("models:"):  # which needs no run
-        version, model = store.version(source), load(source)._trained
-        title, runs = f"{version.name}-{version.version}", store.named(version.run_id or "")
-        tested = {key: float(v) for key, v in version.tags.items() if key.startswith("test/")}
+        origin, model = store.version(source), load(source)._trained
+        title = f"{origin.name}-{origin.version}"
     else:
-        runs, tested = [run := find_run(store, source)], {}
-        title, model = f"{run.info.run_name}-{run.info.run_id[:8]}", load(run.info.run_id)._trained
-    scores, baselines = results_of(store, runs[0], model) if runs else (model.scores, [])
+        info = (origin := find_run(store, source)).info
+        title, model = f"{info.run_name}-{info.run_id[:8]}", load(info.run_id)._trained
     if examples and not is_onnx:
         keep_anchors(model)
     path = Path(output or file_name(title + "-onnx" * is_onnx)).expanduser().resolve()
-    found = export_model(model, scores | tested, baselines, path, is_onnx, examples)
+    found = export_model(model, results_of(store, model, origin), path, is_onnx, examples)
     return {"kind": "model", "path": str(path), **found}
 
 

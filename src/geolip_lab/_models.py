@@ -130,7 +130,7 @@ def _without_mlflow(reference: str) -> "Predictor | None":
 def _from_store(reference: str) -> "Predictor":
     from geolip_experiments.tracking.models import load_model
     from geolip_experiments.tracking.store import open_store
-    from geolip_tuning.results.sweep_results import find_run
+    from geolip_tuning.results.description import find_run
 
     with open_store() as store:
         is_model = reference.startswith("models:") or store.is_folder(reference)
@@ -151,15 +151,15 @@ def promote(
     scores better, or was scored on other data.
     """
     from geolip_experiments.tracking import registry
-    from geolip_experiments.tracking.models import weights_of
     from geolip_experiments.tracking.store import open_store
-    from geolip_tuning.results.sweep_results import find_run
+    from geolip_tuning.results.description import find_run
 
     registry.check_names(model, alias)
     with open_store() as store:
-        run = find_run(store, source, trial)
-        version = registry.promote(store, run, weights_of(store, source, run), model, alias, force)
-        return shown(version, store.links(run))
+        is_version = str(source).startswith("models:") and trial is None
+        origin = store.version(source) if is_version else find_run(store, source, trial)
+        version = registry.promote(store, origin, model, alias, force)
+        return shown(version, store.links(*store.named(version["run_id"])))
 
 
 def evaluate(

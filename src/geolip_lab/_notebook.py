@@ -22,7 +22,8 @@ class _Result(dict[str, Any]):
         return dict if int(protocol) > 2 else OrderedDict, (), None, None, iter(self.items())
 
     def _repr_html_(self) -> str:
-        return self.drawing or self._html(self)
+        summary = "".join(f"<p>{escape(each)}</p>" for each in self.get("summary", ()))
+        return self.drawing or summary + self._html({k: self[k] for k in self if k != "summary"})
 
     def _html(self, value: Any) -> str:
         if isinstance(value, Mapping):

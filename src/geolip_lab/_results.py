@@ -18,12 +18,12 @@ def runs(sweep: str | None = None) -> "pl.DataFrame":
     """A sweep's leaderboard, best first. Without one: all sweeps and single runs, newest first."""
     from geolip_dashboards.queries import frames
     from geolip_experiments.tracking.store import open_store
-    from geolip_tuning.results.sweep_results import SweepResults
+    from geolip_tuning.results.description import read_sweep
 
     with open_store() as store:
         if sweep is None:
             return frames.overview(store)
-        return frames.leaderboard(SweepResults.read(store, store.find(sweep)))
+        return frames.leaderboard(read_sweep(store, store.find(sweep)))
 
 
 def compare(*runs: str) -> Comparison:
@@ -32,20 +32,23 @@ def compare(*runs: str) -> Comparison:
     A sweep stands for its winner.
     """
     from geolip_experiments.tracking.store import open_store
-    from geolip_tuning.results.comparison import Entrant, comparison
+    from geolip_experiments.tracking.summary import sentences
+    from geolip_tuning.results.comparison import Entrant, comparison, names_of
+    from geolip_tuning.results.summary import comparison_summary
 
     if len(runs) < 2:
         raise UserError("Name at least two runs to compare.")
     with open_store() as store:
         found = [Entrant.find(store, run) for run in runs]
-        return shown(comparison(store, found), store.links(*(each.run for each in found)))
+        result = {"summary": sentences(comparison_summary(found, names_of(found)))}
+        return shown(result | comparison(store, found), store.links(*(each.run for each in found)))
 
 
 def doctor(run: str) -> Diagnosis:
     """A run's `findings`, each with its `rule`, `evidence` and `advice`: overrides to try."""
     from geolip_dashboards.queries.runs import findings_of, read_history
     from geolip_experiments.tracking.store import open_store
-    from geolip_tuning.results.sweep_results import find_run
+    from geolip_tuning.results.description import find_run
 
     with open_store() as store:
         found = find_run(store, run)
@@ -54,8 +57,13 @@ def doctor(run: str) -> Diagnosis:
     return shown(result, store.links(found))
 
 
-def report(source: str | Sequence[str], output: str | Path | None = None) -> ReportFile:
-    """Write a sweep or a run as one HTML page, and return its `path`. A list is compared."""
+def report(
+    source: str | Sequence[str], output: str | Path | None = None, *, examples: bool = True
+) -> ReportFile:
+    """Write a sweep or a run as one HTML page, and return its `path`. A list is compared.
+
+    Without `examples`, the page shows none of your rows.
+    """
     from geolip_dashboards.report import comparison_page, page_of
     from geolip_experiments.tracking.store import open_store
 
@@ -66,7 +74,7 @@ def report(source: str | Sequence[str], output: str | Path | None = None) -> Rep
         path = (
             Path(output or f"report-{name}-{runs[0].info.run_id[:8]}.html").expanduser().resolve()
         )
-        page = comparison_page(store, runs) if len(runs) > 1 else page_of(store, runs[0])
+        page = comparison_page(store, runs) if len(runs) > 1 else page_of(store, runs[0], examples)
         write_atomically(path, page.encode())
     return shown({"path": str(path)})
 

@@ -42,7 +42,10 @@ def status() -> Status:
         for run in found
         if store.home.is_locked(run.data.tags[tags.ID])
     ]
-    return shown({"sweeps": running_sweeps(store.home), "runs": runs})
+    sweeps = running_sweeps(store.home)
+    for each in sweeps:  # it may have been renamed since it began
+        each["name"] = next((r.info.run_name for r in store.named(each["run_id"])), each["name"])
+    return shown({"sweeps": sweeps, "runs": runs})
 
 
 def stop(sweep: str, *, trial: int | None = None) -> Steered:
@@ -59,7 +62,7 @@ def stop(sweep: str, *, trial: int | None = None) -> Steered:
         return _steered(results, f"The sweep {'has stopped' if done else 'is stopping'}.")
     states = {each.number: each.state for each in results.leaderboard.trials}
     for each in running_sweeps(store.home):  # MLflow may not have heard of the newest yet
-        if each["name"] == results.name:
+        if each["run_id"] == results.run.info.run_id:
             states |= {
                 running["number"]: "RUNNING" if running["repeat_of"] is None else "REPEAT"
                 for running in each["running"]
@@ -109,12 +112,13 @@ def add(sweep: str, overrides: Overrides) -> Steered:
 
 def _find(store: "Store", sweep: str) -> "tuple[SweepResults, Steering]":
     from geolip_experiments.tracking import tags
+    from geolip_experiments.tracking.store import study_of
     from geolip_tuning.results.sweep_results import SweepResults
 
     results = SweepResults.read(store, store.find(sweep))
     if results.run.data.tags[tags.STORE] != store.id:
         raise UserError(f"The sweep {results.name} is steered from the GEOLIP_HOME that runs it.")
-    return results, Steering(store.home, results.name)
+    return results, Steering(store.home, study_of(results.run))
 
 
 def _wait(condition: Callable[[], bool]) -> bool:

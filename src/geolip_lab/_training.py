@@ -19,6 +19,7 @@ from geolip_experiments.console import say, transcript
 from geolip_experiments.errors import TrainingError, UserError
 from geolip_experiments.home import Home
 from geolip_experiments.migrations.configs import is_of_earlier_preset, search_as_begun
+from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.folders import is_model_folder
 from geolip_experiments.user_code.trust import vouching
 from geolip_lab._models import load
@@ -89,14 +90,19 @@ def scale(source: str, width: int, overrides: Overrides = ()) -> TrainResult:
 def _train(config: Config, resume: str | None, original: "Run | None") -> TrainResult:
     from geolip_experiments import run
     from geolip_experiments.tracking.store import open_store
+    from geolip_experiments.tracking.summary import run_summary, sentences
     from geolip_tuning.workers import local_workers
 
     with open_store(create=not resume) as store:
         earlier = store.find(resume) if resume else None
+        _follow_winner(store, config)
         if not (earlier and earlier.data.params.get("task", "").startswith("__main__:")):
             config = keep_code(config)
         result = run.train(store, config, earlier, local_workers, None if resume else original)
-        return shown(result, store.links(store.client.get_run(result["run_id"])))
+        done = store.find(result["run_id"])
+        summary = sentences(run_summary(done.data.tags, done.data.metrics))
+        say(" ".join(summary))
+        return shown({"summary": summary} | result, store.links(done))
 
 
 @overload
@@ -127,19 +133,25 @@ def sweep(  # type: ignore[misc]
     """
     transcript.clear()
     flags = {key: v for key, v in (("name", name), ("sweep.trials", trials)) if v is not None}
-    resolved = load_config(source := _source(config, winner=False)[0], overrides, flags)
+    source, stored_run = _source(config, winner=False)
+    if stored_run and stored_run.data.tags[tags.KIND] == "sweep":  # which may have been renamed
+        source = load_config(source, {"name": stored_run.info.run_name})
+    resolved = load_config(source, overrides, flags)
     if resolved.name is None:
         raise UserError("A sweep needs a name. Give it one with --name, or name= in Python.")
 
     from geolip_experiments.preparation import Setup
-    from geolip_experiments.tracking.store import sweeps_named
+    from geolip_experiments.tracking.store import study_of, sweeps_named
     from geolip_tuning.sweep import preview
 
-    is_running = Home().has_store and Home().is_locked(f"sweep {resolved.name}")  # so is refused
-    begun = [] if is_running else sweeps_named(re.escape(resolved.name))
+    begun = sweeps_named(re.escape(resolved.name))
+    begun = [
+        run for run in begun if not Home().is_locked(f"sweep {study_of(run)}")
+    ]  # or is refused
     if begun:
         stored, _ = _stored(begun[0].info.run_id, winner=False)
         source = stored if is_of_earlier_preset(config, stored) else source
+        flags["name"] = resolved.name
         resolved = load_config(source, search_as_begun(stored), overrides, flags)
     setup = Setup.load(
         keep_code(_with_data(resolved, data)), next(iter(begun), None), dry_run=dry_run
@@ -164,7 +176,6 @@ def searched(
 ) -> "SweepResults":
     """Run a sweep on data that is loaded. One that fails still gets its report."""
     from geolip_dashboards.report import attach
-    from geolip_experiments.tracking import tags
     from geolip_tuning.results.description import describe
     from geolip_tuning.results.sweep_results import SweepResults
     from geolip_tuning.sweep import run_sweep
@@ -185,16 +196,27 @@ def searched(
 def presented(store: "Store", results: "SweepResults", offers: bool = True) -> Any:
     """Give a sweep its description and its report, and offer its kept weights to MLflow's UI."""
     from geolip_dashboards.report import attach
-    from geolip_experiments.tracking import tags
     from geolip_experiments.tracking.logged import offer_model
+    from geolip_experiments.tracking.summary import sentences
     from geolip_tuning.results.description import describe
+    from geolip_tuning.results.summary import sweep_summary
 
     describe(store, results)
     attach(store, results.run)
     for trial in results.leaderboard.configs:
         if offers and tags.WEIGHTS in results.members[trial.run_id].data.tags:
             offer_model(store, trial.run_id)
-    return shown(results.summary(), store.links(results.run, *results.members.values()))
+    result = {"summary": sentences(sweep_summary(results))} | results.summary()
+    return shown(result, store.links(results.run, *results.members.values()))
+
+
+def _follow_winner(store: "Store", config: Config) -> None:
+    """If `train.init_from` names a sweep, have that mark its present winner."""
+    from geolip_tuning.results.description import read_sweep
+
+    for run in store.named(config.train.init_from) if config.train.init_from else ():
+        if run.data.tags.get(tags.KIND) == "sweep":
+            read_sweep(store, run)
 
 
 def _with_data(config: Config, data: Any) -> Config:
@@ -232,7 +254,7 @@ def _is_stored(name: str) -> bool:
 
 def _stored(reference: Any, *, winner: bool) -> tuple[Config, "Run | None"]:
     from geolip_experiments.tracking.store import open_store
-    from geolip_tuning.results.sweep_results import find_run
+    from geolip_tuning.results.description import find_run
 
     if str(reference).startswith("models:"):
         return load(reference).config, None

@@ -17,6 +17,7 @@ class Baseline(TypedDict):
 class TrainResult(TypedDict):
     """A run, with the metrics of the epoch that it kept."""
 
+    summary: list[str]
     run_id: str
     metrics: Metrics
     baselines: list[Baseline]
@@ -73,6 +74,7 @@ class Trial(TypedDict):
 class SweepResult(TypedDict):
     """A sweep. `rivals` sums up the confirmed configs, and `effects` an ablation's changes."""
 
+    summary: list[str]
     run_id: str
     name: str
     metric: str
@@ -241,6 +243,7 @@ class Comparison(TypedDict):
     and `std` over seeds.
     """
 
+    summary: list[str]
     run_ids: list[str]
     names: list[str]
     sweeps: list[dict[str, Any] | None]

@@ -11,6 +11,7 @@ from contextlib import suppress
 
 from mlflow import MlflowException
 
+from geolip_dashboards.report import attach
 from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
 from geolip_experiments.machine import require_supported_platform
@@ -19,6 +20,7 @@ from geolip_experiments.tracking.links import runs_link, ui_port
 from geolip_experiments.tracking.store import Store
 from geolip_experiments.tracking.versions import describe_versions
 from geolip_experiments.tracking.view import share_view
+from geolip_tuning.results.description import read_sweep
 
 HOST = "127.0.0.1"
 
@@ -53,10 +55,7 @@ def serve(store: Store, port: int | None) -> None:
             if server.poll() is None:
                 _print_links(store, port)
                 say(f"The MLflow UI is running on {HOST}:{port}. Ctrl-C stops it.")
-            while server.poll() is None:
-                with suppress(MlflowException):  # such as a version that is deleted meanwhile
-                    describe_versions(store)
-                time.sleep(2)
+            _follow_users(store, server)
             log.seek(0)
             raise UserError(f"The MLflow server stopped:\n{log.read()[-2000:]}")
         except KeyboardInterrupt:
@@ -65,6 +64,23 @@ def serve(store: Store, port: int | None) -> None:
             with suppress(ProcessLookupError):
                 os.killpg(server.pid, signal.SIGTERM)  # it has children of its own
             server.wait()
+
+
+def _follow_users(store: Store, server: "subprocess.Popen[bytes]") -> None:
+    """While the UI runs, keep marks, descriptions and reports true to what is done in it."""
+    seen = None
+    while server.poll() is None:
+        if not store.is_own or seen != (seen := store.home.database.stat().st_mtime_ns):
+            with suppress(MlflowException, UserError):  # such as what is deleted meanwhile
+                describe_versions(store)
+            for run in store.search({tags.KIND: "sweep", tags.STORE: store.id}):
+                own = run.data.tags
+                with suppress(MlflowException, UserError):
+                    if own[tags.STATE] == "RUNNING" or tags.PENDING in own:
+                        continue
+                    if (edits := read_sweep(store, run).edits) != own.get(tags.REPORTED, edits):
+                        attach(store, run)
+        time.sleep(2 if store.is_own else 10)
 
 
 def _print_links(store: Store, port: int) -> None:

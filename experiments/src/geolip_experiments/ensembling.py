@@ -96,7 +96,9 @@ class Selection:
         info, weights = assemble(info, start, members)
         config = override(base.config, {"predictor": "ensemble"})
         info["calibration"], rows = blend.calibration, (base.val_fingerprint, base.lineage)
-        return Predictor(config, info, weights, blend.scores, *rows)
+        outputs = self._blended(blend.weights, torch.arange(len(self.truth)))
+        held_out = (base.held_out or {}) | {"outputs": outputs}
+        return Predictor(config, info, weights, blend.scores, *rows, held_out)
 
     def _greedy(self, among: Sequence[int], outputs: Tensor, truth: Tensor) -> dict[int, float]:
         picks: list[int] = []

@@ -9,7 +9,7 @@ from geolip_experiments.config import override
 from geolip_experiments.errors import TrainingError, UserError
 from geolip_experiments.history import merit
 from geolip_experiments.home import Home
-from geolip_experiments.predictor import Predictor, rows_of_model
+from geolip_experiments.predictor import Predictor, rows_of_model, with_ids
 from geolip_experiments.tasks import Effort, PredictorTask, Task, as_user_error
 
 
@@ -37,7 +37,9 @@ def fit_predictor(
     with as_user_error():
         info, weights, held_out = task.fit(kind, data, cache or Home().datasets, effort)
     config = override(task.config, {"predictor": kind})
-    predictor = Predictor(config, info, weights, {}, *rows_of_model(config, data), held_out)
+    predictor = Predictor(
+        config, info, weights, {}, *rows_of_model(config, data), with_ids(held_out, data)
+    )
     if held_out is None:
         return predictor
     if not all(each.isfinite().all() for each in held_out.values()):

@@ -49,8 +49,9 @@ def own_rows(
 
 
 def described_split(model: Predictor) -> str:
-    """The split by which to show what a model does. A refitted one has no validation rows."""
-    return "train" if model.lineage and "val" not in model.lineage[0].ids else "val"
+    """The split by which to show what a model does. One with folds has no validation rows."""
+    has_val = not model.lineage or ("val" in model.lineage[0].ids and not model.config.data.folds)
+    return "val" if has_val else "train"
 
 
 def unseen_rows(model: Predictor, source: str, split: str) -> Dataset:

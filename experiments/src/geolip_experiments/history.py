@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 
 EPOCH = "train/epoch"
 STEP = "train/step"  # logged by runs that set `train.steps` or `train.eval_every`
+CUT_SHORT = (
+    "Out of time:"  # begins the reason of a trial that has weights, but did not reach its end
+)
 REFITTED = "The validation score came before the model was refitted on all of its training rows."
 
 

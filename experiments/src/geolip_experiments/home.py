@@ -2,10 +2,9 @@
 
 import json
 import os
-import sqlite3
 import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from hashlib import file_digest, sha256
 from pathlib import Path
 from typing import Any
@@ -17,15 +16,6 @@ from geolip_experiments.errors import UserError
 from geolip_experiments.files import check_format, write_atomically
 
 FORMAT = 1
-
-# Where MLflow keeps absolute paths to artifacts.
-_PATH_COLUMNS = [
-    ("experiments", "artifact_location"),
-    ("runs", "artifact_uri"),
-    ("logged_models", "artifact_location"),
-    ("model_versions", "source"),
-    ("model_versions", "storage_location"),
-]
 
 
 class Home:
@@ -48,8 +38,17 @@ class Home:
     def has_store(self) -> bool:
         return bool(os.environ.get("MLFLOW_TRACKING_URI")) or self.database.exists()
 
-    def prepare(self) -> str:
-        """Create the folder, or follow it if it was moved. Returns the store's id."""
+    @property
+    def data(self) -> Path:
+        """What was given as `data=`. Earlier releases kept it among the caches."""
+        for earlier in (self.datasets / "stored").glob("*"):
+            with suppress(OSError):  # another process has moved it
+                (self.path / "data").mkdir(exist_ok=True)
+                earlier.rename(self.path / "data" / earlier.name)
+        return self.path / "data"
+
+    def prepare(self, relocate: Callable[[str, str], None]) -> str:
+        """Create the folder. If it was moved, `relocate` gets its artifacts' old and new places."""
         marker, here = self.path / "store.json", self.artifacts.as_uri()
         with self.lock("store"):
             new: dict[str, Any] = {"format": FORMAT, "id": uuid.uuid4().hex, "artifacts": None}
@@ -57,7 +56,8 @@ class Home:
             check_format(f"The store {self.path}", stored["format"], FORMAT)
             if stored["artifacts"] != here:
                 if stored["artifacts"] and self.database.exists():
-                    self._relocate(stored["artifacts"], here)
+                    relocate(stored["artifacts"], here)
+                    say(f"The store has moved, so its artifact paths now point into {self.path}.")
                 write_atomically(marker, json.dumps(stored | {"artifacts": here}).encode())
         return stored["id"]
 
@@ -98,13 +98,3 @@ class Home:
         for file in self.shared.glob("*"):
             if file.stat().st_nlink == 1:
                 file.unlink()
-
-    def _relocate(self, old: str, new: str) -> None:
-        with closing(sqlite3.connect(self.database, timeout=60)) as database, database:
-            for table, column in _PATH_COLUMNS:
-                database.execute(
-                    f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
-                    f"WHERE substr({column}, 1, length(:old)) = :old",
-                    {"old": old, "new": new},
-                )
-        say(f"The store has moved, so its artifact paths now point into {self.path}.")

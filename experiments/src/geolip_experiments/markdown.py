@@ -17,6 +17,10 @@ def code(value: Any) -> str:
     return f"{fence} {text} {fence}" if "`" in text or not text else f"`{text}`"
 
 
+def plain(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>!])", r"\\\1", redact(text))
+
+
 def block(language: str, text: str) -> str:
     return f"{(fence := _fence(text, 3))}{language}\n{text}\n{fence}"
 

@@ -10,6 +10,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -46,6 +47,7 @@ from geolip_experiments.tasks import (
 )
 
 EXPORTED = "exported_from"  # in the `info` of an export: the digest of the weights in its store
+MOST_OUTPUTS = 500_000  # that are stored of held-out rows
 PRIVATE = "private"  # in an export, in the place of a path
 
 
@@ -64,7 +66,8 @@ class Predictor:
     lineage: tuple[Assignments, ...] = ()
     """The rows of each of its splits, and then those of the models from which it started."""
     held_out: HeldOut | None = field(default=None, repr=False)
-    """Its outputs for the rows that it was scored on, if it was fitted just now."""
+    """Its outputs for the rows that it was scored on. Those of folds are stored with it, since
+    these weights cannot give them again."""
     digest: str = ""
     """Of its weights as a store has them, if it was read from one or from an export."""
 
@@ -75,7 +78,13 @@ class Predictor:
             "scores": self.scores,
             "val_fingerprint": self.val_fingerprint,
         }
-        return archive.pack_with_rows(header, {"network": self.weights}, self.lineage)
+        groups, held = {"network": self.weights}, self.held_out or {}
+        if "ids" in held and (self.config.data.folds or self.config.data.refit):
+            rows = max(1000, MOST_OUTPUTS // held["outputs"][0].numel())
+            groups["held_out"] = {
+                k: t[:rows].float() if k == "outputs" else t[:rows] for k, t in held.items()
+            }
+        return archive.pack_with_rows(header, groups, self.lineage)
 
     @classmethod
     def from_bytes(cls, content: bytes, what: str, code: Mapping[str, str] = {}) -> Self:
@@ -85,7 +94,14 @@ class Predictor:
         scored = header["scores"], header["val_fingerprint"], archive.lineage_in(header, groups)
         config = build({"code": code}, header["config"])
         digest = header["info"].get(EXPORTED) or sha256(content).hexdigest()
-        return cls(config, header["info"], groups.get("network", {}), *scored, digest=digest)
+        return cls(
+            config,
+            header["info"],
+            groups.get("network", {}),
+            *scored,
+            groups.get("held_out"),
+            digest,
+        )
 
     @property
     def is_network(self) -> bool:
@@ -270,6 +286,15 @@ class Predictor:
                 and (same_outputs or not name.startswith("head."))
             ):
                 weights[name].copy_(tensor)
+
+
+def with_ids(held_out: HeldOut | None, data: Dataset) -> HeldOut | None:
+    """So that a report can show a row that it got wrong."""
+    if not (held_out and data.identity and data.identity.order and "columns" in data.info):
+        return held_out
+    ids = data.identity.held_out_ids()
+    is_whole = len(ids) == len(held_out["truth"])
+    return held_out | ({"ids": torch.tensor(ids.view(np.int64))} if is_whole else {})
 
 
 def rows_of_model(config: Config, data: Dataset) -> tuple[str, tuple[Assignments, ...]]:

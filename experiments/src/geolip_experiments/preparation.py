@@ -1,5 +1,6 @@
 """What a tracked run and a sweep both do before they train."""
 
+import os
 from collections import deque
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,6 +15,7 @@ from geolip_data.core import Assignments, History
 from geolip_experiments import archive
 from geolip_experiments.config import MAX_VARIANTS, Config, Role, build, flatten, keys_of, read_by
 from geolip_experiments.console import say
+from geolip_experiments.errors import UserError
 from geolip_experiments.held_out import lineage_of
 from geolip_experiments.home import Home
 from geolip_experiments.migrations.reading import scored_on
@@ -23,8 +25,15 @@ from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.baselines import Baseline, fit_baselines
 from geolip_experiments.tracking.folders import is_model_folder
 from geolip_experiments.tracking.models import load_model, permanent_reference
-from geolip_experiments.tracking.store import DATA_ARTIFACT, ROWS_ARTIFACT, open_store
+from geolip_experiments.tracking.store import (
+    DATA_ARTIFACT,
+    PARENT_ARTIFACT,
+    ROWS_ARTIFACT,
+    open_store,
+)
 from geolip_experiments.training.preflight import preflight
+
+EXPERIMENT = Config().experiment
 
 
 @dataclass(frozen=True)
@@ -51,10 +60,11 @@ class Setup:
         """A run or a sweep that is `resumed` keeps its rows, and its rules for reading them."""
         stored, rows = _begun(resumed) if resumed else (None, None)
         config, pretrained = pinned(read_by(config, stored)), None
+        if (number := os.environ.get("MLFLOW_EXPERIMENT_ID")) and config.experiment == EXPERIMENT:
+            name = stored.experiment if stored else _experiment_named(number)
+            config = build(flatten(config, sweep=True), {"experiment": name})
         if config.train.init_from:
-            with open_store(create=is_model_folder(config.train.init_from)) as store:
-                reference = permanent_reference(store, config.train.init_from)
-                pretrained = load_model(store, reference)
+            reference, pretrained = _parent(config.train.init_from)
             config = build(flatten(config, sweep=True), {"train.init_from": reference})
             pretrained.check_initialises(config)
             pretrained.lineage = lineage_of(pretrained)
@@ -75,15 +85,31 @@ class Setup:
             tags.GOAL: "max" if task.maximize else "min",
             tags.DATA: data.fingerprint(),
             tags.VAL_DATA: scored_on(config.data.reader, data),
+            tags.VAL_ROWS: str(sum(len(each.val or ()) for each in data.folds or [data])),
         }
         return cls(config, data, task, pretrained, facts, options_read, history=history)
 
     @cached_property
     def files(self) -> dict[str, bytes]:
-        """What each run keeps of its data: what `geolip data` gives, and each split's rows."""
+        """What each run keeps of its data: what `geolip data` gives, each split's rows, and the
+        weights from which it started."""
         summary = to_json({"task": self.config.task, **self.data.summary()}, indent=2, fallback=str)
         rows = [self.data.identity.assignments] if self.data.identity else []
-        return {DATA_ARTIFACT: summary, ROWS_ARTIFACT: archive.pack_with_rows({}, {}, rows)}
+        files = {DATA_ARTIFACT: summary, ROWS_ARTIFACT: archive.pack_with_rows({}, {}, rows)}
+        return files | ({PARENT_ARTIFACT: self.pretrained.to_bytes()} if self.pretrained else {})
+
+    @property
+    def unused(self) -> tuple[str, ...]:
+        """The starts of the keys that a built-in task ignores on this data."""
+        inputs = set(self.data.info.get("inputs", ()))
+        if ":" in self.config.task:
+            return ()
+        unused = ["train.encoder_lr"] * ("encoder_top" not in self.data.info)
+        if "pixels" not in inputs:
+            unused += ["stem.", "data.shift", "data.flip", "data.cutout"]
+        if inputs and not inputs & {"tokens", "text states"}:
+            unused += ["data.max_length", "data.vocab_size", "data.drop_tokens"]
+        return tuple(unused)
 
     @cached_property
     def baselines(self) -> list[Baseline]:
@@ -105,6 +131,27 @@ class Setup:
                 return setup
         self.variants.append(Setup.of(config, self.pretrained, self.history))
         return self.variants[-1]
+
+
+def _experiment_named(number: str) -> str:
+    with open_store(create=True) as store:
+        if (name := store.experiments().get(number)) is None:
+            raise UserError(f"MLFLOW_EXPERIMENT_ID is {number}, which {store.uri} does not have.")
+    return name
+
+
+def _parent(reference: str) -> tuple[str, Predictor]:
+    """Its lasting name, and the model. If it is gone, a run that started from it has a copy."""
+    with open_store(create=is_model_folder(reference)) as store:
+        try:
+            reference = permanent_reference(store, reference)
+            return reference, load_model(store, reference)
+        except UserError:
+            for run in store.search({tags.INIT_FROM: None}):
+                if run.data.tags[tags.INIT_FROM] == reference:
+                    content = store.download(run.info.run_id, PARENT_ARTIFACT)
+                    return reference, Predictor.from_bytes(content, reference)
+            raise
 
 
 def _begun(run: Run) -> tuple[Config, Assignments | None]:

@@ -25,7 +25,7 @@ from geolip_experiments.machine import allowed_cpus
 from geolip_experiments.preparation import Setup
 from geolip_experiments.tasks import PredictorTask
 from geolip_experiments.tracking import tags
-from geolip_experiments.tracking.baselines import as_tags, standing
+from geolip_experiments.tracking.baselines import as_tags
 from geolip_experiments.tracking.fitted import as_history, record_predictor
 from geolip_experiments.tracking.logged import offer_model
 from geolip_experiments.tracking.outbox import PATIENCE, Outbox
@@ -120,16 +120,10 @@ def _fit(store: Store, setup: Setup, kind: str, resume: Run | None) -> dict[str,
     own = setup.tags | as_tags(others, "val/", "test/")
     about = uuid.uuid4().hex, model.config.name or "run", model.config, own
     record = Record(*about, history=history, scores=test, files=setup.files, log=tuple(transcript))
+    record = replace(record, unused=setup.unused)
     offer_model(store, run_id := record_predictor(store, model, record))
     say(store.link(store.client.get_run(run_id)))
-    _say_standing(own, model.scores.get(f"val/{setup.task.metric}"))
     return {"run_id": run_id, "baselines": others, "metrics": model.scores | test}
-
-
-def _say_standing(own: dict[str, str], score: float | None) -> None:
-    beaten, sentence = standing(own, score)
-    if sentence:
-        say(sentence, "yellow" if beaten else None)
 
 
 def _saved(checkpoint: Path, resume: Run | None) -> bytes | None:
@@ -161,6 +155,7 @@ class _TrackedRun:
             {"parameters": parameters},
             history=tuple(self.trainer.history),
             files=setup.files,
+            unused=setup.unused,
         )
         experiment = resume.info.experiment_id if resume else store.experiment_id(config.experiment)
         self.writer = RunWriter(store, experiment)
@@ -198,7 +193,6 @@ class _TrackedRun:
             rules = ", ".join(finding.rule for finding in findings)
             say(f"The doctor finds: {rules}. See geolip doctor {run_id[:8]}", "yellow")
         metrics = best_epoch(trainer.history).metrics | test
-        _say_standing(self.record.tags, metrics.get(f"val/{self.setup.task.metric}"))
         return {
             "run_id": run_id,
             "baselines": self.setup.baselines,
@@ -231,6 +225,7 @@ class _TrackedRun:
         self._update(state=state, reason=reason, log=tuple(transcript))
         with closing(self.outbox):
             self.outbox.flush(patience)
+        self.outbox.check()
         if self.record.weights:
             self.record.weights.unlink()  # MLflow has them, and so does the checkpoint
 

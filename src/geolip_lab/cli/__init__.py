@@ -197,10 +197,11 @@ def report(
     output: Annotated[
         str | None, Option(metavar="FILE", help="Default: report-NAME-ID.html.")
     ] = None,
+    examples: Annotated[bool, Option(help="Show rows of your data, such as mistakes.")] = True,
     json: Json = False,
 ) -> None:
     """Write one self-contained HTML page."""
-    _show(lambda: lab.report(source, output), printing.report, json)
+    _show(lambda: lab.report(source, output, examples=examples), printing.report, json)
 
 
 @app.command()

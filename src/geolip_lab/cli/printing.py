@@ -2,7 +2,7 @@
 
 import shlex
 import sys
-from collections import Counter
+from collections.abc import Iterable
 from itertools import groupby
 from pathlib import Path
 from textwrap import shorten
@@ -13,8 +13,10 @@ from rich.console import Console, RenderableType
 from rich.filesize import decimal
 
 from geolip_experiments.console import duration, say
+from geolip_experiments.tracking import tags
+from geolip_experiments.tracking.summary import Block, Command
 from geolip_lab._notebook import cell
-from geolip_tuning.results.tables import label, plain_table, search_rows, summary_rows, trial_table
+from geolip_tuning.results.tables import label, plain_table, search_rows, trial_table
 
 if TYPE_CHECKING:
     import polars as pl
@@ -158,54 +160,41 @@ def autotuned(result: Result) -> None:
 
 def leaderboard(reference: str, limit: int | None = None) -> None:
     from geolip_experiments.tracking.store import open_store
-    from geolip_tuning.results.sweep_results import SweepResults
+    from geolip_tuning.results.description import read_sweep
+    from geolip_tuning.results.summary import sweep_summary
 
     with open_store() as store:
-        sweep = SweepResults.read(store, store.find(reference))
+        sweep = read_sweep(store, store.find(reference))
         link, local = store.link(sweep.run), not store.is_server
         config = store.config_of(sweep.run) if limit else None
-    board, choice = sweep.leaderboard, sweep.choice
-    beaten, beside = sweep.standing()
-    if beaten:
-        _line(f"{beside}\n")
+    summary(sweep_summary(sweep, importances=bool(limit)))
+    board = sweep.leaderboard
     notable = {
         t.number for t in (*board.trials[:limit], *board.front, board.winner, board.default) if t
     }
-    if effects := sweep.summary()["effects"]:
+    _line("")
+    if sweep.run.data.tags.get(tags.ABLATION) and (effects := sweep.summary()["effects"]):
         _effects(effects, sweep.metric)
     else:
         shown = [trial for trial in board.trials if trial.number in notable]
         _table(trial_table(board, shown, sweep.metric, _stdout().width))
-    _line(f"\n{sweep.name}: {sweep.counts()}.")
-    ends = Counter((t.state == "FAIL", t.reason) for t in board.trials if t.reason)
-    for (failed, reason), count in ends.most_common(3):
-        _line(f"{count} {'failed' if failed else 'stopped early'}. {reason}")
-    command = sweep.promote_command()
-    if len(summaries := summary_rows(board, sweep.metric)) > 1:
-        _line("")
-        _table(plain_table(summaries[0], (row.values() for row in summaries)))
-        _line("")
-    if not effects and (verdict := board.verdict()):
-        _line(verdict)
-    if beside and not beaten:
-        _line(beside)
-    if limit and not effects and len(board.configs) > 1:
-        _line(sweep.what_mattered())
+    _line("")
     if config:
         from geolip_tuning.results.bounds import crowded_bounds  # which imports torch
 
         if crowded := crowded_bounds(sweep, config):
             _line(crowded)
-    if board.front:
-        _line(f"* marks the Pareto front. Promote one: {command} --trial NUMBER")
-    elif board.winner:
-        advice = "" if choice else f" Promote it: {command}"
-        _line(f"The best is trial {board.winner.number}.{advice}")
-    if choice:
-        _line("")
-        _table(plain_table(choice.table()[0], (row.values() for row in choice.table())))
-        _line(f"\n{choice.verdict()}\n")
     _line(f"In MLflow{', while `geolip ui` runs' if local else ''}: {link}")
+
+
+def summary(blocks: Iterable[Block]) -> None:
+    for block in blocks:
+        if isinstance(block, str):
+            _line(f"  {block}" if isinstance(block, Command) else block)
+        else:
+            _line("")
+            _table(plain_table(block[0], (row.values() for row in block)))
+            _line("")
 
 
 def _effects(effects: list[Result], metric: str) -> None:
@@ -311,6 +300,7 @@ def overview(frame: "pl.DataFrame") -> None:
 
 
 def comparison(result: Result) -> None:
+    summary([*result["summary"], ""])
     rows = [["name", *result["names"]], *search_rows(result["sweeps"]), []]
     rows += [
         [key, *map(str, values)] for key, values in result["settings"].items() if key != "name"
@@ -326,7 +316,7 @@ def usage(result: Result) -> None:
     )
     _table(plain_table(["size", "kind", "name", "run"], rows))
     _line(f"\n{decimal(result['bytes'])} in all. `geolip delete` and `geolip gc` remove runs.")
-    _line("Between runs, you may delete anything in datasets/ except stored/.")
+    _line("Between runs, you may delete anything in datasets/.")
 
 
 def removed(result: Result) -> None:

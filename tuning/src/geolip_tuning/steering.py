@@ -21,7 +21,7 @@ STATUS = "status.json"
 
 
 class Steering:
-    """The status of the sweep `name`, and the requests that wait for its driver."""
+    """The status of the sweep whose study has this `name`, and the requests for its driver."""
 
     def __init__(self, home: Home, name: str) -> None:
         self.home, self.name = home, name
@@ -57,7 +57,9 @@ def running_sweeps(home: Home) -> list[dict[str, Any]]:
     for path in home.steering.glob(f"*/{STATUS}"):
         with suppress(FileNotFoundError):  # it has just ended
             found.append(_read(path))
-    running = (status for status in found if Steering(home, status["name"]).is_running)
+    running = (
+        status for status in found if Steering(home, status.pop("study", status["name"])).is_running
+    )
     return sorted(running, key=lambda status: status["name"])
 
 

@@ -19,9 +19,9 @@ from geolip_tuning.search.inheritance import earlier_trials
 from geolip_tuning.search.proposer import Proposer
 from geolip_tuning.space import Space
 from geolip_tuning.steering import Steering
-from geolip_tuning.storage.database import open_database
+from geolip_tuning.storage.database import open_sweep
+from geolip_tuning.storage.ledger import Ledger
 from geolip_tuning.storage.recorder import TrialRecorder
-from geolip_tuning.storage.study import StudyStore
 
 
 def preview(setup: Setup, count: int = 5) -> dict[str, Any]:
@@ -50,8 +50,8 @@ def run_sweep(store: Store, setup: Setup, address: str | None, after: str | None
     earlier = earlier_trials(store, after, space) if after else []
     with ExitStack() as stack:
         cluster = stack.enter_context(connect(config, address))
-        study = StudyStore(stack.enter_context(open_database(store.home, str(config.name))), space)
-        stack.callback((steering := Steering(store.home, str(config.name))).reset)
+        study = Ledger(stack.enter_context(open_sweep(store, str(config.name))), space)
+        stack.callback((steering := Steering(store.home, study.database.name)).reset)
         steering.reset()
         if earlier and not study.results:
             study.inherit(earlier)

@@ -11,7 +11,7 @@ from geolip_tuning.results.leaderboard import Leaderboard, TrialResult
 from geolip_tuning.scheduling.queue import TrialQueue
 from geolip_tuning.space import Space
 from geolip_tuning.storage.database import Database
-from geolip_tuning.storage.study import StudyStore
+from geolip_tuning.storage.ledger import Ledger
 
 EPOCHS = 9
 RATES = {"train.lr": {"low": 1e-4, "high": 1e-1, "log": True}}
@@ -30,10 +30,10 @@ def open_queue(setup, tmp_path):
         own = {f"sweep.{key}": value for key, value in ({"space": RATES} | sweep).items()}
         config = load_config("smoke", {"name": "made-up", "train.epochs": EPOCHS} | own)
         space = Space(replace(setup, config=config))
-        study = StudyStore(database, space)
+        study = Ledger(database, space)
         if earlier:
             study.inherit(earlier)
-        return TrialQueue(StudyStore(database, space), lambda: slots)
+        return TrialQueue(Ledger(database, space), lambda: slots)
 
     yield make
     database.close()

@@ -28,9 +28,7 @@ def overview(store: Store) -> pl.DataFrame:
     """One row for each sweep and single run, newest first. A sweep shows its winner's score."""
     runs = [run for kind in ("sweep", "run") for run in store.search({tags.KIND: kind})]
     runs.sort(key=lambda run: -run.info.start_time)
-    experiments = {
-        e.experiment_id: e.name for e in store.client.search_experiments(max_results=50_000)
-    }
+    experiments = store.experiments()
     rows = []
     for run in runs:
         own, value, trials = run.data.tags, score_of(run), None

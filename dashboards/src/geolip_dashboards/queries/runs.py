@@ -11,13 +11,14 @@ from geolip_dashboards.queries.frames import Tables, typed
 from geolip_experiments.analysis.anchors import Anchor, describe_anchors
 from geolip_experiments.analysis.doctor import diagnose
 from geolip_experiments.analysis.inspection import inspect_model, task_charts
+from geolip_experiments.analysis.mistakes import mistakes_of
 from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
 from geolip_experiments.files import check_format
 from geolip_experiments.held_out import described_split, own_rows
 from geolip_experiments.history import EPOCH, EpochMetrics
 from geolip_experiments.home import FORMAT
-from geolip_experiments.tasks import Chart, Finding
+from geolip_experiments.tasks import Chart, Finding, Supervised
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.models import load_model
 from geolip_experiments.tracking.store import HISTORY_ARTIFACT, Store
@@ -45,7 +46,7 @@ def findings_of(store: Store, run: Run, history: list[EpochMetrics]) -> list[Fin
     return diagnose(store.config_of(run), history, own[tags.STATE], own.get(tags.REASON, ""))
 
 
-def run_tables(store: Store, run: Run) -> tuple[Tables, list[Chart], list[Anchor]]:
+def run_tables(store: Store, run: Run, examples: bool) -> tuple[Tables, list[Chart], list[Anchor]]:
     """`curves`, `geometry` and `findings`; if weights were kept, more tables, the task's charts and
     the anchors."""
     history = read_history(store, run)
@@ -58,7 +59,7 @@ def run_tables(store: Store, run: Run) -> tuple[Tables, list[Chart], list[Anchor
             else:
                 curves.append((key, report.epoch, value))
     findings = [tuple(asdict(finding).values()) for finding in findings_of(store, run, history)]
-    tables, charts, anchors = _from_weights(store, run)
+    tables, charts, anchors = _from_weights(store, run, examples)
     return (
         {
             "curves": typed(curves, metric=str, epoch=int, value=float),
@@ -71,7 +72,9 @@ def run_tables(store: Store, run: Run) -> tuple[Tables, list[Chart], list[Anchor
     )
 
 
-def _from_weights(store: Store, run: Run) -> tuple[Tables, list[Chart], list[Anchor]]:
+def _from_weights(
+    store: Store, run: Run, examples: bool
+) -> tuple[Tables, list[Chart], list[Anchor]]:
     if tags.WEIGHTS not in run.data.tags:
         return {}, [], []
     try:
@@ -82,7 +85,14 @@ def _from_weights(store: Store, run: Run) -> tuple[Tables, list[Chart], list[Anc
         return {}, [], []
     if (rows := data.splits.get(split)) is None:
         return {}, [], []
-    charts = task_charts(model, rows) if split == "val" else []  # training rows would flatter it
-    anchors = describe_anchors(model, data, split)
-    tables = [inspect_model(model, rows, split == "val"), *(chart.tables for chart in charts)]
+    charts = (
+        task_charts(model, rows) if split == "val" and examples else []
+    )  # or they would flatter
+    anchors = describe_anchors(model, data, split) if examples else []
+    is_labelled = isinstance(model.task, Supervised)
+    mistakes = mistakes_of(model, data, split) if is_labelled else {}
+    if not examples:
+        mistakes = {name: mistakes[name] for name in {"held_out", "confusion"} & mistakes.keys()}
+    geometry = inspect_model(model, rows, split == "val" and not is_labelled)
+    tables = [geometry, mistakes, *(chart.tables for chart in charts)]
     return {name: pl.DataFrame(each[name]) for each in tables for name in each}, charts, anchors

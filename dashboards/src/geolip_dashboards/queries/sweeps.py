@@ -45,19 +45,21 @@ def sweep_tables(store: Store, sweep: SweepResults) -> Tables:
     return tables
 
 
-def curve(store: Store, run: Run) -> list[tuple[int, float]]:
+def curve(store: Store, run: Run, metric: str | None = None) -> list[tuple[int, float]]:
     """The validation score at each epoch or, in a run that counts steps, at each scored step."""
-    rows = store.history(run, f"val/{run.data.tags[tags.METRIC]}")
+    rows = store.history(run, f"val/{metric or run.data.tags[tags.METRIC]}")
     return sorted((row.step, row.value) for row in rows)
 
 
-def over_seeds(store: Store, groups: dict[str, list[Run]]) -> pl.DataFrame:
+def over_seeds(
+    store: Store, groups: dict[str, list[Run]], metric: str | None = None
+) -> pl.DataFrame:
     """The mean and std of each group's curves, for as long as all of its runs went on."""
     rows = [
         (name, *point)
         for name, runs in groups.items()
         for run in runs
-        for point in curve(store, run)
+        for point in curve(store, run, metric)
     ]
     return (
         typed(rows, model=str, epoch=int, value=float)

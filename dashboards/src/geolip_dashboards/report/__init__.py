@@ -33,18 +33,20 @@ def tables_of(store: Store, run: Run) -> Tables:
     return _run_tables(store, run)[0]
 
 
-def page_of(store: Store, run: Run) -> str:
+def page_of(store: Store, run: Run, examples: bool = True) -> str:
     config = store.config_of(run)
     if run.data.tags[tags.KIND] == "sweep":
         sweep = SweepResults.read(store, run, "geometry/")
         return sweep_page(sweep, config, sweep_tables(store, sweep))
-    return run_page(run, config, *_run_tables(store, run))
+    return run_page(run, config, *_run_tables(store, run, examples))
 
 
-def _run_tables(store: Store, run: Run) -> "tuple[Tables, list[Chart], list[Anchor]]":
+def _run_tables(
+    store: Store, run: Run, examples: bool = True
+) -> "tuple[Tables, list[Chart], list[Anchor]]":
     from geolip_dashboards.queries.runs import run_tables  # which imports torch
 
-    return run_tables(store, run)
+    return run_tables(store, run, examples)
 
 
 def predictions_page(model: str, charts: "Iterable[Chart]") -> str:
@@ -61,7 +63,10 @@ def trial_page(nonce: str) -> str:
 
 
 def attach(store: Store, run: Run) -> None:
+    """To a sweep's run."""
+    edits = SweepResults.read(store, run).edits
     store.client.log_text(run.info.run_id, page_of(store, run), ARTIFACT)
+    store.client.set_tag(run.info.run_id, tags.REPORTED, edits)
 
 
 def copy_attached(store: Store, run_id: str) -> Path:

@@ -13,6 +13,7 @@ from plotly.offline import get_plotlyjs
 
 from geolip_dashboards.report.figures import Figure, styled
 from geolip_experiments.errors import redact
+from geolip_experiments.tracking.summary import Block, Command
 from geolip_tuning.results.tables import show
 
 if TYPE_CHECKING:
@@ -59,6 +60,14 @@ def task_chart(own: "Chart") -> str:
 def folded(title: str, *pieces: str, sections: bool = False) -> str:
     """Closed until it is clicked, or nothing if there is nothing in it."""
     return _PIECES.folded(title, pieces, sections) if any(pieces) else ""
+
+
+def summary(blocks: Iterable[Block]) -> str:
+    drawn = (
+        code(str(b)) if isinstance(b, Command) else paragraph(b) if isinstance(b, str) else table(b)
+        for b in blocks
+    )
+    return Markup().join(drawn)
 
 
 def table(rows: list[dict[str, Any]], kinds: Iterable[str] = ()) -> str:

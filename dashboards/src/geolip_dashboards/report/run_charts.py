@@ -18,7 +18,7 @@ from geolip_dashboards.report.figures import (
     subplots,
 )
 
-MAX_CLASSES = 40
+MAX_CLASSES = 15  # in a matrix that can name them all
 MAX_LEGEND = 12  # classes
 _HIDDEN = {
     "showticklabels": False,
@@ -50,7 +50,11 @@ def by_layer(
 def anchor_use(table: pl.DataFrame) -> Figure:
     """On a scale that ends at four times an even share."""
     even = table["anchor"].n_unique()
-    cells = {"x": table["anchor"], "y": table["layer"], "z": (table["share"] * even).round(3)}
+    cells = {
+        "x": table["anchor"],
+        "y": table["layer"],
+        "z": (table["share"] * even).replace(0, None).round(3),
+    }
     trace: Trace = {key: column.to_list() for key, column in cells.items()}
     trace |= {"type": "heatmap", "zmin": 0, "zmax": 4, "colorscale": SCALE, "ygap": 1}
     trace["colorbar"] = colour_bar("× even share")
@@ -101,11 +105,18 @@ def constellation(table: pl.DataFrame) -> Figure:
     )
 
 
-def confusion(table: pl.DataFrame) -> Figure:
-    """With many classes, those that are most often confused."""
-    wrong = pl.col("count").filter(pl.col("true") != pl.col("predicted")).sum()
-    worst = table.group_by("true").agg(wrong).sort("count", "true", descending=True)["true"]
-    classes = sorted(list(dict.fromkeys([*worst, *table["predicted"]]))[:MAX_CLASSES])
+def predicted(table: pl.DataFrame, column: str) -> Figure:
+    some = table.gather_every(-(-len(table) // 2000))
+    points = {"x": some["true"].to_list(), "y": some["predicted"].to_list(), "opacity": 0.5}
+    ends = [some["true"].min(), some["true"].max()]
+    line = {"x": ends, "y": ends, "mode": "lines", "line": {"color": "grey", "dash": "dot"}}
+    across, up = (axis(f"{each} {short_label(column)}") for each in ("true", "predicted"))
+    return figure([points | {"mode": "markers"}, line], across, up, showlegend=False)
+
+
+def confusion(table: pl.DataFrame) -> Figure | None:
+    if len(classes := sorted({*table["true"], *table["predicted"]})) > MAX_CLASSES:
+        return None
     counts = {(true, predicted): count for true, predicted, count in table.rows()}
     names = [plain(name) for name in classes]
     cells = {
@@ -123,9 +134,9 @@ def confusion(table: pl.DataFrame) -> Figure:
     ticks = {"tickvals": names, "ticktext": [short_label(name, 14) for name in classes]}
     category = {"type": "category", "showgrid": False, "tickfont": {"size": 10}, **ticks}
     upright = 0 if max(map(len, classes)) <= 2 and len(classes) <= MAX_LEGEND else -90
-    across = axis("predicted", tickangle=upright, showticklabels=len(classes) <= 15, **category)
+    across = axis("predicted", tickangle=upright, **category)
     down = axis("true", autorange="reversed", **category)
-    return figure([cells], across, down, height=max(460, 100 + 14 * len(classes)))
+    return figure([cells], across, down, height=460)
 
 
 def _lines(groups: dict[str, pl.DataFrame], up: dict) -> Figure:

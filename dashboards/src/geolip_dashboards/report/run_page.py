@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import polars as pl
 from mlflow.entities import Run
 
 from geolip_dashboards.queries.frames import Tables
@@ -18,18 +19,22 @@ from geolip_dashboards.report.html import (
     page,
     paragraph,
     section,
+    summary,
     table,
     task_chart,
 )
+from geolip_data.core import listing
 from geolip_experiments.config import Config, dump
 from geolip_experiments.console import duration
 from geolip_experiments.history import REFITTED
 from geolip_experiments.tracking import tags
-from geolip_experiments.tracking.baselines import baselines_in, standing
+from geolip_experiments.tracking.summary import run_summary, state_of
 
 if TYPE_CHECKING:
     from geolip_experiments.analysis.anchors import Anchor
     from geolip_experiments.tasks import Chart
+
+CONFUSIONS = 12
 
 # A title, how to read it, and its statistics.
 _DETAILS = [
@@ -59,11 +64,11 @@ def run_page(
     run: Run, config: Config, tables: Tables, own_charts: "list[Chart]", anchors: "list[Anchor]"
 ) -> str:
     own, architecture = run.data.tags, config.model.architecture.replace("readout", "read-out")
-    state = own[tags.STATE].lower().replace("fail", "failed")
+    state = state_of(own[tags.STATE], own.get(tags.REASON, ""))
     what = f"A {architecture} model" if config.is_network else f"The predictor {config.predictor}"
     subtitle = f"{what} on {Path(config.data.source).name}. Run {run.info.run_id}: {state}."
     if not config.is_network:
-        drawn = [*_from_weights(config, tables), *map(task_chart, own_charts)]
+        drawn = [*_errors(tables), *_from_weights(config, tables), *map(task_chart, own_charts)]
         parts = [section("Result", "", *_result(run)), *drawn]
         return page(
             run.info.run_name, subtitle, [*parts, folded("All settings", code(dump(config)))]
@@ -71,6 +76,7 @@ def run_page(
     sections = [
         section("Result", "", *_result(run)),
         _findings(run, tables),
+        *_errors(tables),
         *_curves(own[tags.METRIC], tables),
         _gallery(config, anchors),
         *_from_weights(config, tables),
@@ -86,9 +92,8 @@ def run_page(
 
 def _result(run: Run) -> Iterator[str]:
     metrics, name = run.data.metrics, run.data.tags[tags.METRIC]
-    beaten, beside = standing(run.data.tags, metrics.get(f"best/{name}"))
-    if beaten:
-        yield paragraph(beside)
+    blocks = list(run_summary(run.data.tags, metrics))
+    yield summary(blocks[:1])
     if "best/epoch" in metrics:
         scores = {f"val/{name}": f"best/{name}", f"test/{name}": f"test/{name}"}
         figures = {title: f"{metrics[key]:.4f}" for title, key in scores.items() if key in metrics}
@@ -98,16 +103,9 @@ def _result(run: Run) -> Iterator[str]:
         yield headline(figures | {"training": duration(metrics["time/total_seconds"])})
     else:
         yield paragraph("No epoch has been recorded.")
-    if beside:
-        keys = f"val/{name}", f"test/{name}"
-        scored = ((each["name"], each["metrics"]) for each in baselines_in(run.data.tags))
-        yield table([{"baseline": name} | {k: own.get(k) for k in keys} for name, own in scored])
-    for failed in (each for each in baselines_in(run.data.tags) if "error" in each):
-        yield paragraph(f"A baseline failed, {failed['name']}: {failed['error']}")
+    yield summary(blocks[1:])
     if run.data.params.get("data.refit") == "True":
-        yield paragraph(f"{REFITTED} So the charts show training rows, and none shows its errors.")
-    if reason := run.data.tags.get(tags.REASON):
-        yield paragraph(reason)
+        yield paragraph(REFITTED)
 
 
 def _findings(run: Run, tables: Tables) -> str:
@@ -143,13 +141,38 @@ def _from_weights(config: Config, tables: Tables) -> Iterator[str]:
             "The stars show the directions in which the anchors lie."
         )
         yield chart("Constellation", hint, charts.constellation(tables["constellation"]))
-    if "confusion" in tables:
-        hint = "A good model has its validation rows on the diagonal. The rest are its mistakes."
-        yield chart("Confusion matrix", hint, charts.confusion(tables["confusion"]))
     has_anchors = config.is_network and config.model.architecture != "plain"
     if has_anchors and not {"confusion", "anchor_use"} & tables.keys():
-        note = "These charts need the run's weights and validation data, which are not at hand."
+        note = "The other charts need the run's weights and its data, which are not at hand."
         yield section("Predictions", "", paragraph(note))
+
+
+def _errors(tables: Tables) -> Iterator[str]:
+    about = tables["held_out"].row(0, named=True) if "held_out" in tables else {}
+    rows = "out-of-fold predictions" if about.get("is_folds") else "validation rows"
+    if "confusion" in tables:
+        hint = f"A good model has its {rows} on the diagonal. The rest are its mistakes."
+        yield chart("Confusion matrix", hint, charts.confusion(tables["confusion"]))
+        pairs = tables["confusion"].filter(pl.col("true") != pl.col("predicted"))
+        top = pairs.sort("count", descending=True, maintain_order=True).head(CONFUSIONS)
+        if len(top):
+            hint = f"These are {top['count'].sum():,} of its {pairs['count'].sum():,} mistakes."
+            yield section("Commonest confusions", hint, table(top.to_dicts()), wide=False)
+    if "predictions" in tables and about:
+        hint = (
+            f"Each point is one of {about['rows']:,} {rows}. A perfect model has all on the line."
+        )
+        yield chart(
+            "Predicted against true", hint, charts.predicted(tables["predictions"], about["column"])
+        )
+    if about:
+        count = "" if about["wrong"] is None else f" It gets {about['wrong']:,} of them wrong."
+        hint = f"It predicts {about['column']} for {about['rows']:,} {rows}.{count}"
+        worst = tables["mistakes"].to_dicts() if "mistakes" in tables else []
+        hint += " These are the furthest off, and some may have a wrong label." * bool(worst)
+        yield section(
+            "Worst mistakes" if worst else "Mistakes", hint, table(worst) if worst else ""
+        )
 
 
 def _health(config: Config, tables: Tables) -> str:
@@ -173,7 +196,9 @@ def _details(config: Config, tables: Tables) -> Iterator[str]:
     geometry, curves = tables["geometry"], tables["curves"]
     if "anchor_use" in tables:
         role = "is written to" if config.model.attention == "anchor" else "is the nearest"
-        hint = f"How often each anchor {role}. An even colour is best, and the palest are unused."
+        hint = (
+            f"How often each anchor {role}. An even colour is best. {_unused(tables['anchor_use'])}"
+        )
         yield chart("Anchor use", hint, charts.anchor_use(tables["anchor_use"]), wide=True)
     gradients = sorted(name for name in set(geometry["statistic"]) if name.startswith("grad_"))
     hint = "The norm of the validation loss's gradient in each part. At 0, it is not learning."
@@ -186,6 +211,14 @@ def _details(config: Config, tables: Tables) -> Iterator[str]:
     actions = [key for key in logged if key.startswith("balancer/") and key != "balancer/level"]
     hint = "The regularisation set after each epoch, and the anchors re-seeded in each layer."
     yield chart("Balancer", hint, charts.curves(curves, *actions, title="value"))
+
+
+def _unused(use: pl.DataFrame) -> str:
+    parts = [
+        f"in layer {rows['layer'][0]}, {listing(rows['anchor'], 20)}".replace("'", "")
+        for rows in use.filter(share=0).partition_by("layer")
+    ]
+    return f"These are unused, and left white: {'; '.join(parts)}." if parts else "All are used."
 
 
 def _scales(names: str) -> dict[str, tuple[float, float] | None]:

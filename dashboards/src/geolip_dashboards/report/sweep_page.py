@@ -8,21 +8,21 @@ from pathlib import Path
 from geolip_dashboards.queries.frames import Tables
 from geolip_dashboards.report.html import (
     chart,
-    code,
     folded,
     headline,
     page,
     paragraph,
     section,
+    summary,
     table,
 )
 from geolip_dashboards.report.search_charts import SearchCharts, importance
 from geolip_dashboards.report.sweep_charts import SweepCharts
 from geolip_experiments.config import Config
 from geolip_experiments.console import duration
-from geolip_experiments.tracking import tags
+from geolip_tuning.results.summary import sweep_summary
 from geolip_tuning.results.sweep_results import SweepResults
-from geolip_tuning.results.tables import label, summary_rows, trial_rows
+from geolip_tuning.results.tables import trial_rows
 
 LEADERS = 10
 
@@ -33,53 +33,24 @@ def sweep_page(sweep: SweepResults, config: Config, tables: Tables) -> str:
         f"A sweep on {Path(config.data.source).name}, begun {started:%Y-%m-%d %H:%M} UTC: "
         f"{sweep.counts()}. Every score is from validation data."
     )
-    answer = section("The search" if sweep.choice else "Result", "", *_answer(sweep))
+    answer = section("Result", "", *_answer(sweep))
     rest = [*_evidence(sweep, config, tables), _failures(sweep)]
-    return page(sweep.name, subtitle, [_champion(sweep), answer, *rest])
+    return page(sweep.name, subtitle, [answer, *rest])
 
 
 def _answer(sweep: SweepResults) -> Iterator[str]:
-    leaderboard, state = sweep.leaderboard, sweep.run.data.tags[tags.STATE]
-    best, default = leaderboard.winner, leaderboard.default
-    if state in ("RUNNING", "INTERRUPTED"):
-        yield paragraph(f"The sweep is {state.lower()}, so this is the result so far.")
-    if best is None:
-        yield paragraph("No trial has completed, so there is nothing to promote.")
-        return
-
-    beaten, beside = sweep.standing()
-    if beaten:
-        yield paragraph(beside)
-    figures = {f"{sweep.metric} of trial {best.number}": f"{best.value:.4f}"}
-    for name, trial in (("its config", best), ("the default", default)):
-        if trial and (spread := leaderboard.spread(trial)):
-            figures[f"{name}, over {len(spread.values)} seeds"] = (
-                f"{spread.mean:.4f} ± {spread.std:.4f}"
-            )
-        elif trial and trial is default and trial.value is not None:
-            figures["the default, on one seed"] = f"{trial.value:.4f}"
-    yield headline(
-        figures | {"parameters": f"{best.parameters:,}", "training": duration(best.seconds)}
-    )
-    if beside and not beaten:
-        yield paragraph(beside)
-    yield paragraph("The best config:")
-    yield code(label(best.settings))
-    if verdict := leaderboard.verdict():
-        yield paragraph(verdict)
-        if len(summaries := summary_rows(leaderboard, sweep.metric)) > 1:
-            yield table(summaries)
-    else:
-        yield paragraph(
-            "Seed noise has not been measured, and the best of many trials is partly lucky. "
-            "To rerun the top configs and the default on fresh seeds:"
-        )
-        yield code(f"geolip sweep {sweep.run.info.run_id} sweep.confirm_top=3")
-    several = len(leaderboard.front) > 1
-    yield paragraph(
-        "To promote it, or another on the Pareto front:" if several else "To promote it:"
-    )
-    yield code(sweep.promote_command() + (f" --trial {best.number}" if several else ""))
+    verdict, *rest = sweep_summary(sweep, importances=False)  # which have a section of their own
+    yield summary([verdict])
+    board = sweep.leaderboard
+    if (best := board.winner) and not sweep.choice:
+        figures = {f"{sweep.metric} of trial {best.number}": f"{best.value:.4f}"}
+        for name, trial in (("its config", best), ("the default", board.default)):
+            if trial and (spread := board.spread(trial)):
+                title = f"{name}, over {len(spread.values)} seeds"
+                figures[title] = f"{spread.mean:.4f} ± {spread.std:.4f}"
+        figures |= {"parameters": f"{best.parameters:,}", "training": duration(best.seconds)}
+        yield headline(figures)
+    yield summary(rest)
 
 
 def _evidence(sweep: SweepResults, config: Config, tables: Tables) -> Iterator[str]:
@@ -125,7 +96,10 @@ def _leaderboard(sweep: SweepResults) -> str:
 def _search(sweep: SweepResults, search: SearchCharts, tables: Tables) -> Iterator[str]:
     if not search.trials:
         return
-    hint = f"{sweep.what_mattered()} Whiskers hold 80% of the shares when trials are resampled."
+    hint = (
+        f"{sweep.what_mattered()} An orange bar stands out from chance, and a grey one does not. "
+        "Whiskers hold 80% of the shares when trials are resampled."
+    )
     yield chart("Importance", hint, importance(tables["importance"])) or section(
         "Importance", "", paragraph(sweep.what_mattered()), wide=False
     )
@@ -139,12 +113,6 @@ def _search(sweep: SweepResults, search: SearchCharts, tables: Tables) -> Iterat
     hint = "Darker is better. The star won, a diamond was pruned and a cross failed."
     yield chart("Anchors × dimension", hint, search.pair("model.n_anchors", "model.manifold_dim"))
     yield chart("Compartments", hint, search.pair("model.n_comp", "model.d_comp"))
-
-
-def _champion(sweep: SweepResults) -> str:
-    if (choice := sweep.choice) is None:
-        return ""
-    return section("The champion", "", paragraph(choice.verdict()), table(choice.table()))
 
 
 def _failures(sweep: SweepResults) -> str:

@@ -148,7 +148,8 @@ class Config(Section):
     name: str | None = Field(None, min_length=1, max_length=200)
     """The run's or sweep's name. The default is the name of the preset or file."""
     experiment: str = Field("geolip", min_length=1, max_length=200)
-    """The MLflow experiment that holds the runs. `$MLFLOW_EXPERIMENT_NAME` replaces the default."""
+    """The MLflow experiment that holds the runs. `$MLFLOW_EXPERIMENT_NAME` or
+    `$MLFLOW_EXPERIMENT_ID` replaces the default."""
     tags: dict[str, Scalar] = Field({})
     """MLflow tags, such as `tags.owner=vision-team`."""
     task: str = Field(DEFAULT_TASK, pattern=rf"^({'|'.join(BUILT_IN_TASKS)}|[\w.]+:\w+)$")

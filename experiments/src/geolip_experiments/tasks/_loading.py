@@ -43,7 +43,7 @@ def load_data(
     config, source, history = checked(config), config.data.source, history or History()
     with as_user_error():
         uncut = {"val_fraction": 0} if config.data.folds and not config.data.refit else {}
-        data = config.data.model_copy(update={"source": locate(source, cache), **uncut})
+        data = config.data.model_copy(update={"source": locate(source), **uncut})
     task, config = task_class(config), config.model_copy(update={"data": data})
     cuts: dict[str, Any] = {} if like or preview else {"folds": data.folds, "refit": data.refit}
     reading = partial(rules_of(config.data.reader, history), history=history, **cuts)
@@ -92,14 +92,14 @@ def store_data(data: Any) -> str:
             ) from None
         return str(data)
     with as_user_error():
-        return STORED + save_data(data, Home().datasets / "stored")
+        return STORED + save_data(data, Home().data)
 
 
-def locate(source: str, cache: Path) -> str:
+def locate(source: str) -> str:
     """The name or path that a task reads for `source`."""
     if not source.startswith(STORED):
         return source
-    return str(stored_data(cache / "stored", source.removeprefix(STORED)))
+    return str(stored_data(Home().data, source.removeprefix(STORED)))
 
 
 @contextmanager

@@ -33,7 +33,7 @@ class ImageClassification(Supervised):
         """Images that the preset's size would enlarge keep their own. Tiny ones take no encoder."""
         few = replace(cls.reading(config, cache, None), image_size=None, encoder=None, limit=32)
         with as_user_error():
-            side = max(load(locate(config.data.source, cache), few).info["shape"][1:])
+            side = max(load(locate(config.data.source), few).info["shape"][1:])
         if config.data.encoder:
             return {"data.image_size": 112} | ({"data.encoder": None} if side < TINY else {})
         return {"data.image_size": None} if side <= (config.data.image_size or 0) else {}

@@ -1,7 +1,7 @@
 """A task's cheap baselines, fitted once for each data set, and how a model stands beside them."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
@@ -13,6 +13,7 @@ from geolip_experiments.console import say
 from geolip_experiments.files import write_atomically
 from geolip_experiments.home import Home
 from geolip_experiments.tracking import tags
+from geolip_experiments.tracking.summary import Baseline
 
 if TYPE_CHECKING:
     from geolip_data import Dataset
@@ -20,8 +21,6 @@ if TYPE_CHECKING:
     from geolip_experiments.tasks import Task
 
 FORMAT = 2
-
-Baseline = dict[str, Any]  # its `name` and `metrics`, and perhaps its `predictor` or an `error`
 
 
 def fit_baselines(task: "Task", data: "Dataset", fingerprint: str) -> list[Baseline]:
@@ -94,23 +93,3 @@ def as_tags(baselines: Sequence[Baseline], *splits: str) -> dict[str, str]:
         for each in baselines
     ]
     return {tags.BASELINES: json.dumps(kept)} if kept else {}
-
-
-def baselines_in(own: Mapping[str, str]) -> list[Baseline]:
-    """Of the run with these tags."""
-    return json.loads(own.get(tags.BASELINES, "[]"))
-
-
-def standing(own: Mapping[str, str], ours: float | None) -> tuple[bool, str]:
-    """Whether a baseline of the run with these tags beats the score `ours`, and a sentence."""
-    metric, sign = f"val/{own[tags.METRIC]}", 1 if own[tags.GOAL] == "max" else -1
-    scores = {b["name"]: b["metrics"][metric] for b in baselines_in(own) if metric in b["metrics"]}
-    if ours is None or not scores:
-        return False, ""
-    ranked = sorted(scores, key=lambda name: -sign * scores[name])
-    listed = "; ".join(f"{name} {scores[name]:.4f}" for name in ranked)
-    if sign * (scores[ranked[0]] - ours) > 1e-6:
-        kind = next(b for b in baselines_in(own) if b["name"] == ranked[0]).get("predictor")
-        advice = f" To keep that one, train with predictor={kind}." if kind else ""
-        return True, f"A baseline beats this model's {metric} of {ours:.4f}: {listed}.{advice}"
-    return False, f"Baselines, beside this model's {metric} of {ours:.4f}: {listed}."

@@ -3,15 +3,16 @@
 import csv
 import io
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from geolip_experiments.config import flatten
 from geolip_experiments.history import REFITTED
-from geolip_experiments.markdown import block, code, table
+from geolip_experiments.markdown import block, code, plain, table
 from geolip_experiments.predictor import EXPORTED, Predictor
 from geolip_experiments.privacy import from_the_data
-from geolip_experiments.tracking.baselines import Baseline
+from geolip_experiments.tracking.summary import Baseline
 
 CARD = "README.md"
 MAX_BASELINES = 8
@@ -23,14 +24,18 @@ _SETTINGS = (
 )
 
 
-def model_card(
-    model: Predictor,
-    scores: Mapping[str, float],
-    baselines: Sequence[Baseline],
-    uri: str,
-    is_onnx: bool = False,
-) -> str:
+class Results(NamedTuple):
+    """What a store knows of a model."""
+
+    scores: dict[str, float]
+    baselines: Sequence[Baseline] = ()
+    reason: str = ""
+    """Why its training ended before its last step, if it did."""
+
+
+def model_card(model: Predictor, results: Results, uri: str, is_onnx: bool = False) -> str:
     """`uri` is what the examples load."""
+    scores, baselines, reason = results
     config, task = flatten(model.config), model.task
     config["data.encoder"] = model.info.get("encoder")
     if config["model.architecture"] == "readout":  # on which these have no effect
@@ -57,6 +62,7 @@ def model_card(
     parts = [
         f"A model of {task.count_parameters():,} parameters for the task {code(config['task'])}"
         f"{'' if is_export else source}.{classes}",
+        f"**Its training was cut short.** {plain(reason)}" if reason else "",
         "### Scores" if keys else "",
         table(["", *keys], rows) if keys else "",
         REFITTED if keys and (config["data.refit"] or config["data.folds"]) else "",

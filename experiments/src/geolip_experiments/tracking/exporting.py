@@ -2,7 +2,6 @@
 
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,22 +14,20 @@ from geolip_experiments.onnx.loading import require_onnx
 from geolip_experiments.predictor import Predictor
 from geolip_experiments.privacy import from_the_data, private
 from geolip_experiments.tasks import as_user_error
-from geolip_experiments.tracking.baselines import Baseline
-from geolip_experiments.tracking.card import model_card, readme
+from geolip_experiments.tracking.card import Results, model_card, readme
 from geolip_experiments.tracking.packaging import save_model
 
 
 def export_model(
     model: Predictor,
-    scores: Mapping[str, float],
-    baselines: Sequence[Baseline],
+    results: Results,
     path: Path,
     is_onnx: bool,
     examples: bool,
 ) -> dict[str, Any]:
     """Returns what the folder still has `from_data`, and for ONNX the largest `difference`."""
     shared = private(model, examples)
-    card = readme(model_card(shared, scores, baselines, ".", is_onnx), is_onnx)
+    card = readme(model_card(shared, results, ".", is_onnx), is_onnx)
     result: dict[str, Any] = {"from_data": from_the_data(shared.info, flatten(shared.config))}
     if _holds(path, card, model.digest):
         return result

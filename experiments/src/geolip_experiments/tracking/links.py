@@ -1,14 +1,17 @@
 """Addresses in the MLflow UI."""
 
+from __future__ import annotations
+
 import json
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode, urlsplit
-
-from mlflow.entities import Run
 
 from geolip_experiments.errors import UserError
 from geolip_experiments.tracking import tags
+
+if TYPE_CHECKING:
+    from mlflow.entities import Run
 
 _RUNS = {"workflowType": "machine_learning"}  # or the UI opens its empty GenAI page
 

@@ -5,19 +5,20 @@ import tempfile
 from pathlib import Path
 
 from mlflow.entities import LoggedModel, LoggedModelOutput, Run
+from mlflow.entities.model_registry import ModelVersion
 
 from geolip_data.encoders import EncoderFiles
 from geolip_experiments.console import say
 from geolip_experiments.predictor import Predictor
 from geolip_experiments.tasks import as_user_error
 from geolip_experiments.tracking import folders, tags
-from geolip_experiments.tracking.baselines import Baseline, baselines_in, kept_baselines
-from geolip_experiments.tracking.card import CARD, model_card, readme
+from geolip_experiments.tracking.baselines import kept_baselines
+from geolip_experiments.tracking.card import CARD, Results, model_card, readme
 from geolip_experiments.tracking.local import path_of
 from geolip_experiments.tracking.models import run_weights
-from geolip_experiments.tracking.packaging import save_model
 from geolip_experiments.tracking.record import last_step
 from geolip_experiments.tracking.store import WEIGHTS_ARTIFACT, Store
+from geolip_experiments.tracking.summary import baselines_in
 
 
 def log_model(store: Store, run: Run, model: Predictor, weights: bytes) -> LoggedModel:
@@ -27,6 +28,8 @@ def log_model(store: Store, run: Run, model: Predictor, weights: bytes) -> Logge
     own |= {tags.ENCODER: "True"} if "encoder_digest" in model.info else {}
     if found := _logged(store, run, own):
         return found
+    from geolip_experiments.tracking.packaging import save_model  # which imports pandas
+
     with tempfile.TemporaryDirectory() as scratch, as_user_error():
         encoder = None
         if tags.ENCODER in own:
@@ -35,7 +38,7 @@ def log_model(store: Store, run: Run, model: Predictor, weights: bytes) -> Logge
         folder = save_model(model, weights, Path(scratch), encoder)
         name = re.sub(r"\W+", "-", run.info.run_name)
         logged = client.create_logged_model(run.info.experiment_id, name, run_id, own)
-        card = model_card(model, *results_of(store, run, model), f"models:/{logged.model_id}")
+        card = model_card(model, results_of(store, model, run), f"models:/{logged.model_id}")
         (folder / CARD).write_text(readme(card), encoding="utf-8")
         client.set_logged_model_tags(logged.model_id, {tags.NOTE: card[:5000]})
         client.log_model_artifacts(logged.model_id, str(folder))
@@ -45,16 +48,26 @@ def log_model(store: Store, run: Run, model: Predictor, weights: bytes) -> Logge
     return client.finalize_logged_model(logged.model_id, "READY")
 
 
-def results_of(store: Store, run: Run, model: Predictor) -> tuple[dict[str, float], list[Baseline]]:
-    """Its scores and its baselines', on test rows too where those are at hand. A run that was
-    resumed may have left these weights behind, and a sweep's tags leave out test scores."""
-    own, scores = run.data.tags, dict(model.scores)
-    if own[tags.STATE] == "COMPLETE" and own.get(tags.WEIGHTS) == model.digest:
-        scores |= {key: value for key, value in run.data.metrics.items() if key.startswith("test/")}
-    kept = kept_baselines(model.config, own[tags.DATA])
-    if sweeps := store.named(own[tags.SWEEP]) if tags.SWEEP in own else []:
-        return scores, kept or baselines_in(sweeps[0].data.tags)
-    return scores, baselines_in(own) or kept
+def results_of(store: Store, model: Predictor, source: Run | ModelVersion) -> Results:
+    """With test scores where those are at hand. A run that was resumed may have left these weights
+    behind, and a sweep's tags leave out test scores."""
+    scores = dict(model.scores)
+    if isinstance(source, Run):
+        runs = [source]
+    else:
+        scores |= {key: float(v) for key, v in source.tags.items() if key.startswith("test/")}
+        runs = store.named(source.run_id) if source.run_id else []
+    for run in runs:
+        own, metrics = run.data.tags, run.data.metrics
+        if own[tags.STATE] == "COMPLETE" and own.get(tags.WEIGHTS) == model.digest:
+            scores |= {key: value for key, value in metrics.items() if key.startswith("test/")}
+        kept = kept_baselines(model.config, own[tags.DATA])
+        sweeps = store.named(own[tags.SWEEP]) if tags.SWEEP in own else []
+        baselines = (
+            kept or baselines_in(sweeps[0].data.tags) if sweeps else baselines_in(own) or kept
+        )
+        return Results(scores, baselines, own.get(tags.REASON, ""))
+    return Results(scores)
 
 
 def offer_model(store: Store, run_id: str) -> None:

@@ -33,13 +33,6 @@ def permanent_reference(store: Store, reference: str) -> str:
     return f"models:/{version.name}/{version.version}"
 
 
-def weights_of(store: Store, reference: str, run: Run) -> bytes:
-    """Of the `run` that `reference` led to. A version's may be older than the run's own."""
-    if reference.startswith("models:"):
-        return version_weights(store, store.version(reference))
-    return run_weights(store, run)
-
-
 def version_weights(store: Store, version: ModelVersion) -> bytes:
     files = store.files(store.location_of(version))
     return read_download(lambda folder: files.download_artifacts(folders.WEIGHTS, folder))

@@ -1,5 +1,6 @@
 """Writes to MLflow from a thread, so that a slow, locked or absent store never stops training."""
 
+import sqlite3
 import threading
 import time
 from collections.abc import Callable
@@ -19,14 +20,15 @@ class Outbox:
     """Jobs are retried until they succeed, so each must be safe to repeat."""
 
     def __init__(self) -> None:
-        self._jobs: dict[object, Callable[[], None]] = {}
+        self._jobs: dict[object, Callable[[], object]] = {}
         self._changed = threading.Condition()
         self._closed = False
         self._failure: str | None = None
+        self._refusals: dict[object, str] = {}
         self._thread = threading.Thread(target=self._work, name="geolip-outbox", daemon=True)
         self._thread.start()
 
-    def put(self, key: object, job: Callable[[], None]) -> None:
+    def put(self, key: object, job: Callable[[], object]) -> None:
         """Queue `job` last, and drop any waiting job with the same key."""
         with self._changed:
             self._jobs.pop(key, None)
@@ -42,6 +44,14 @@ class Outbox:
                         f"Cannot write to MLflow: {self._failure or 'timed out'}\n"
                         "The results are safe on disk. Resume to record them."
                     )
+
+    def check(self) -> None:
+        """Raise if MLflow has refused the last job of any key."""
+        for refusal in list(self._refusals.values()):
+            raise UserError(
+                f"MLflow refused a record: {refusal}\n"
+                "The results are safe on disk. Mend that, and resume to record them."
+            )
 
     def close(self) -> None:
         with self._changed:
@@ -68,6 +78,7 @@ class Outbox:
             job = self._jobs[key]
         try:
             job()
+            self._refusals.pop(key, None)
         except Exception as error:
             summary = str(error).splitlines()[0] if str(error) else repr(error)
             if _may_pass(error):
@@ -75,7 +86,9 @@ class Outbox:
                     say(f"Cannot write to MLflow, and will keep trying: {summary}", "yellow")
                 self._failure = summary
                 return False
-            say(f"A record could not be written to MLflow: {summary}", "yellow")
+            if key not in self._refusals:
+                say(f"A record could not be written to MLflow: {summary}", "yellow")
+            self._refusals[key] = summary
         with self._changed:
             if self._jobs[key] is job:
                 del self._jobs[key]
@@ -84,6 +97,8 @@ class Outbox:
 
 
 def _may_pass(error: Exception) -> bool:
+    if isinstance(error, sqlite3.OperationalError):
+        return True
     if isinstance(error, MlflowException):
         return error.error_code not in _REFUSALS
     if type(error).__module__.startswith(("boto", "google", "azure")):  # an artifact store's client

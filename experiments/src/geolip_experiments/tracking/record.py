@@ -10,11 +10,12 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+from mlflow import MlflowException
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, Run, RunTag
 
-from geolip_experiments.analysis.doctor import as_markdown
+from geolip_experiments.analysis.doctor import as_markdown as findings
 from geolip_experiments.config import Config, dump, outline
-from geolip_experiments.errors import redact
+from geolip_experiments.errors import UserError, redact
 from geolip_experiments.history import EPOCH, STEP, EpochMetrics
 from geolip_experiments.home import FORMAT
 from geolip_experiments.tracking import tags
@@ -23,9 +24,12 @@ from geolip_experiments.tracking.store import (
     CONFIG_ARTIFACT,
     DATA_ARTIFACT,
     HISTORY_ARTIFACT,
+    PARENT_ARTIFACT,
     WEIGHTS_ARTIFACT,
     Store,
+    is_gone,
 )
+from geolip_experiments.tracking.summary import as_markdown, run_summary, state_of
 
 _DETAILS = ("geometry/", "system/")  # of which the database holds a trial's last values alone
 
@@ -61,6 +65,8 @@ class Record:
     """Artifacts that describe its data."""
     log: tuple[str, ...] = ()
     """What this launch has printed."""
+    unused: tuple[str, ...] = ()
+    """The starts of the keys that its data gives no meaning."""
 
     @property
     def has_ended(self) -> bool:
@@ -71,11 +77,25 @@ class Record:
         return self.tags[tags.KIND] in ("trial", "repeat")
 
     @property
-    def outcome(self) -> str:
+    def why(self) -> str:
         behind = f"behind other trials after epoch {len(self.history)}"
-        reason = self.reason or (behind if self.state == "PRUNED" else "")
-        word = self.state.lower().replace("fail", "failed")
-        return f"{word}: {reason[:200]}" if reason else word
+        return self.reason or (behind if self.state == "PRUNED" else "")
+
+    @property
+    def outcome(self) -> str:
+        word = state_of(self.state, self.reason)
+        return f"{word}: {self.why[:200]}" if self.why else word
+
+    def description(self, own: Mapping[str, str]) -> str:
+        """Its summary, and what the doctor finds."""
+        metrics = (self.history[-1].metrics if self.history else {}) | self.scores
+        why = self.reason or (self.why and f"It fell {self.why}.")
+        summary = as_markdown(run_summary({**own, tags.REASON: why}, metrics))
+        return f"{summary[:2500]}\n\n{findings(self.config, self.history, self.state, self.reason)}"
+
+
+class Deleted(UserError):
+    """A user has deleted the run, so MLflow takes no more for it."""
 
 
 class RunWriter:
@@ -90,6 +110,20 @@ class RunWriter:
         self._log = f"logs/{datetime.now(UTC):%Y-%m-%d-%H%M%S}.log"
 
     def write(self, record: Record) -> None:
+        try:
+            self._write(record)
+        except MlflowException:
+            self._find(record)
+            raise
+
+    def _find(self, record: Record) -> Run | None:
+        found = self.store.search({tags.ID: record.id}, self.experiment_id, deleted=True)
+        found = [run for run in found if not is_gone(run)]
+        if found and all(run.info.lifecycle_stage != "active" for run in found):
+            raise Deleted(f"The run {found[0].info.run_name} was deleted. Restore it in MLflow.")
+        return next((run for run in found if run.info.lifecycle_stage == "active"), None)
+
+    def _write(self, record: Record) -> None:
         client = self.store.client
         if not self.run_id:
             self._open(record)
@@ -106,9 +140,7 @@ class RunWriter:
         wanted = record.tags | {tags.STATE: record.state, tags.REASON: record.reason}
         wanted[tags.OUTCOME] = record.outcome
         if record.has_ended and record.tags[tags.KIND] != "sweep":
-            wanted[tags.NOTE] = as_markdown(
-                record.config, record.history, record.state, record.reason
-            )
+            wanted[tags.NOTE] = record.description(wanted)
         changed = {k: v for k, v in wanted.items() if v != self._tags.get(k, "")}
         params = _new_params(self._params, record.params)
         client.log_batch(
@@ -126,8 +158,8 @@ class RunWriter:
         client, config = self.store.client, record.config
         fixed = {tags.FORMAT: str(FORMAT), tags.ID: record.id, tags.STORE: self.store.id}
         own = {safe_key(key): _text(value) for key, value in config.tags.items()}
-        if found := self.store.search({tags.ID: record.id}, self.experiment_id):
-            run = found[0]
+        if found := self._find(record):
+            run = found
         else:
             first = provenance() | own | fixed | record.tags | {tags.STATE: "RUNNING"}
             first = {key: _text(value) for key, value in first.items()}
@@ -135,6 +167,7 @@ class RunWriter:
 
         is_sweep = record.tags[tags.KIND] == "sweep"
         params = {k: v for k, v in outline(config, sweep=is_sweep).items() if k != "tags"}
+        params = applicable(params, record.unused)
         added = [
             RunTag(key, value) for key, value in own.items() if run.data.tags.get(key) != value
         ]
@@ -142,6 +175,8 @@ class RunWriter:
         client.log_text(run.info.run_id, dump(config, sweep=is_sweep), CONFIG_ARTIFACT)
         for name, content in record.files.items():
             _upload(self.store, run.info.run_id, name, content)
+        if PARENT_ARTIFACT in record.files:
+            client.set_tag(run.info.run_id, tags.INIT_FROM, config.train.init_from)
         if tags.DATA in record.tags:
             summary = json.loads(record.files.get(DATA_ARTIFACT, "null"))
             log_data(
@@ -154,6 +189,20 @@ class RunWriter:
         if found:
             del self._tags[tags.STATE]  # so that the first write sets the status too
         self.run_id = run.info.run_id
+
+
+def applicable(settings: Mapping[str, Any], unused: tuple[str, ...]) -> dict[str, Any]:
+    """Without those that have no effect on this model, and the unset ones for reading data."""
+    if settings["predictor"] not in (None, "network"):
+        unused += ("model.", "stem.", "loss.", "train.")
+    elif settings["model.architecture"] == "readout":
+        unused += tuple(f"model.{key}" for key in ("attention", "n_layers", "n_heads", "d_comp"))
+    unset = ("data.", "predict.", "autotune.")
+    return {
+        key: value
+        for key, value in settings.items()
+        if not (key.startswith(unused) or (value is None and key.startswith(unset)))
+    }
 
 
 def _metrics(record: Record, reports: tuple[EpochMetrics, ...]) -> list[Metric]:

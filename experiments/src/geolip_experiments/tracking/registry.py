@@ -15,7 +15,7 @@ from geolip_experiments.predictor import Predictor
 from geolip_experiments.tracking import folders, tags
 from geolip_experiments.tracking.card import model_card
 from geolip_experiments.tracking.logged import log_model, results_of
-from geolip_experiments.tracking.models import version_weights
+from geolip_experiments.tracking.models import run_weights, version_weights
 from geolip_experiments.tracking.record import last_step, safe_key
 from geolip_experiments.tracking.store import Store
 
@@ -39,10 +39,14 @@ def check_names(name: str, alias: str) -> None:
 
 
 def promote(
-    store: Store, run: Run, content: bytes, name: str, alias: str, force: bool
+    store: Store, source: Run | ModelVersion, name: str, alias: str, force: bool
 ) -> dict[str, Any]:
-    """`content` is weights that `run` trained."""
-    client, run_id = store.client, run.info.run_id
+    """A run's weights, or those of a version, whose run may be gone."""
+    client = store.client
+    if isinstance(source, ModelVersion):
+        content, run_id = version_weights(store, source), source.run_id or ""
+    else:
+        content, run_id = run_weights(store, source), source.info.run_id
     model, digest = Predictor.from_bytes(content, run_id), folders.digest(content)
 
     with store.home.lock(f"model {name}"):
@@ -53,7 +57,7 @@ def promote(
         holder = next((v for v in versions if str(v.version) == str(aliases.get(alias))), None)
         if holder and holder is not version and not force:
             _check_challenger(store, model, holder, alias)
-        version = version or _register(store, run, model, content, name)
+        version = version or _register(store, source, model, content, name)
         client.set_registered_model_alias(name, alias, version.version)
 
     metrics = {k: float(v) for k, v in version.tags.items() if k.startswith(("val/", "test/"))}
@@ -115,21 +119,27 @@ def _scored_on(model: Predictor) -> str:
     return f"{model.val_fingerprint}/{folds}" if folds else model.val_fingerprint
 
 
-def _register(store: Store, run: Run, model: Predictor, content: bytes, name: str) -> ModelVersion:
-    run_id, digest = run.info.run_id, folders.digest(content)
-    scores, baselines = results_of(store, run, model)
-    if not any(key.startswith("test/") for key in scores):
-        scores |= (test := _score_test(model))
-        if run.data.tags.get(tags.WEIGHTS) == digest:
-            store.log_scores(run_id, {safe_key(k): v for k, v in test.items()}, last_step(run))
-    logged = log_model(store, store.client.get_run(run_id), model, content)
-    facts = {safe_key(key): repr(value) for key, value in scores.items()}
-    facts |= {tags.FORMAT: str(FORMAT), tags.WEIGHTS: digest, tags.VAL_DATA: _scored_on(model)}
-    version = store.client.create_model_version(
-        name, logged.artifact_location, run_id, facts, model_id=logged.model_id
+def _register(
+    store: Store, source: Run | ModelVersion, model: Predictor, content: bytes, name: str
+) -> ModelVersion:
+    run_id, results = (
+        (source.run_id or "") if isinstance(source, ModelVersion) else source.info.run_id,
+        results_of(store, model, source),
     )
-    uri = f"models:/{name}/{version.version}"
-    card = model_card(model, scores, baselines, uri)
+    if not any(key.startswith("test/") for key in results.scores):
+        results.scores.update(test := _score_test(model))
+        if not isinstance(source, ModelVersion):
+            store.log_scores(run_id, {safe_key(k): v for k, v in test.items()}, last_step(source))
+    if isinstance(source, ModelVersion):
+        location, model_id = store.location_of(source), source.model_id
+    else:
+        logged = log_model(store, store.find(run_id), model, content)
+        location, model_id = logged.artifact_location, logged.model_id
+    facts = {safe_key(key): repr(value) for key, value in results.scores.items()}
+    facts |= {tags.FORMAT: str(FORMAT), tags.WEIGHTS: folders.digest(content)}
+    facts[tags.VAL_DATA] = _scored_on(model)
+    version = store.client.create_model_version(name, location, run_id, facts, model_id=model_id)
+    card = model_card(model, results, f"models:/{name}/{version.version}")
     store.client.update_model_version(name, version.version, card)
     return version
 

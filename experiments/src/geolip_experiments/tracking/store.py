@@ -1,36 +1,42 @@
 """The MLflow store in use, and how runs are found in it."""
 
+from __future__ import annotations
+
 import os
 import re
+import sqlite3
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlsplit
 
-from mlflow import MlflowClient, MlflowException
-from mlflow.entities import Metric, Run, ViewType
-from mlflow.entities.model_registry import ModelVersion
-from mlflow.store.artifact.artifact_repo import ArtifactRepository
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
-
 from geolip_experiments.config import Config, read
-from geolip_experiments.console import say
 from geolip_experiments.errors import UserError, did_you_mean, redact
 from geolip_experiments.files import check_format, full_disk
 from geolip_experiments.home import FORMAT, Home
 from geolip_experiments.schema.syntax import parse
 from geolip_experiments.tracking import folders, links, local, tags
 
+if TYPE_CHECKING:  # reading the store's own database does without MLflow
+    from mlflow import MlflowClient
+    from mlflow.entities import Metric, Run
+    from mlflow.entities.model_registry import ModelVersion
+    from mlflow.store.artifact.artifact_repo import ArtifactRepository
+
 CONFIG_ARTIFACT = "config.yaml"
 WEIGHTS_ARTIFACT = "weights/best.safetensors"
 HISTORY_ARTIFACT = "history.json"
 DATA_ARTIFACT = "data.json"
 ROWS_ARTIFACT = "rows.safetensors"
+PARENT_ARTIFACT = "init_from.safetensors"
 RESULTS = ("best/", "train/epoch", "time/total_seconds")  # the metrics of a leaderboard
 
+_ACTIVE = {"lifecycle_stage": "active"}
 _DATABASES = ("sqlite", "postgresql", "mysql", "mssql", "file:")
 # By the scheme of an artifact location: the module that MLflow needs, and its package.
 _CLIENTS = {
@@ -45,17 +51,25 @@ class Store:
 
     def __init__(self, home: Home, uri: str) -> None:
         self.home, self.uri = home, uri
-        self.id = home.prepare()
+        self.id = local.prepare(home)
         self.is_server = uri == "databricks" or (":" in uri and not uri.startswith(_DATABASES))
         self.server = uri if self.is_server else None
         self.is_own = uri == _own_uri(home)
         self.registry_uri = os.environ.get("MLFLOW_REGISTRY_URI") or uri
-        with home.lock("store"):  # two processes must not create the tables at once
-            self.client = MlflowClient(uri, self.registry_uri)
+        if not (self.is_own and home.database.exists()):
+            self.client  # noqa: B018  (which creates the tables)
+
+    @cached_property
+    def client(self) -> MlflowClient:
+        from mlflow import MlflowClient
+
+        with self.home.lock("store"):  # two processes must not create the tables at once
+            return MlflowClient(self.uri, self.registry_uri)
 
     def experiment_id(self, name: str) -> str:
+        client = self.client
         with self.home.lock("store"):
-            experiment = self.client.get_experiment_by_name(name)
+            experiment = client.get_experiment_by_name(name)
             if experiment is None:
                 location = None if self.is_server else self.home.artifacts.as_uri()
                 kind = {"mlflow.experimentKind": "custom_model_development"}
@@ -67,8 +81,6 @@ class Store:
                 f"`{self._mlflow()} experiments restore -x {experiment.experiment_id}`, "
                 "or start afresh with experiment=NEW_NAME (and a new --name for a sweep)."
             )
-        if os.environ.get("MLFLOW_EXPERIMENT_ID", "") not in ("", experiment.experiment_id):
-            say(f"MLFLOW_EXPERIMENT_ID is not used. The experiment is {name}.", "yellow")
         _require_client(experiment.artifact_location)
         return experiment.experiment_id
 
@@ -78,32 +90,42 @@ class Store:
         experiment_id: str | None = None,
         *,
         deleted: bool = False,
+        **attributes: str,
     ) -> list[Run]:
-        """Runs with these tags, newest first. A value is one of our own ids, or None for any."""
-        which = ViewType.ALL if deleted else ViewType.ACTIVE_ONLY
-        experiments = self.experiments(which) if experiment_id is None else [experiment_id]
-        query = " AND ".join(
-            f"tags.`{tag}` = '{value}'" if value else f"tags.`{tag}` LIKE '%'"
-            for tag, value in where.items()
-        )
-        runs: list[Run] = []
-        token = None
-        while experiments:
-            page = self.client.search_runs(experiments, query, which, 1000, page_token=token)
-            runs += page
-            if not (token := page.token):
-                break
-        return runs
+        """Runs with these tags, newest first. A value is one of our own ids, or None for any.
+        `attributes` may give their `run_name`, or the start of their `run_id`."""
+        if self.is_own:
+            attributes |= {"experiment_id": experiment_id} if experiment_id else {}
+            return local.runs(self.home, where, attributes | ({} if deleted else _ACTIVE))
+        from mlflow.entities import ViewType
 
-    def experiments(self, which: int = ViewType.ALL) -> list[str]:
-        found = self.client.search_experiments(which, max_results=50_000)
-        return [experiment.experiment_id for experiment in found]
+        tests = [f"tags.`{k}` = '{v}'" if v else f"tags.`{k}` LIKE '%'" for k, v in where.items()]
+        if "run_id" in attributes:
+            tests.append(f"attributes.run_id LIKE '{attributes['run_id']}%'")
+        if name := attributes.get("run_name"):  # its query has no way to escape a character
+            tests.append(f"attributes.run_name LIKE '{re.sub('[^A-Za-z0-9 .-]', '%', name)}'")
+        experiments = [experiment_id] if experiment_id else self.experiments()
+        which = ViewType.ALL if deleted else ViewType.ACTIVE_ONLY
+        found = pages(self.client.search_runs, list(experiments), " AND ".join(tests), which, 1000)
+        return [run for run in found if name in (None, run.info.run_name)]
+
+    def experiments(self) -> dict[str, str]:
+        """Their names by their ids, with any that were deleted."""
+        if self.is_own:
+            return local.experiments(self.home)
+        from mlflow.entities import ViewType
+
+        found = self.client.search_experiments(ViewType.ALL, max_results=50_000)
+        return {experiment.experiment_id: experiment.name for experiment in found}
 
     def members(self, sweep: Run, metrics: Sequence[str] = RESULTS) -> list[Run]:
-        """A sweep's trials and repeats, with at least the metrics that begin as `metrics` do."""
-        if self.is_own:
-            return local.members(self.home, sweep.info.run_id, metrics)
-        return self.search({tags.SWEEP: sweep.info.run_id}, sweep.info.experiment_id)
+        """A sweep's trials and repeats, deleted ones too, with at least our tags, their size and
+        the metrics that begin as `metrics` do."""
+        where = {tags.SWEEP: sweep.info.run_id}
+        if not self.is_own:
+            return self.search(where, sweep.info.experiment_id, deleted=True)
+        starts = {"tags": ["geolip."], "params": ["parameters"], "metrics": metrics}
+        return local.runs(self.home, where, {}, starts)
 
     def history(self, run: Run, key: str | None = None) -> list[Metric]:
         """Every value of one metric, or of all."""
@@ -148,10 +170,19 @@ class Store:
             # Colleagues on one server may use the same name. Ours is the one meant.
             matches = [run for run in named if run.data.tags[tags.STORE] == self.id] or named
             matches = [run for run in matches if run.info.lifecycle_stage == "active"] or matches
-        for sweep in () if matches else sweeps:
-            if trial := re.fullmatch(re.escape(sweep.info.run_name) + r"-(\d+)", reference):
-                matches += self.search({tags.SWEEP: sweep.info.run_id, tags.TRIAL: trial[1]})
-        return matches or self._by_id(reference) or self.by_name(reference)
+        if matches:
+            return matches
+        numbered = [  # a trial is also known by its sweep's name and its number
+            run
+            for sweep in sweeps
+            if (trial := re.fullmatch(re.escape(sweep.info.run_name) + r"-(\d+)", reference))
+            for run in self.search({tags.SWEEP: sweep.info.run_id, tags.TRIAL: trial[1]})
+        ]
+        if unchanged := [run for run in numbered if run.info.run_name == reference]:
+            return unchanged
+        return (
+            self._by_id(reference) or self.search({tags.KIND: None}, run_name=reference) or numbered
+        )
 
     def is_folder(self, reference: str) -> bool:
         """Whether it means a model's folder. A bare word is first a name in the store."""
@@ -161,6 +192,8 @@ class Store:
     def version(self, reference: str) -> ModelVersion:
         if (match := local.VERSION.fullmatch(reference)) is None:
             raise UserError(f"{reference} should read models:/NAME@ALIAS or models:/NAME/VERSION.")
+        from mlflow import MlflowException
+
         name, alias, number = match.groups()
         try:
             if alias:
@@ -179,6 +212,8 @@ class Store:
         return self.client.get_model_version_download_uri(version.name, version.version)
 
     def files(self, location: str) -> ArtifactRepository:
+        from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
         return get_artifact_repository(location, self.uri, self.registry_uri)
 
     def check(self, run: Run) -> Run:
@@ -201,6 +236,8 @@ class Store:
         return run
 
     def log_scores(self, run_id: str, scores: Mapping[str, float], step: int) -> None:
+        from mlflow.entities import Metric
+
         now = time.time_ns() // 1_000_000
         self.client.log_batch(run_id, [Metric(k, v, now, step) for k, v in scores.items()])
 
@@ -220,19 +257,25 @@ class Store:
     def links(self, *runs: Run) -> dict[str, str]:
         return {run.info.run_id: self.link(run) for run in runs}
 
-    def by_name(self, name: str) -> list[Run]:
-        """Single runs."""
-        runs = self.search({tags.KIND: "run"})
-        return [run for run in runs if run.info.run_name == name]
-
     def _by_id(self, start: str) -> list[Run]:
-        if not re.fullmatch("[0-9a-f]{6,32}", start):
-            return []
-        where = f"attributes.run_id LIKE '{start}%'"
-        return self.client.search_runs(self.experiments(), where, ViewType.ALL, 10)
+        is_id = re.fullmatch("[0-9a-f]{6,32}", start)
+        return self.search({}, deleted=True, run_id=start) if is_id else []
 
     def _mlflow(self) -> str:
         return f"MLFLOW_TRACKING_URI={self.uri!r} mlflow"
+
+
+def pages(search: Any, *arguments: Any) -> list[Any]:
+    """All that one of the client's searches finds."""
+    found = list(page := search(*arguments))
+    while page.token:
+        found += (page := search(*arguments, page_token=page.token))
+    return found
+
+
+def study_of(sweep: Run) -> str:
+    """The name of a sweep's study and of its lock. Unlike the sweep's name, it never changes."""
+    return sweep.data.tags.get(tags.STUDY) or sweep.data.params.get("name") or sweep.info.run_name
 
 
 def is_gone(run: Run) -> bool:
@@ -287,6 +330,10 @@ def open_store(*, create: bool = False) -> Iterator[Store]:
     except Exception as error:
         if full := full_disk(error, home.path):
             raise UserError(f"The disk of {full} is full. Make room, and try again.") from None
-        if not isinstance(error, MlflowException):
+        if isinstance(error, UserError):
             raise
-        raise UserError(redact(f"MLflow at {uri}: {error.message}")) from None
+        from mlflow import MlflowException
+
+        if not isinstance(error, MlflowException | sqlite3.Error):
+            raise
+        raise UserError(redact(f"MLflow at {uri}: {getattr(error, 'message', error)}")) from None

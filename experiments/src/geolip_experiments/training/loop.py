@@ -24,7 +24,7 @@ from geolip_experiments.device import (
 from geolip_experiments.errors import TrainingError
 from geolip_experiments.history import STEP, EpochMetrics, best_epoch, merit
 from geolip_experiments.migrations.weights import migrate_checkpoint
-from geolip_experiments.predictor import Predictor, rows_of_model
+from geolip_experiments.predictor import Predictor, rows_of_model, with_ids
 from geolip_experiments.tasks import HeldOut, PredictorTask, Task, make_task, pooled, score_of
 from geolip_experiments.training import ranks
 from geolip_experiments.training.balancer import Balancer
@@ -61,6 +61,7 @@ class Trainer:
         self.task = make_task(config, data.info)
         self.config = config = self.task.config
         self.device = pick_device(config.train.device)
+        self._data = data
         self.train_split = data.train.to(self.device)
         self.val_split = data.val.to(self.device) if data.val else None
         self._scored_on, own = rows_of_model(config, data)
@@ -186,7 +187,7 @@ class Trainer:
         scores = {key: value for key, value in best.items() if key.startswith("val/")}
         held_out, calibration = self._best
         info = self.task.info | ({"calibration": calibration} if calibration else {})
-        rows = self._scored_on, self._lineage, held_out
+        rows = self._scored_on, self._lineage, with_ids(held_out, self._data)
         return Predictor(self.config, info, self._best_weights, scores, *rows)
 
     @property

@@ -152,7 +152,14 @@ def _record(
         own = setup.tags | as_tags(others, "val/", "test/")
         key, epochs = folders.digest(model.to_bytes())[:32], as_history(model, seconds, history)
         record = Record(
-            key, name, model.config, own, history=epochs, scores=tests[kind], files=setup.files
+            key,
+            name,
+            model.config,
+            own,
+            history=epochs,
+            scores=tests[kind],
+            files=setup.files,
+            unused=setup.unused,
         )
         run_ids[kind] = record_predictor(store, model, record)
     return run_ids

@@ -3,6 +3,7 @@
 import statistics
 import timeit
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -53,7 +54,9 @@ class Limits:
         info = (model := self.models[number]).info
         paths = EncoderFiles(EncoderFiles.name_in(info)).paths() if "encoder" in info else ()
         own = sum(tensor.nbytes for name, tensor in model.weights.items() if name != "neighbours")
-        return len(model.to_bytes()) - own + sum(path.stat().st_size for path in paths), own
+        return len(replace(model, held_out=None).to_bytes()) - own + sum(
+            path.stat().st_size for path in paths
+        ), own
 
     @torch.no_grad()
     def _latency(self, number: int) -> Cost:

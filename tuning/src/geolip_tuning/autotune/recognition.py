@@ -6,7 +6,6 @@ from geolip_data import BUILT_IN
 from geolip_data.core import existing, is_on_hub, list_files
 from geolip_experiments.config import BUILT_IN_TASKS, TASK_FORMS
 from geolip_experiments.errors import UserError, did_you_mean
-from geolip_experiments.home import Home
 from geolip_experiments.tasks import as_user_error, built_in_task, locate
 
 MAJORITY = 10  # times the evidence for any other task
@@ -15,7 +14,7 @@ MAJORITY = 10  # times the evidence for any other task
 def recognise(source: str) -> str:
     tasks = {name: built_in_task(name) for name in BUILT_IN_TASKS}
     with as_user_error():
-        files = [] if source in BUILT_IN else _files(locate(source, Home().datasets))
+        files = [] if source in BUILT_IN else _files(locate(source))
         evidence = {name: task.recognise_files(source, files) for name, task in tasks.items()}
     most = max(evidence.values())
     likely = [name for name in tasks if MAJORITY * evidence[name] > most]

@@ -18,7 +18,7 @@ from geolip_experiments.errors import UserError
 from geolip_experiments.files import replacing
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.folders import digest
-from geolip_experiments.tracking.store import WEIGHTS_ARTIFACT, Store
+from geolip_experiments.tracking.store import WEIGHTS_ARTIFACT, Store, study_of
 from geolip_tuning.housekeeping.archive import FORMAT, MANIFEST, SWEEP, open_archive
 from geolip_tuning.housekeeping.redaction import Redaction
 from geolip_tuning.storage.database import open_database
@@ -34,16 +34,20 @@ def export_sweep(store: Store, sweep: Run, path: Path, backup: bool) -> list[str
     folder = store.home.checkpoints / identity
     redaction = None if backup else Redaction(store.config_of(sweep), store.home)
     busy = f"The sweep {name} is running. Wait for it, or stop it, before you export it."
-    with open_database(store.home, name, busy) as database:
-        if any(folder.glob(f"*/{OUTCOME}")):
+    with open_database(store.home, study_of(sweep), busy) as database:
+        members = store.search(
+            {tags.SWEEP: sweep.info.run_id}, sweep.info.experiment_id, deleted=True
+        )
+        deleted = {m.data.tags[tags.TRIAL] for m in members if m.info.lifecycle_stage != "active"}
+        members = [each for each in members if each.data.tags[tags.TRIAL] not in deleted]
+        if {each.parent.name for each in folder.glob(f"*/{OUTCOME}")} - deleted:
             raise UserError(f"MLflow lacks some results of {name}. Resume it to record them.")
-        study = database.study(name)
+        study = database.study(study_of(sweep))
         if study is None or study.user_attrs.get("geolip", {}).get("id") != identity:
             say(f"The study of {name} is not here, so its copy cannot be resumed.", "yellow")
             study = None
         experiment = store.client.get_experiment(sweep.info.experiment_id).name
         manifest = {"format": FORMAT, "id": identity, "experiment": experiment}
-        members = store.search({tags.SWEEP: sweep.info.run_id}, sweep.info.experiment_id)
         with replacing(path) as partial:
             with ZipFile(partial, "w", ZIP_DEFLATED, compresslevel=1) as file:
                 _write_json(

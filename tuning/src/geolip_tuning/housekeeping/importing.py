@@ -24,11 +24,11 @@ from geolip_experiments.user_code.trust import check_trusted
 from geolip_tuning.housekeeping.archive import SWEEP, Archive, open_archive
 from geolip_tuning.results.description import describe
 from geolip_tuning.results.sweep_results import SweepResults
-from geolip_tuning.storage.database import Database, open_database
+from geolip_tuning.storage.database import Database, open_sweep
 from geolip_tuning.storage.recorder import CHECKPOINT
 
 _PAGES = (".html", ".htm", ".xhtml", ".svg")  # whose scripts a browser would run
-_FOREIGN = (tags.VIEW, tags.WINNER, tags.PENDING, tags.SWEEP)
+_FOREIGN = (tags.VIEW, tags.WINNER, tags.PENDING, tags.SWEEP, tags.DESCRIBED, tags.REPORTED)
 _MLFLOWS_OWN = (tags.NOTE, "mlflow.source.git.commit")  # the others may refer to runs or hosts
 
 
@@ -51,8 +51,8 @@ def import_sweep(store: Store, path: Path, name: str | None) -> tuple[Run, bool]
         name = found[0].info.run_name if found else name or archive.run(SWEEP).name
         read({"name": name})
         taken = f"This store has another sweep named {name}. Import this one with --name NEW."
-        with open_database(store.home, name, taken) as database:
-            study = database.study(name)
+        with open_sweep(store, name, taken) as database:
+            study = database.study(database.name)
             named = store.search({tags.KIND: "sweep", tags.STORE: store.id})
             ids = {run.data.tags[tags.ID] for run in named if run.info.run_name == name}
             if study and (study.user_attrs or study.trials):
@@ -90,6 +90,7 @@ class _Importer:
 
     def merge(self, database: Database) -> Run:
         store, client = self.store, self.store.client
+        self.study = database.name
         self._write(SWEEP, self.id)
         run_id = self.run_ids[SWEEP]
         for key in self.archive.trials:
@@ -107,7 +108,9 @@ class _Importer:
     def _write(self, key: str, identity: str) -> None:
         client, stored = self.store.client, self.archive.run(key)
         own = {tags.ID: identity, tags.STORE: self.store.id}
-        if key != SWEEP:
+        if key == SWEEP:
+            own[tags.STUDY] = self.study
+        else:
             parent = self.run_ids.get(stored.tags.get(tags.REPEAT_OF, SWEEP), self.run_ids[SWEEP])
             own |= {tags.SWEEP: self.run_ids[SWEEP], tags.PARENT: parent, tags.TRIAL: key}
         found = self.store.search({tags.ID: identity}, self.experiment_id)
@@ -116,7 +119,8 @@ class _Importer:
             client.log_batch(run_id, tags=[RunTag(*pair) for pair in own.items()])
             return
         own = _harmless(stored.tags) | own | {tags.PENDING: "IMPORTING"}
-        name = (self.name + stored.name.removeprefix(self.old_name))[:250]
+        is_usual = stored.name.startswith(self.old_name)  # and not one that a user gave it
+        name = (self.name + stored.name[len(self.old_name) :])[:250] if is_usual else stored.name
         run = (
             found[0]
             if found
@@ -141,7 +145,7 @@ class _Importer:
                     say(f"Leaving out {name}, since a page can hold a script.", "yellow")
                 else:
                     self.archive.extract(name, Path(scratch, name.removeprefix(f"{folder}/")))
-            if key == SWEEP and self.name != self.old_name:
+            if key == SWEEP and self.name != self.archive.config.name:
                 config = self.archive.config.model_copy(update={"name": self.name})
                 Path(scratch, CONFIG_ARTIFACT).write_text(dump(config, sweep=True), "utf-8")
             self.store.client.log_artifacts(run_id, scratch)
@@ -149,10 +153,10 @@ class _Importer:
     def _write_study(self, database: Database) -> None:
         if (stored := self.archive.manifest.study) is None:
             return
-        if database.study(self.name):  # from an import that was killed
-            optuna.delete_study(study_name=self.name, storage=database.storage)
+        if database.study(self.study):  # from an import that was killed
+            optuna.delete_study(study_name=self.study, storage=database.storage)
         study = optuna.create_study(
-            storage=database.storage, study_name=self.name, directions=stored.directions
+            storage=database.storage, study_name=self.study, directions=stored.directions
         )
         facts = stored.user_attrs["geolip"] | {"id": self.id, "run_id": self.run_ids[SWEEP]}
         study.set_user_attr("geolip", facts)

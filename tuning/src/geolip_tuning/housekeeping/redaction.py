@@ -13,7 +13,12 @@ from geolip_experiments import archive
 from geolip_experiments.config import Config, flatten
 from geolip_experiments.home import Home
 from geolip_experiments.privacy import by_name_alone, from_the_data, without_rows
-from geolip_experiments.tracking.store import CONFIG_ARTIFACT, DATA_ARTIFACT, WEIGHTS_ARTIFACT
+from geolip_experiments.tracking.store import (
+    CONFIG_ARTIFACT,
+    DATA_ARTIFACT,
+    PARENT_ARTIFACT,
+    WEIGHTS_ARTIFACT,
+)
 
 _MACHINE = ("worker.", "mlflow.user", "mlflow.source.name", "platform")
 _FOLDERS = re.compile(r"(?<![\w.:/])/(?:[^/\s'\"]+/)+(?=[^/\s])")  # of any other path in a message
@@ -23,8 +28,7 @@ class Redaction:
     """The rows' identities stay, so that the copy resumes and is never scored on training rows."""
 
     def __init__(self, config: Config, home: Home) -> None:
-        names = by_name_alone(flatten(config)) | {str(home.path): "GEOLIP_HOME"}
-        self.names = sorted(names.items(), key=lambda pair: -len(pair[0]))
+        self.names = by_name_alone(flatten(config)) | {str(home.path): "GEOLIP_HOME"}
         self.from_data = dict.fromkeys(["a hash of each row", "the name of the data's file"])
 
     def values(self, value: Any, key: str = "") -> Any:
@@ -36,9 +40,9 @@ class Redaction:
             return [self.values(each, key) for each in value]
         if not isinstance(value, str) or "/" not in value:
             return value
-        for path, name in self.names:
-            value = value.replace(path, name)
-        is_message = key.endswith(("reason", "outcome", "note.content"))
+        for path in sorted(self.names, key=len, reverse=True):
+            value = value.replace(path, self.names[path])
+        is_message = key.endswith(("reason", "outcome", "note.content", "traceback"))
         return _FOLDERS.sub("", value) if is_message else value
 
     def artifact(self, name: str, path: Path) -> bytes | None:
@@ -50,7 +54,9 @@ class Redaction:
             return yaml.safe_dump(self.values(yaml.safe_load(content)), sort_keys=False).encode()
         if name == DATA_ARTIFACT:
             return json.dumps(json.loads(content) | {"examples": [], "notes": []}).encode()
-        return self._weights(content, name) if name == WEIGHTS_ARTIFACT else content
+        return (
+            self._weights(content, name) if name in (WEIGHTS_ARTIFACT, PARENT_ARTIFACT) else content
+        )
 
     def checkpoint(self, content: bytes) -> bytes:
         header, groups = archive.unpack(content, "A checkpoint", archive.CHECKPOINT_FORMAT)
@@ -64,6 +70,8 @@ class Redaction:
     def _weights(self, content: bytes, what: str) -> bytes:
         """They keep their format, and their task's code is not run."""
         header, groups = archive.unpack(content, what)
+        self.names |= by_name_alone(header["config"])
+        groups.pop("held_out", None)
         info, weights = header["info"], groups.get("network", {})
         if header["format"] > 1:  # the first format's network cannot do without its rows
             info, groups["network"] = without_rows(info, weights)

@@ -7,7 +7,7 @@ the same command, or `gc`, finishes a removal that was killed.
 import shutil
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,8 +17,8 @@ from mlflow.entities import LoggedModel, Run
 
 from geolip_experiments.errors import UserError
 from geolip_experiments.tracking import tags
-from geolip_experiments.tracking.local import path_of
-from geolip_experiments.tracking.store import Store, is_gone
+from geolip_experiments.tracking.local import erase_model, erase_run, path_of
+from geolip_experiments.tracking.store import Store, is_gone, study_of
 from geolip_experiments.tracking.view import VIEW
 from geolip_tuning.housekeeping.usage import Inventory, item, size_of
 from geolip_tuning.steering import Steering
@@ -48,7 +48,7 @@ class Removal:
             raise UserError(f"{version} needs {name}. Delete that version in the MLflow UI first.")
         busy = f"{name} is running. Stop it, or wait for it, before you delete it."
         if kind == "sweep":
-            database = self.held.enter_context(open_database(self.store.home, name, busy))
+            database = self.held.enter_context(open_database(self.store.home, study_of(run), busy))
         elif kind == "run":
             self.held.enter_context(self.store.home.lock(run.data.tags[tags.ID], busy))
         needed = {each.info.run_name: self.inventory.needs(each) for each in members}
@@ -80,12 +80,26 @@ class Removal:
                 self._remove_study(run, database)
             self._remove_run(run, now)
         self.store.home.drop_unshared()
+        self._remove_data()
         for path in self.store.home.path.glob("*.db"):
             with closing(sqlite3.connect(path, timeout=10)) as file, suppress(sqlite3.Error):
                 file.execute("VACUUM")  # if it is busy, new runs will fill the gaps
 
+    def _remove_data(self) -> None:
+        """Frames and arrays go with their last run."""
+
+        def sources(runs: Iterable[Run]) -> set[str]:
+            return {run.data.params.get("data.source", "").removeprefix("stored:") for run in runs}
+
+        freed = sources(run for run, _, _ in self._runs)
+        if folders := [each for each in self.store.home.data.glob("*") if each.name in freed]:
+            left = self.store.search({tags.KIND: None}, deleted=True)
+            used = sources(run for run in left if not is_gone(run))
+            for folder in (each for each in folders if each.name not in used):
+                shutil.rmtree(folder)
+
     def _remove_study(self, run: Run, database: Database) -> None:
-        name = run.info.run_name
+        name = study_of(run)
         if run.data.tags.get(tags.VIEW) and run.info.lifecycle_stage == "active":
             with suppress(Exception):  # it has gone already, or this user may not delete it
                 self.store.client.delete_experiment_tag(
@@ -104,7 +118,7 @@ class Removal:
         for path in inventory.paths(run):
             shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
         if not self.store.is_server:
-            client._tracking_client.store._hard_delete_run(run_id)  # as `mlflow gc` does
+            erase_run(client, run_id)
             return
         if run.info.lifecycle_stage != "active":  # a deleted run cannot be tagged
             client.restore_run(run_id)
@@ -116,7 +130,7 @@ class Removal:
         if self.store.is_server:
             self.store.client.delete_logged_model(model.model_id)
         else:
-            self.store.client._tracking_client.store._hard_delete_logged_model(model.model_id)
+            erase_model(self.store.client, model.model_id)
 
     def _remove_files(self, location: str) -> None:
         self.store.files(location).delete_artifacts()
@@ -131,7 +145,8 @@ def deletion(store: Store, reference: str) -> Iterator[Removal]:
     run = store.find_unchecked(reference)
     own, name = run.data.tags, run.info.run_name
     if name == reference and (
-        others := {r.info.run_id for r in store.by_name(name)} - {run.info.run_id}
+        others := {r.info.run_id for r in store.search({tags.KIND: "run"}, run_name=name)}
+        - {run.info.run_id}
     ):
         ids = ", ".join(each[:8] for each in others)
         raise UserError(f"{name} is the sweep {run.info.run_id[:8]} and the run {ids}. Give an id.")
@@ -190,5 +205,5 @@ def _is_unwanted(run: Run) -> bool:
 def _is_running(store: Store, run: Run) -> bool:
     own = run.data.tags
     if own[tags.KIND] == "sweep":
-        return Steering(store.home, run.info.run_name).is_running
+        return Steering(store.home, study_of(run)).is_running
     return own[tags.KIND] == "run" and store.home.is_locked(own[tags.ID])

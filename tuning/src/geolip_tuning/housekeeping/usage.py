@@ -1,6 +1,7 @@
 """What takes the space in a store's folder."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
@@ -12,8 +13,8 @@ from typing import Any
 from mlflow.entities import LoggedModel, Run
 
 from geolip_experiments.tracking import tags
-from geolip_experiments.tracking.local import path_of
-from geolip_experiments.tracking.store import Store
+from geolip_experiments.tracking.local import deleted_models, path_of
+from geolip_experiments.tracking.store import Store, pages
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,8 @@ class Inventory:
     @cached_property
     def models(self) -> dict[str, list[LoggedModel]]:
         """By the id of their run."""
-        found, experiments = defaultdict(list), self.store.experiments()
-        active = _pages(self.store.client.search_logged_models, experiments)
+        found, experiments = defaultdict(list), list(self.store.experiments())
+        active = pages(self.store.client.search_logged_models, experiments)
         for model in (*active, *self.deleted_models.values()):
             found[model.source_run_id or ""].append(model)
         return found
@@ -34,17 +35,13 @@ class Inventory:
     @cached_property
     def deleted_models(self) -> dict[str, LoggedModel]:
         """By their ids, found as `mlflow gc` finds them. A server does not tell."""
-        if self.store.is_server:
-            return {}
-        tables = self.store.client._tracking_client.store
-        ids = tables._get_deleted_logged_models()
-        return {each: tables.get_logged_model(each, allow_deleted=True) for each in ids}
+        return {} if self.store.is_server else deleted_models(self.store.client)
 
     @cached_property
     def needed(self) -> dict[str, str]:
         """Run ids and locations of files, each with a version that needs it."""
         found: dict[str, str] = {}
-        for version in _pages(self.store.client.search_model_versions):
+        for version in pages(self.store.client.search_model_versions):
             name = f"models:/{version.name}/{version.version}"
             location = self.store.location_of(version)
             found |= dict.fromkeys([version.run_id, location, *location.split("/")], name)
@@ -63,10 +60,13 @@ class Inventory:
         found = [path for location in locations if (path := path_of(location))]
         if own[tags.KIND] in ("run", "sweep") and own[tags.ID].isalnum():
             found += [home.checkpoints / own[tags.ID], home.reports / f"{run.info.run_id}.html"]
+        elif trial := re.fullmatch(r"(\w+)-(\d+)", own[tags.ID]):
+            found.append(home.checkpoints / trial[1] / trial[2])
         return found
 
     def size(self, runs: Iterable[Run]) -> int:
-        return sum(size_of(path) for run in runs for path in self.paths(run))
+        paths = {path for run in runs for path in self.paths(run)}
+        return sum(size_of(path) for path in paths if path.parent not in paths)
 
 
 def usage(store: Store) -> dict[str, Any]:
@@ -75,8 +75,8 @@ def usage(store: Store) -> dict[str, Any]:
         kind = run.data.tags[tags.KIND]
         if size := inventory.size([run, *(store.members(run) if kind == "sweep" else ())]):
             items.append(item(run.info.run_name, kind, size, run.info.run_id))
-    for path in (*home.path.glob("*.db"), *home.datasets.glob("*")):
-        kind = "database" if path.parent == home.path else "data"
+    for path in (*home.path.glob("*.db"), *home.datasets.glob("*"), *home.path.glob("data")):
+        kind = "database" if path.suffix == ".db" else "data"
         items.append(item(str(path.relative_to(home.path)), kind, size_of(path)))
     total = size_of(home.path) - size_of(home.shared)
     if (rest := total - sum(each["bytes"] for each in items)) > 0:
@@ -96,10 +96,3 @@ def size_of(path: Path) -> int:
             about = file.lstat()  # one of its links is the store's own
             total += 0 if file.is_dir() else about.st_size / max(1, about.st_nlink - 1)
     return round(total)
-
-
-def _pages(search: Any, *arguments: Any) -> list[Any]:
-    found = list(page := search(*arguments))
-    while page.token:
-        found += (page := search(*arguments, page_token=page.token))
-    return found

@@ -96,6 +96,7 @@ class _Session:
         """Tune's trials that are not over, by Tune's id."""
         self.started: dict[str, int] = {}
         """Those that have a worker, with the number of nodes that had been lost by then."""
+        self._workers: dict[str, Any] = {}
         self.false_starts = 0
         self.error: BaseException | None = None
 
@@ -123,12 +124,21 @@ class _Session:
     def forget(self, trial: Trial) -> None:
         del self.trials[trial.trial_id]
         self.started.pop(trial.trial_id, None)
+        self._workers.pop(trial.trial_id, None)
+
+    def assign(self, trial: Trial, worker: Any) -> None:
+        """Not through the trial's config, which Tune copies and keeps until the sweep ends."""
+        self.started[trial.trial_id], self._workers[trial.trial_id] = lost_nodes(), worker
+        self.false_starts, driver = 0, self.driver
+        config, checkpoint = driver.assignment(number := trial.config["number"])
+        cpus, seconds = self.cluster.per_trial["CPU"], driver.queue.seconds_left(number)
+        shared, rungs = [self.shared(config)], driver.study.pruning.rungs
+        worker.assign.remote(config, checkpoint, shared, cpus, seconds, rungs)
 
     def collect_lost(self) -> None:
         for trial in (self.trials[key] for key in self.started):
             if trial.status == Trial.RUNNING and self.driver.has_hung(trial.config["number"]):
-                worker: Any = trial.temporary_state.ray_actor
-                ray.kill(worker)
+                ray.kill(self._workers[trial.trial_id])
         for trial in [trial for trial in self.trials.values() if trial.status == Trial.ERROR]:
             cause = _cause(trial)
             if trial.trial_id in self.started:
@@ -168,7 +178,7 @@ class _Searcher(Searcher):
 
 
 class _Scheduler(FIFOScheduler):
-    """Passes each result to the driver, and stops the trials that it ends."""
+    """Gives each worker its trial, passes its results to the driver, and stops those that end."""
 
     def __init__(self, session: _Session) -> None:
         super().__init__()
@@ -179,14 +189,16 @@ class _Scheduler(FIFOScheduler):
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         with self.session.guard():
-            if self.session.driver.on_result(trial.config["number"], result["update"]):
+            if (update := result["update"]).worker:
+                self.session.assign(trial, update.worker)
+            elif self.session.driver.on_result(trial.config["number"], update):
                 self.session.forget(trial)
                 return self.STOP
         return self.CONTINUE
 
 
 class _Events(tune.Callback):
-    """Hands each worker its trial, and looks for lost workers between steps."""
+    """Looks for lost workers and for requests between steps."""
 
     def __init__(self, session: _Session) -> None:
         self.session = session
@@ -198,21 +210,6 @@ class _Events(tune.Callback):
             self.session.driver.display.refresh()
         if self.session.error or self.session.driver.stopped:
             raise _Abort
-
-    def on_trial_start(
-        self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
-    ) -> None:
-        # Not through the trial's config, which Tune copies, and keeps for the life of the driver.
-        session = self.session
-        session.started[trial.trial_id] = lost_nodes()
-        session.false_starts = 0
-        with session.guard():
-            config, checkpoint = session.driver.assignment(number := trial.config["number"])
-            worker: Any = trial.temporary_state.ray_actor
-            cpus = session.cluster.per_trial["CPU"]
-            seconds = session.driver.queue.seconds_left(number)
-            shared, rungs = [session.shared(config)], session.driver.study.pruning.rungs
-            worker.assign.remote(config, checkpoint, shared, cpus, seconds, rungs)
 
     def on_trial_result(
         self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **info: Any

@@ -28,11 +28,12 @@ class Worker(tune.Trainable):
         self._reference: Any = None
         self._trainer: Trainer | None = None
         self._followers: Followers | None = None
-        self._damaged = False
+        self._damaged = self._has_asked = False
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.cleanup()
         release_device()
+        self._has_asked = False
         return not self._damaged
 
     def cleanup(self) -> None:
@@ -50,13 +51,16 @@ class Worker(tune.Trainable):
         seconds: float,
         rungs: list[int],
     ) -> None:
-        """Called by the driver before the trial's first step. The trial may take `seconds`, and
-        may be paused after the epochs in `rungs`."""
+        """The driver's answer to the first step. The trial may take `seconds`, and may be paused
+        after the epochs in `rungs`."""
         self._rungs = rungs
         self._assignment = config, checkpoint, shared[0], cpus
         self._deadline = time.monotonic() + seconds
 
     def step(self) -> dict[str, Update]:
+        if not self._has_asked:
+            self._has_asked = True
+            return {"update": Update(worker=ray.get_runtime_context().current_actor)}
         update = Update()
         try:
             if self._trainer is None:

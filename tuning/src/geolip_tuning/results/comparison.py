@@ -1,15 +1,19 @@
 """Runs side by side, where a sweep stands for its winner."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+from __future__ import annotations
 
-from mlflow.entities import Run
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
 
 from geolip_experiments.config import outline
-from geolip_experiments.console import say
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.store import Store
+from geolip_tuning.results.leaderboard import Spread
 from geolip_tuning.results.sweep_results import SweepResults, note_unfinished
+
+if TYPE_CHECKING:
+    from mlflow.entities import Run
 
 # Not `val/`, which holds the last epoch, whose weights are not the ones kept.
 _GROUPS = ("best/", "test/", "train/", "time/", "geometry/")
@@ -35,6 +39,25 @@ class Entrant:
     def name(self) -> str:
         return self.sweep.name if self.sweep else self.run.info.run_name
 
+    @property
+    def has_failed(self) -> bool:
+        return self.run.data.tags[tags.STATE] == "FAIL"
+
+    def seeds(self) -> list[Run]:
+        """The runs of its config."""
+        if not (self.sweep and (winner := self.sweep.leaderboard.winner)):
+            return [self.run]
+        return [self.sweep.members[each.run_id] for each in self.sweep.leaderboard.seeds(winner)]
+
+    def spread(self, metric: str) -> Spread | None:
+        values = [run.data.metrics[f"best/{metric}"] for run in self.seeds()]
+        return Spread(values) if len(values) > 1 else None
+
+    def score(self, metric: str) -> float:
+        """Its mean over seeds, if it has several."""
+        spread = self.spread(metric)
+        return spread.mean if spread else self.run.data.metrics[f"best/{metric}"]
+
     def search(self) -> dict[str, Any] | None:
         """What its sweep spent, and how the winner did on fresh seeds."""
         if self.sweep is None or (winner := (board := self.sweep.leaderboard).winner) is None:
@@ -51,8 +74,6 @@ class Entrant:
 
 def comparison(store: Store, entrants: list[Entrant]) -> dict[str, Any]:
     runs = [each.run for each in entrants]
-    if caveat := why_incomparable(entrants):
-        say(caveat, "yellow")
     configs = [
         outline(store.config_of(run)) | {"parameters": int(run.data.params.get("parameters", 0))}
         for run in runs
@@ -74,6 +95,16 @@ def comparison(store: Store, entrants: list[Entrant]) -> dict[str, Any]:
     }
 
 
-def why_incomparable(entrants: list[Entrant]) -> str:
-    kinds = {(e.run.data.tags.get(tags.VAL_DATA), e.run.data.tags[tags.METRIC]) for e in entrants}
-    return "These were scored on other rows, or by other metrics." if len(kinds) > 1 else ""
+def common_metric(entrants: Sequence[Entrant]) -> tuple[str, bool] | None:
+    """The first of their own metrics that all of them have, and whether higher is better."""
+    for own in (each.run.data.tags for each in entrants):
+        if all(f"best/{own[tags.METRIC]}" in each.run.data.metrics for each in entrants):
+            return own[tags.METRIC], own[tags.GOAL] == "max"
+    return None
+
+
+def names_of(entrants: Sequence[Entrant]) -> list[str]:
+    """With the start of an id where a name is shared."""
+    names = [each.name for each in entrants]
+    ids = ((each.sweep or each).run.info.run_id[:8] for each in entrants)
+    return [n if names.count(n) == 1 else f"{n} ({i})" for n, i in zip(names, ids, strict=True)]

@@ -1,66 +1,90 @@
-"""A sweep's result, written where the MLflow UI shows it."""
+"""A sweep's result where the MLflow UI shows it, kept true to what users have done there."""
 
-import re
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
+from geolip_experiments.console import say
 from geolip_experiments.markdown import code, table
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.links import route, trials_route
 from geolip_experiments.tracking.store import Store
-from geolip_tuning.results.sweep_results import SweepResults
+from geolip_experiments.tracking.summary import as_markdown
+from geolip_tuning.results.summary import sweep_summary
+from geolip_tuning.results.sweep_results import SweepResults, note_unfinished
 from geolip_tuning.results.tables import label
+
+if TYPE_CHECKING:
+    from mlflow.entities import Run
 
 LEADERS = 8
 MAX_LENGTH = 8000  # of a tag in MLflow
 END = "*Notes below this line are kept when the sweep resumes.*"
 
 
+def find_run(store: Store, reference: str, trial: int | None = None) -> "Run":
+    """One run. A sweep stands for its winner, or for the `trial` of that number."""
+    note_unfinished(run := store.find(reference))
+    if run.data.tags[tags.KIND] != "sweep" and trial is None:
+        return run
+    chosen = read_sweep(store, run).choose(trial)
+    if chosen.outcome == "cut short":
+        say(f"Trial {chosen.number} was cut short. {chosen.reason}", "yellow")
+    return store.find(chosen.run_id)
+
+
+def read_sweep(store: Store, run: "Run") -> SweepResults:
+    """Its results, which are described again if it was renamed, or trials deleted or restored."""
+    sweep, own = SweepResults.read(store, run), run.data.tags
+    is_at_rest = own[tags.STATE] != "RUNNING" and tags.PENDING not in own
+    is_stale = own.get(tags.DESCRIBED, sweep.edits if not sweep.deleted else "") != sweep.edits
+    if is_stale and is_at_rest and own[tags.STORE] == store.id:
+        from mlflow import MlflowException
+
+        with suppress(MlflowException):  # the store may be one that this user can only read
+            describe(store, sweep)
+    return sweep
+
+
 def describe(store: Store, sweep: SweepResults) -> None:
     """Mark the winner, and give the sweep's run its scores and a description."""
     client, run, winner = store.client, sweep.run, sweep.leaderboard.winner
-    for run_id, member in sweep.members.items():
-        wins = winner is not None and run_id == winner.run_id
-        if wins != (member.data.tags.get(tags.OUTCOME) == "winner"):
-            client.set_tag(run_id, tags.OUTCOME, "winner" if wins else "complete")
+    for trial in sweep.leaderboard.trials:
+        marked = sweep.members[trial.run_id].data.tags.get(tags.OUTCOME, "").startswith("winner")
+        if marked != (trial is winner):
+            mark = (
+                "winner" + ", cut short" * bool(trial.reason) if trial is winner else trial.outcome
+            )
+            client.set_tag(trial.run_id, tags.OUTCOME, mark)
     if winner:
         client.set_tag(run.info.run_id, tags.WINNER, winner.run_id)
         best = sweep.members[winner.run_id].data.metrics.items()
         scores = {k: v for k, v in best if k.startswith("best/") and v != run.data.metrics.get(k)}
         store.log_scores(run.info.run_id, scores, step=0)
+    elif tags.WINNER in run.data.tags:
+        client.delete_tag(run.info.run_id, tags.WINNER)
+    summary = as_markdown(sweep_summary(sweep))
     notes = f"{END}\n\n{run.data.tags.get(tags.NOTE, '').rpartition(END)[2].strip()}".strip()
-    fitting = (f"{_markdown(sweep, rows)}\n\n{notes}" for rows in range(LEADERS, -1, -1))
+    fitting = (f"{summary}\n\n{_leaders(sweep, n)}\n\n{notes}" for n in range(LEADERS, -1, -1))
     if text := next((each for each in fitting if len(each) <= MAX_LENGTH), None):
         client.set_tag(run.info.run_id, tags.NOTE, text)
+    client.set_tag(run.info.run_id, tags.DESCRIBED, sweep.edits)
 
 
-def _markdown(sweep: SweepResults, leaders: int) -> str:
-    board, parts = sweep.leaderboard, []
-    if choice := sweep.choice:
-        predictors = choice.table()
-        cells = (map(_plain, row.values()) for row in predictors)
-        parts += [_plain(choice.verdict()), table(list(map(_plain, predictors[0])), cells)]
-    if winner := board.winner:
-        parts += [
-            f"**[Trial {winner.number}]({route(sweep.members[winner.run_id])}) wins**, with a "
-            f"{code(sweep.metric)} of {winner.value:.4f}. {board.verdict() or ''}",
-            _plain(f"{sweep.standing()[1]} {sweep.what_mattered()}"),
-            f"To register it: {code(sweep.promote_command())}",
-        ]
+def _leaders(sweep: SweepResults, count: int) -> str:
+    board = sweep.leaderboard
+    shown = board.trials[:count]
+    shown += [board.winner] if board.winner and board.winner not in shown else []
     rows = [
         [
-            f"[{trial.number}]({route(sweep.members[trial.run_id])})",
-            "winner" if trial is winner else trial.state.lower().replace("fail", "failed"),
+            f"[Trial {trial.number}]({route(sweep.members[trial.run_id])})",
+            "winner" if trial is board.winner else trial.outcome,
             "" if trial.value is None else f"{trial.value:.4f}",
             " ".join(map(code, label(trial.settings).split(" "))),
         ]
-        for trial in board.trials[:leaders]
+        for trial in shown
     ]
-    parts.append(
-        f"[All trials]({trials_route(sweep.run)}): {sweep.counts()}. "
-        f"For charts, run {code(f'geolip report {sweep.run.info.run_id[:8]}')}."
+    report = code(f"geolip report {sweep.run.info.run_id[:8]}")
+    links = f"See [all trials]({trials_route(sweep.run)}), or run {report} for charts."
+    return (
+        f"{table(['', 'Outcome', code(sweep.metric), 'Settings'], rows)}\n\n" * bool(rows) + links
     )
-    parts += [table(["Trial", "Outcome", code(sweep.metric), "Settings"], rows)] if rows else []
-    return "\n\n".join(part.strip() for part in parts)
-
-
-def _plain(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|!])", r"\\\1", text)

@@ -9,6 +9,7 @@ from functools import cached_property
 
 from geolip_experiments.config import TOLERANCE, Settings
 from geolip_experiments.history import merit
+from geolip_experiments.tracking.summary import state_of
 
 SIGNIFICANCE = 0.05
 PLAIN: Settings = {"model.architecture": "plain"}
@@ -47,6 +48,10 @@ class TrialResult:
     def finished(self) -> bool:
         return self.state in ("COMPLETE", "PRUNED", "FAIL")
 
+    @property
+    def outcome(self) -> str:
+        return state_of(self.state, self.reason)
+
     def objectives(self, second: str | None) -> list[float] | None:
         if self.value is None:
             return None
@@ -70,12 +75,15 @@ class Spread:
 
     def differs_from(self, other: "Spread") -> bool:
         """Welch's t-test, two-sided."""
-        from scipy.stats import ttest_ind_from_stats
+        from scipy.special import stdtr  # since scipy.stats takes most of a second to import
 
         if self.std == other.std == 0:
             return self.mean != other.mean
-        sides = [x for side in (self, other) for x in (side.mean, side.std, len(side.values))]
-        return bool(ttest_ind_from_stats(*sides, equal_var=False).pvalue < SIGNIFICANCE)
+        a, b = (side.std**2 / len(side.values) for side in (self, other))
+        freedom = (a + b) ** 2 / (a**2 / (len(self.values) - 1) + b**2 / (len(other.values) - 1))
+        return bool(
+            2 * stdtr(freedom, -abs(self.mean - other.mean) / math.sqrt(a + b)) < SIGNIFICANCE
+        )
 
     def __str__(self) -> str:
         failed = f", and {self.failures} failed" if self.failures else ""
@@ -153,6 +161,9 @@ class Leaderboard:
         confirmed = [
             trial for trial in self.configs if self._repeated(trial) and self.spread(trial)
         ]
+        if all(trial.default for trial in confirmed) and confirmed:
+            # The default is confirmed as a yardstick, and does not win because others are deleted.
+            confirmed += [trial for trial in self.configs if not trial.reason][:1]
 
         def rank(trial: TrialResult) -> tuple[int, float]:
             mean = (self.spread(trial) or Spread([trial.value or 0])).mean

@@ -1,24 +1,28 @@
 """A sweep as MLflow holds it. Runs that were deleted there are left out."""
 
+from __future__ import annotations
+
 import json
 import shlex
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
-
-from mlflow.entities import Run
+from hashlib import sha256
+from typing import TYPE_CHECKING, Any, Self
 
 from geolip_experiments.config import TOLERANCE
 from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
 from geolip_experiments.tracking import tags
-from geolip_experiments.tracking.baselines import baselines_in, standing
 from geolip_experiments.tracking.store import RESULTS, Store
+from geolip_experiments.tracking.summary import baselines_in
 from geolip_tuning.results.champion import Choice
 from geolip_tuning.results.effects import effects
 from geolip_tuning.results.importance import Importance, importances, what_mattered
 from geolip_tuning.results.leaderboard import Leaderboard, TrialResult
+
+if TYPE_CHECKING:
+    from mlflow.entities import Run
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,8 @@ class SweepResults:
     leaderboard: Leaderboard
     members: dict[str, Run]
     """Its trials and repeats, by run id."""
+    deleted: tuple[str, ...] = ()
+    """The ids of those that a user has deleted."""
 
     @classmethod
     def read(cls, store: Store, run: Run, *metrics: str) -> Self:
@@ -36,11 +42,15 @@ class SweepResults:
         if run.data.tags[tags.KIND] != "sweep":
             raise UserError(f"{run.info.run_name} ({run.info.run_id}) is one run, and not a sweep.")
         own, members = run.data.tags, store.members(run, (*RESULTS, *metrics))
+        deleted = tuple(
+            sorted(m.info.run_id for m in members if m.info.lifecycle_stage != "active")
+        )
+        members = [member for member in members if member.info.lifecycle_stage == "active"]
         second = own.get(tags.SECOND_OBJECTIVE) or None
         maximize, smallest = own[tags.GOAL] == "max", own.get(tags.PREFER) == "smallest"
         tolerance = float(own.get(tags.TOLERANCE, TOLERANCE))
         leaderboard = Leaderboard(map(_result, members), maximize, second, smallest, tolerance)
-        return cls(run, leaderboard, {member.info.run_id: member for member in members})
+        return cls(run, leaderboard, {member.info.run_id: member for member in members}, deleted)
 
     @property
     def name(self) -> str:
@@ -55,20 +65,20 @@ class SweepResults:
         """If it is autotune's."""
         return Choice.from_tags(self.run.data.tags)
 
-    def counts(self) -> str:
-        states = Counter(t.state.lower().replace("fail", "failed") for t in self.leaderboard.trials)
-        return ", ".join(f"{count} {state}" for state, count in states.items()) or "no trials"
+    @property
+    def edits(self) -> str:
+        """A digest of what users can change about it in the MLflow UI."""
+        winner = self.leaderboard.winner
+        facts = self.name, winner and winner.run_id, self.deleted
+        return sha256(json.dumps(facts).encode()).hexdigest()[:16]
 
-    def standing(self) -> tuple[bool, str]:
-        """Whether a baseline beats the winner, by its mean if it was repeated, and a sentence."""
-        if (winner := self.leaderboard.winner) is None:
-            return False, ""
-        spread = self.leaderboard.spread(winner)
-        return standing(self.run.data.tags, spread.mean if spread else winner.value)
+    def counts(self) -> str:
+        states = Counter(t.outcome for t in self.leaderboard.trials)
+        return ", ".join(f"{count} {state}" for state, count in states.items()) or "no trials"
 
     @cached_property
     def importances(self) -> list[Importance]:
-        return importances(self.leaderboard)
+        return sorted(importances(self.leaderboard), key=lambda each: -each.share)
 
     def what_mattered(self) -> str:
         scored = [t for t in self.leaderboard.trials if t.value is not None or t.state == "FAIL"]
@@ -135,7 +145,7 @@ class SweepResults:
         return {
             "number": trial.number,
             "run_id": trial.run_id,
-            "state": trial.state,
+            "state": "CUT_SHORT" if trial.outcome == "cut short" else trial.state,
             "value": trial.value,
             "mean": spread and spread.mean,
             "std": spread and spread.std,
@@ -146,14 +156,6 @@ class SweepResults:
             "seconds": trial.seconds,
             "reason": trial.reason or None,
         }
-
-
-def find_run(store: Store, reference: str, trial: int | None = None) -> Run:
-    """One run. A sweep stands for its winner, or for the `trial` of that number."""
-    note_unfinished(run := store.find(reference))
-    if run.data.tags[tags.KIND] == "sweep" or trial is not None:
-        return store.find(SweepResults.read(store, run).choose(trial).run_id)
-    return run
 
 
 def note_unfinished(run: Run) -> None:

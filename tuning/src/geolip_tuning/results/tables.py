@@ -60,7 +60,7 @@ def trial_rows(
             {
                 "trial": f"{result.number}{marks}",
                 "run": result.run_id[:8],
-                "state": result.state.lower(),
+                "state": result.outcome,
                 metric: result.value is not None and f"{result.value:.4f}",
                 "over seeds": spread and f"{spread.mean:.4f} ± {spread.std:.4f}",
                 **{short(key): show(result.settings.get(key)) for key in keys},

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from geolip_experiments.config import Settings
 from geolip_tuning.results.leaderboard import PLAIN, Leaderboard, TrialResult
-from geolip_tuning.storage.study import StudyStore
+from geolip_tuning.storage.ledger import Ledger
 
 HANDOVER = 0.5  # seconds between one trial and the next on a worker
 CONTROL_RATES = (1, 3, 1 / 3)  # times the winner's
@@ -20,7 +20,7 @@ Repeat = tuple[Settings, int]  # and the number of the trial that it repeats
 class Confirmation:
     """Works out which repeats are missing, so that a resumed sweep goes on where it was."""
 
-    def __init__(self, study: StudyStore, slots: Callable[[], int]) -> None:
+    def __init__(self, study: Ledger, slots: Callable[[], int]) -> None:
         self.study, self.space, self.slots = study, study.space, slots
         self.sweep = self.space.config.sweep
 
@@ -31,7 +31,8 @@ class Confirmation:
         tried = {result.settings.get("seed") for result in leaderboard.trials}
         fresh = (seed for seed in itertools.count(self.space.config.seed + 1) if seed not in tried)
         seeds = list(itertools.islice(fresh, self.sweep.confirm_seeds))
-        done = [repeat.settings for repeat in leaderboard.repeats]
+        results = self.study.results.values()  # a repeat that a user has deleted is not run again
+        done = [each.settings for each in results if each.repeat_of is not None]
         wanted = [
             (trial.settings | {"seed": seed}, trial.number)
             for seed in seeds

@@ -4,11 +4,12 @@ import math
 import time
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Any
 
 from geolip_experiments.config import Config
 from geolip_experiments.console import say
 from geolip_experiments.errors import TrainingError
-from geolip_experiments.history import EpochMetrics
+from geolip_experiments.history import CUT_SHORT, EpochMetrics
 from geolip_experiments.training.loop import saved_history
 from geolip_tuning.results.leaderboard import TrialResult
 from geolip_tuning.scheduling.display import Display
@@ -22,13 +23,16 @@ MAX_ALIKE = 5  # failures of one kind in a row that end a sweep; twice that afte
 MIN_SILENCE = 1800  # seconds, and ten epochs, after which a worker is taken to have hung
 STEERING = 2  # seconds between two looks for requests
 STOPPED = "Stopped: `geolip stop` asked for it."
-OUT_OF_TIME = "Out of time: sweep.time ended before the last step."
+DELETED = "Stopped: its run was deleted."
+OUT_OF_TIME = f"{CUT_SHORT} sweep.time ended before the last step."
 
 
 @dataclass
 class Update:
     """What one step of a trial sends to the driver."""
 
+    worker: Any = None
+    """A trial's first step only sends this handle, by which it is told what to train."""
     report: EpochMetrics | None = None
     checkpoint: bytes | None = None
     finished: bool = False
@@ -60,7 +64,7 @@ class Driver:
 
     def __init__(self, recorder: TrialRecorder, queue: TrialQueue, display: Display) -> None:
         self.recorder, self.queue, self.display = recorder, queue, display
-        self.steering = Steering(recorder.store.home, str(queue.space.config.name))
+        self.steering = Steering(recorder.store.home, recorder.study.database.name)
         self.stopped = False
         """Whether `geolip stop` has asked for the launch to end."""
         self._steered_at = -math.inf
@@ -76,6 +80,9 @@ class Driver:
         self._take_requests()
         if self.stopped:
             return False
+        for number in self.study.deleted.copy() - self._live.keys():
+            if not self.study.results[number].finished:
+                self._prune_idle(number, DELETED)
         found = self.queue.fill()
         for trial in self.queue.outranked():
             self._prune_idle(trial.number)
@@ -122,6 +129,8 @@ class Driver:
             self._finish_out_of_time(number, update.weights)
         elif update.finished:
             self._finish(number, "COMPLETE", weights=update.weights)
+        elif number in self.study.deleted:
+            self._finish(number, "PRUNED", DELETED)
         elif prune or number in self._to_stop:
             self._finish(number, "PRUNED", "" if prune else STOPPED)
         elif update.checkpoint:
@@ -222,7 +231,7 @@ class Driver:
     def _finish_out_of_time(self, number: int, weights: bytes | None) -> None:
         """It counts as complete if it leads already, so that the best model can be promoted."""
         self.study.update(number, state="COMPLETE")
-        if self.study.leaderboard().complete[0].number == number:
+        if [trial.number for trial in self.study.leaderboard().complete[:1]] == [number]:
             self._finish(number, "COMPLETE", OUT_OF_TIME, weights)
         else:
             self._finish(number, "PRUNED", OUT_OF_TIME)

@@ -15,7 +15,7 @@ from geolip_tuning.scheduling.confirmation import Confirmation
 from geolip_tuning.search.inheritance import leaders
 from geolip_tuning.search.proposer import Proposer
 from geolip_tuning.space import Space
-from geolip_tuning.storage.study import StudyStore
+from geolip_tuning.storage.ledger import Ledger
 
 MAX_PAUSED = 64  # trials, each of which keeps a checkpoint
 
@@ -23,7 +23,7 @@ MAX_PAUSED = 64  # trials, each of which keeps a checkpoint
 class TrialQueue:
     """Adds trials to the study, until the budget is spent and the leaders are confirmed."""
 
-    def __init__(self, study: StudyStore, slots: Callable[[], int]) -> None:
+    def __init__(self, study: Ledger, slots: Callable[[], int]) -> None:
         self.study, self.space, self.slots = study, study.space, slots
         self.sweep, earlier = self.space.config.sweep, study.earlier()
         self.starts = starting_configs(self.space) + leaders(earlier, self.space)

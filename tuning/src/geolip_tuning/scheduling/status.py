@@ -14,6 +14,7 @@ def status(display: Display, run_id: str, places: Mapping[int, dict[str, str]]) 
     queue, leaderboard = display.queue, display.study.leaderboard()
     return {
         "name": queue.space.config.name,
+        "study": display.study.database.name,
         "run_id": run_id,
         "host": platform.node(),
         "metric": display.metric,

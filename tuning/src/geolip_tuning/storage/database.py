@@ -6,6 +6,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain, count
 from urllib.parse import quote
 
 import optuna
@@ -16,19 +17,21 @@ from sqlalchemy.exc import SQLAlchemyError
 from geolip_experiments.console import say
 from geolip_experiments.errors import UserError, redact
 from geolip_experiments.home import Home
+from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.outbox import PATIENCE
+from geolip_experiments.tracking.store import Store, is_gone, study_of
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 
 
 class Database:
-    """Optuna's storage and, on PostgreSQL, a lock on one sweep."""
+    """Optuna's storage and, on PostgreSQL, a lock on the sweep whose study has this `name`."""
 
     def __init__(self, url: str, name: str, busy: str) -> None:
         options = {"connect_args": {"timeout": PATIENCE}} if url.startswith("sqlite") else {}
         self._backend = optuna.storages.RDBStorage(url, options | {"pool_pre_ping": True})
         self.storage = optuna.storages.get_storage(self._backend)
-        self._name, self._busy = name, busy
+        self.name, self._busy = name, busy
         self._holder: sqlalchemy.Connection | None = None
 
     def hold(self) -> None:
@@ -66,7 +69,7 @@ class Database:
             return
         connection = self._backend.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
         self._holder, claim = connection, "SELECT pg_try_advisory_lock(hashtext(:name))"
-        if not connection.scalar(sqlalchemy.text(claim), {"name": f"geolip {self._name}"}):
+        if not connection.scalar(sqlalchemy.text(claim), {"name": f"geolip {self.name}"}):
             self._release()
             raise UserError(self._busy)
 
@@ -77,14 +80,32 @@ class Database:
 
 
 @contextmanager
+def open_sweep(store: Store, label: str, busy: str = "") -> Iterator[Database]:
+    """The database, locked for the sweep that is now called `label`, or for a new one.
+
+    A sweep's study keeps the name that it began with. A new sweep takes its label for that, with a
+    number if a sweep that has since been renamed has it.
+    """
+    busy = (
+        busy
+        or f"The sweep {label} is already running. Wait for it, stop it, or use another --name."
+    )
+    sweeps = [run for run in store.search({tags.KIND: "sweep"}, deleted=True) if not is_gone(run)]
+    sweeps.sort(key=lambda run: (run.data.tags[tags.STORE] != store.id, run.info.lifecycle_stage))
+    renamed = {study_of(run) for run in sweeps if run.info.run_name != label}
+    names = (study_of(run) for run in sweeps if run.info.run_name == label)
+    free = (n for n in chain([label], (f"{label} ({n})" for n in count(2))) if n not in renamed)
+    with open_database(store.home, next(chain(names, free)), busy) as database:
+        yield database
+
+
+@contextmanager
 def open_database(home: Home, name: str, busy: str = "") -> Iterator[Database]:
-    """`$OPTUNA_STORAGE`, or the store's own, with the sweep `name` locked."""
+    """`$OPTUNA_STORAGE`, or the store's own, with the study `name` locked."""
     url = os.environ.get("OPTUNA_STORAGE")
     url = url or f"sqlite:///{quote(str(home.path / 'optuna.db'), safe='/ ')}"
     url = url.replace("postgresql://", "postgresql+psycopg://")
-    busy = busy or (
-        f"The sweep {name} is already running. Wait for it, stop it, or use another --name."
-    )
+    busy = busy or f"The sweep {name} is already running."
     try:
         with home.lock("store"):  # two processes must not create the tables at once
             database = Database(url, name, busy)

@@ -22,11 +22,11 @@ from geolip_experiments.history import EpochMetrics
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.baselines import as_tags
 from geolip_experiments.tracking.outbox import Outbox
-from geolip_experiments.tracking.record import Record, RunWriter
+from geolip_experiments.tracking.record import Deleted, Record, RunWriter
 from geolip_experiments.tracking.store import WEIGHTS_ARTIFACT, Store
 from geolip_experiments.tracking.view import share_view
 from geolip_tuning.results.leaderboard import TrialResult
-from geolip_tuning.storage.study import FORMAT, StudyStore
+from geolip_tuning.storage.ledger import FORMAT, Ledger
 
 CHECKPOINT, WEIGHTS, OUTCOME = "checkpoint.safetensors", "best.safetensors", "outcome.json"
 MAX_CURVE = 400  # epochs, which fit in a tag
@@ -35,25 +35,33 @@ MAX_CURVE = 400  # epochs, which fit in a tag
 class TrialRecorder:
     """Writes a sweep's checkpoints, outcomes and MLflow runs."""
 
-    def __init__(self, store: Store, study: StudyStore) -> None:
+    def __init__(self, store: Store, study: Ledger) -> None:
         self.store, self.study, self.space = store, study, study.space
         self.id, config = study.facts["id"], self.space.config
         self.folder = store.home.checkpoints / self.id
-        self.experiment_id = store.experiment_id(config.experiment)
+        begun = self._begun()
+        self.experiment_id = (
+            begun.info.experiment_id if begun else store.experiment_id(config.experiment)
+        )
         self._writers: dict[int, RunWriter] = {}
         self._may_delete = True
 
         own = {tags.KIND: "sweep", tags.SECOND_OBJECTIVE: config.sweep.second_objective or ""}
         own[tags.ABLATION] = "True" if config.sweep.ablate else ""
+        own[tags.STUDY] = study.database.name
         own[tags.PREFER] = config.sweep.prefer
         own[tags.TOLERANCE] = str(config.sweep.tolerance)
         setup = self.space.setup
         own |= as_tags(setup.baselines, "val/")
         self._record = Record(
-            self.id, str(config.name), config, setup.tags | own, files=setup.files
+            self.id,
+            str(config.name),
+            config,
+            setup.tags | own,
+            files=setup.files,
+            unused=setup.unused,
         )
         self._parent = RunWriter(store, self.experiment_id)
-        self._check_parent()
         self._parent.write(self._record)
         self.run_id = self._parent.run_id
         study.note(run_id=self.run_id)
@@ -61,7 +69,13 @@ class TrialRecorder:
         self.outbox = Outbox()
 
     def recover(self) -> None:
-        """Finish what an earlier driver left half done."""
+        """Finish what an earlier driver left half done, and take note of what users deleted."""
+        members = self.store.members(self.run, ())
+        stages = {int(run.data.tags[tags.TRIAL]): run.info.lifecycle_stage for run in members}
+        for number, result in self.study.results.items():
+            is_erased = result.finished and not self._path(number, OUTCOME).exists()
+            if stages.get(number, "deleted" if is_erased else "active") != "active":
+                self.study.deleted.add(number)
         for folder in sorted(self.folder.glob("[0-9]*"), key=lambda path: int(path.name)):
             finished = self.study.results[int(folder.name)].finished
             if (folder / OUTCOME).exists():
@@ -117,6 +131,7 @@ class TrialRecorder:
             self._tidy()
             self.outbox.put("sweep", partial(self._parent.write, record))
             self.outbox.flush(patience)
+        self.outbox.check()
 
     def _file(
         self, result: TrialResult, history: list[EpochMetrics], facts: dict[str, str]
@@ -126,7 +141,8 @@ class TrialRecorder:
         record = replace(record, weights=weights if weights.exists() else None)
 
         def write_and_forget() -> None:
-            self._write(result, record)
+            if not self._write(result, record):
+                return  # its outcome stays, in case it is restored
             (weights.parent / OUTCOME).unlink(missing_ok=True)
             shutil.rmtree(weights.parent, ignore_errors=True)
             del self._writers[result.number]
@@ -135,14 +151,20 @@ class TrialRecorder:
         if record.weights:
             self._tidy()
 
-    def _write(self, result: TrialResult, record: Record) -> None:
+    def _write(self, result: TrialResult, record: Record) -> bool:
+        """False if a user has deleted its run."""
         writer = self._writers.setdefault(result.number, RunWriter(self.store, self.experiment_id))
         parent = self.run_id
         if result.repeat_of is not None:  # it nests under the trial that it repeats
             where = {tags.ID: f"{self.id}-{result.repeat_of}"}
-            found = self.store.search(where, self.experiment_id)
+            found = self.store.search(where, self.experiment_id, deleted=True)
             parent = found[0].info.run_id if found else parent
-        writer.write(replace(record, tags=record.tags | {tags.PARENT: parent}))
+        try:
+            writer.write(replace(record, tags=record.tags | {tags.PARENT: parent}))
+        except Deleted:
+            self.study.deleted.add(result.number)
+            return False
+        return True
 
     def _trial_record(
         self, result: TrialResult, history: list[EpochMetrics], facts: dict[str, str]
@@ -174,6 +196,7 @@ class TrialRecorder:
             result.state,
             result.reason,
             tuple(history),
+            unused=self.space.setup_for(config).unused,
         )
 
     def _worth_keeping(self) -> set[int]:
@@ -183,7 +206,7 @@ class TrialRecorder:
         return self.study.leaderboard().worth_keeping(max(sweep.keep_weights, sweep.confirm_top))
 
     def _tidy(self) -> None:
-        unwanted = set(self.study.numbers("COMPLETE")) - self._worth_keeping()
+        unwanted = set(self.study.numbers("COMPLETE")) - self._worth_keeping() - self.study.deleted
         self.outbox.put("tidy", partial(self._drop_weights, unwanted))
 
     def _drop_weights(self, unwanted: set[int]) -> None:
@@ -200,14 +223,15 @@ class TrialRecorder:
                     self._may_delete = False
                     return say("You may not delete here, so outranked trials keep their weights.")
 
-    def _check_parent(self) -> None:
+    def _begun(self) -> Run | None:
+        if found := self.store.search({tags.ID: self.id}, deleted=True):
+            return self.store.check(
+                min(found, key=lambda run: run.info.lifecycle_stage != "active")
+            )
         if self.study.facts["run_id"] is None:
-            return
-        if found := self.store.search({tags.ID: self.id}, self.experiment_id, deleted=True):
-            self.store.check(min(found, key=lambda run: run.info.lifecycle_stage != "active"))
-            return
+            return None
         raise UserError(
-            f"The sweep {self._record.name} has no run in {self.store.uri}. Point "
+            f"The sweep {self.space.config.name} has no run in {self.store.uri}. Point "
             "MLFLOW_TRACKING_URI at the store that it began in, or use another --name."
         )
 

@@ -246,6 +246,13 @@ class Supervised(PredictorTask):
     def doctor_findings(
         cls, config: Config, history: Any, findings: list[Finding]
     ) -> list[Finding]:
+        if (
+            cls.kind == "table"
+        ):  # its network starts from a fitted linear model, with that one's gap
+            losses = [each.metrics.get("val/loss", 0) for each in history]
+            has_risen = losses[-1] > 1.1 * min(losses)
+            findings = [f for f in findings if f.rule not in ("underfitting", "small_readout")]
+            return [f for f in findings if has_risen or f.rule != "overfitting"]
         key, value = {"images": ("shift", 1), "text": ("drop_tokens", 0.2)}.get(cls.kind, (None, 0))
         if key is None or getattr(config.data, key) or config.data.encoder:
             return findings
@@ -258,21 +265,6 @@ class Supervised(PredictorTask):
         )
         if "classes" in self.info and self.lone == "image" and is_geometric and not self.is_encoded:
             yield patches_chart(network, sample, self.info["classes"], self.config.stem.patch)
-        if self.target.names:
-            return
-        outputs, truth = outputs_and("target", network, sample.batches(64))
-        values = [each["value"] for each in self.answers(outputs)]
-        table = {"true": truth.tolist(), "predicted": values}
-        ends = [min(table["true"]), max(table["true"])]
-        points = {"x": table["true"], "y": values, "mode": "markers", "opacity": 0.5}
-        diagonal = {"x": ends, "y": ends, "mode": "lines", "line": {"color": "grey", "dash": "dot"}}
-        axes = {"xaxis": {"title": {"text": "true"}}, "yaxis": {"title": {"text": "predicted"}}}
-        yield Chart(
-            "Predicted against true",
-            "Each point is a validation row. A perfect model puts them all on the dotted line.",
-            {"data": [points, diagonal], "layout": axes | {"showlegend": False}},
-            {"predictions": table},
-        )
 
     @property
     def notation(self) -> Notation:

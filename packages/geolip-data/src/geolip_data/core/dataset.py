@@ -33,13 +33,23 @@ class Identity:
     left_out: int = 0
     has_own_val: bool = False
     """Whether the source says which rows validate."""
+    order: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """The id of each row of each split."""
 
     @classmethod
     def of(cls, source: Source, chosen: Selection) -> Self:
         scored = chosen.scored or chosen.splits.get("val") or chosen.splits.get("train")
         digest = scored.digest() if scored else ""
         own, has_val = Assignments.of(source, chosen.splits), bool((source.given == VAL).any())
-        return cls(own, digest, chosen.folds, chosen.left_out, has_val)
+        order = {name: rows.ids for name, rows in chosen.splits.items()}
+        return cls(own, digest, chosen.folds, chosen.left_out, has_val, order)
+
+    def held_out_ids(self) -> np.ndarray:
+        """Of the rows that score a model, in turn: those of each fold, or the validation rows."""
+        ids = np.concatenate([self.order[name] for name in ("train", "val") if name in self.order])
+        return np.concatenate(
+            [ids[val] for _, val in self.folds] or [self.order.get("val", ids[:0])]
+        )
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,7 @@
-"""A sweep's trials, in an Optuna study. A trial's number is its identity, and is issued once."""
+"""The ledger of a sweep: the state of every trial, kept in an Optuna study, which MLflow mirrors.
+
+A sweep is known by its id, and a trial by its number, which is issued once. Names are labels.
+"""
 
 import shlex
 import uuid
@@ -43,26 +46,27 @@ _INCIDENTAL = (*_MAY_MOVE, "train.device", "train.execution", "train.workers")
 _OUTCOME = ("value", "loss", "parameters", "seconds", "epochs", "reason", "curve")
 
 
-class StudyStore:
+class Ledger:
     """The study, and each trial's latest result."""
 
     def __init__(self, database: Database, space: Space) -> None:
         self.database, self.storage = database, database.storage
-        self.space, config = space, space.config
-        assert config.name
+        self.space = space
         self._study = optuna.create_study(
             storage=self.storage,
-            study_name=config.name,
+            study_name=database.name,
             sampler=optuna.samplers.RandomSampler(),  # unused: trials arrive with their params
             directions=directions(space),
             load_if_exists=True,
         )
-        self._study_id = self.storage.get_study_id_from_name(config.name)
+        self._study_id = self.storage.get_study_id_from_name(database.name)
         self.facts: dict[str, Any] = self._study.user_attrs.get("geolip") or self._found()
         self._check_unchanged()
         self.pruning = Pruning(space)
         self._study.pruner = self.pruning.for_optuna()
         self.results = {trial.number: _result(trial) for trial in self._study.get_trials(False)}
+        self.deleted: set[int] = set()
+        """The trials that a user has deleted in MLflow. They cannot win, or be confirmed."""
         self._running: dict[int, optuna.Trial] = {}
         self._reported: dict[int, int] = {}
 
@@ -74,7 +78,8 @@ class StudyStore:
     def leaderboard(self) -> Leaderboard:
         sweep, maximize = self.space.config.sweep, self.space.setup.task.maximize
         smallest = sweep.prefer == "smallest", sweep.tolerance
-        return Leaderboard(self.results.values(), maximize, sweep.second_objective, *smallest)
+        results = (each for each in self.results.values() if each.number not in self.deleted)
+        return Leaderboard(results, maximize, sweep.second_objective, *smallest)
 
     def trials(self) -> list[TrialResult]:
         """Without the repeats."""
@@ -174,7 +179,7 @@ class StudyStore:
         return self.facts
 
     def _check_unchanged(self) -> None:
-        name = self._study.study_name
+        name = str(self.space.config.name)
         check_format(f"The sweep {name}", self.facts["format"], FORMAT)
         changes = [
             f"  {key.removeprefix('code.')} is not the same"
