@@ -80,3 +80,27 @@ def test_an_array_of_images():
 def test_a_tracked_fit_is_a_run(home):
     fitted = lab.GeoLIPClassifier(predictor="linear", track=True).fit(*load_wine(return_X_y=True))
     assert lab.runs()["run_id"].to_list() == [fitted.run_id_]
+
+
+@pytest.mark.parametrize("name", ["year", "id", "", "span"])
+def test_no_feature_of_a_frame_is_taken_for_something_else(name):
+    values = pd.to_timedelta(range(120), "D") if name == "span" else np.arange(1900, 2020)
+    X = pd.DataFrame({name: values, "split": ["train", "test"] * 60})
+    y = np.arange(120) + 50.0 * (X["split"] == "test")
+    assert lab.GeoLIPRegressor(predictor="linear").fit(X, y).score(X, y) > 0.99
+
+
+def test_numbers_far_from_zero_stay_apart():
+    X = np.random.default_rng(0).normal(size=(120, 3))
+    far, y = X + 1.7e9, X[:, 0] > 0
+    assert lab.GeoLIPClassifier(predictor="linear").fit(far, y).score(far, y) > 0.95
+
+
+def test_every_row_gets_an_answer():
+    texts = pd.Series([None, "", *(f"{'good' if n % 2 else 'bad'} item {n}" for n in range(60))])
+    y = np.arange(62) % 2
+    assert lab.GeoLIPClassifier(predictor="linear").fit(texts, y).score(texts, y) > 0.95
+    X = pd.DataFrame({"sign": y + np.arange(62) / 999, "city": ["Oslo"] * 31 + ["Rome"] * 31})
+    with pytest.warns(UserWarning, match="does not use 'nothing'"):
+        fitted = lab.GeoLIPClassifier(predictor="linear").fit(X.assign(nothing=None), y)
+    assert fitted.score(X.assign(city=["Bern", "Graz"] * 31, nothing=None), y) > 0.95

@@ -218,6 +218,18 @@ def test_its_script_reads_a_file_as_people_save_it(exports, tmp_path):
     assert bad == {"input": "new.csv:25", "error": "day is 'never', not a date."}
 
 
+def test_its_script_tells_a_text_from_a_file_as_the_lab_does(exports, tmp_path):
+    model, folder, _ = exports["text"]
+    (path := tmp_path / "rows.txt").write_text("text\tlabel\nhello\tlogin\n")
+    assert_same(model.predict(path), script(folder, path))
+    (tmp_path / "rows.dat").write_text("hello")
+    (tmp_path / "empty.csv").write_text("id,text\n")
+    for name in ("rows.dat", "empty.csv", "no such.csv"):
+        command = [sys.executable, "-B", folder / "predict.py", tmp_path / name]
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert done.returncode == 2 and name in done.stderr
+
+
 def test_the_labs_commands_take_it(exports, home, tmp_path):
     model, folder, source = exports["table"]
     assert_same(model.predict(source), lab.load(folder).predict(source))

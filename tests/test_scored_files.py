@@ -3,8 +3,10 @@
 import csv
 import json
 import random
+from decimal import Decimal
 from pathlib import Path
 
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -35,7 +37,9 @@ def write(path, rows, header=HEADER, **dialect):
 
 def read(path):
     with path.open(newline="", encoding="utf-8") as file:
-        return list(csv.DictReader(file))
+        return list(
+            csv.DictReader(file, delimiter=";" if ";prediction" in path.read_text() else ",")
+        )
 
 
 @pytest.fixture(scope="module")
@@ -201,3 +205,78 @@ def test_a_fault_in_a_late_block_is_named_by_its_line(score, tmp_path, monkeypat
         (tmp_path / "new.csv").write_bytes(clean + last)
         with pytest.raises(lab.UserError, match=f"line 102: {message}"):
             score("class", tmp_path / "new.csv")
+
+
+@pytest.fixture(scope="module")
+def german(new_home, tmp_path_factory):
+    """It has learned that 1.947,19 is nearly two thousand, and that the day comes first."""
+    marks = str.maketrans(",.", ".,", "$")
+    rows = [[price.translate(marks), *rest] for _, price, *rest in customers(300)]
+    source = write(tmp_path_factory.mktemp("data") / "de.csv", rows, HEADER[1:], delimiter=";")
+    settings = {"data.source": source, "predictor": "linear", "data.time_column": "none"}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GEOLIP_HOME", str(new_home()))
+        return lab.load(lab.train("table", settings)["run_id"])
+
+
+def test_a_number_that_is_no_text_is_never_read_by_the_models_marks(german, tmp_path):
+    row = {"price": 1.947, "city": "Oslo", "day": "2024-01-02"}
+    (tmp_path / "number.jsonl").write_text(json.dumps(row))
+    (tmp_path / "text.jsonl").write_text(json.dumps(row | {"price": "1.947"}))
+    pd.DataFrame([row]).to_excel(tmp_path / "number.xlsx", index=False)
+    inputs = [tmp_path / "number.jsonl", tmp_path / "number.xlsx"]
+    for each in (*inputs, [row | {"price": Decimal("1.947")}]):
+        assert german.predict(each)[0]["label"] == "low"
+    assert german.predict(tmp_path / "text.jsonl")[0]["label"] == "high"
+
+
+def test_semicolons_and_decimal_commas_stay(german, tmp_path):
+    rows = [["1.947,19", "Oslo", "02/01/2024"]]
+    path = write(tmp_path / "new.csv", rows, HEADER[1:4], delimiter=";")
+    lab.predict(german, path, output=tmp_path / "scored.csv")
+    (row,) = read(tmp_path / "scored.csv")
+    assert row["price"] == "1.947,19" and row["probability_high"].startswith("0,")
+
+
+def test_a_bad_row_of_a_frame_changes_no_other(score):
+    days = ["01/12/2024", "01/12/2024", "01/25/2024", "01/26/2024"]
+    frame = pd.DataFrame({"price": [1500, 1500, 3, 4], "city": "Oslo", "day": days})
+    frame["unused"], frame["month"] = [1, "a", None, 2.5], pd.Period("2024-01")
+    good, bad = score("class", frame), score("class", frame.assign(price=[1500, 1500, 3, "x"]))
+    chances = [float(rows[0]["probability_low"]) for rows in (good, bad)]
+    assert chances[0] == pytest.approx(chances[1], abs=1e-6)
+    assert bad[3]["error"] == "price is 'x', not a number."
+    assert (bad[1]["unused"], bad[1]["month"]) == ("a", "2024-01")
+
+
+def test_each_format_keeps_its_own_columns(score, tmp_path):
+    row = {"id": 7, "ID": "x", "seen": True, "price": 2.5, "city": "Oslo", "day": "2024-01-02"}
+    (tmp_path / "new.jsonl").write_text(json.dumps(row))
+    for given in (tmp_path / "new.jsonl", [row]):
+        assert score("class", given, "scored.parquet")[0].items() >= row.items()
+    frame = pd.DataFrame([row, row], index=pd.Index(["a", "b"], name="key"))
+    frame["large"] = pd.array([2**60 + 1, None], "Int64")
+    table = pa.table(frame).append_column("wide", pa.array([1, 2], pa.decimal256(50)))
+    table = table.append_column("at", pa.array([0, 1], pa.timestamp("ms", "+05:30")))
+    pq.write_table(table, tmp_path / "new.parquet")
+    assert score("class", tmp_path / "new.parquet")[1]["wide"] == "2"
+    score("class", tmp_path / "new.parquet", "scored.parquet")
+    assert pd.read_parquet(tmp_path / "scored.parquet")[list(frame)].equals(frame)
+
+
+@pytest.mark.parametrize("block", [90, 333, 2**20])
+def test_an_inch_mark_and_a_total_are_the_same_at_any_size(score, tmp_path, monkeypatch, block):
+    monkeypatch.setattr("geolip_data.core.files.BLOCK", block)
+    rows = "".join(f'"two\nlines",{n},Oslo,2024-01-02\n' for n in range(40))
+    content = f'id,price,city,day\n5" wide,20,Oslo,2024-01-02\n{rows}Total,800,,\n'
+    (tmp_path / "new.csv").write_text(content)
+    assert [r["id"] for r in score("class", tmp_path / "new.csv")] == ['5" wide'] + 40 * [
+        "two\nlines"
+    ]
+
+
+def test_a_repeated_header_and_a_blank_cell_of_a_sheet(models, tmp_path):
+    (path := tmp_path / "new.csv").write_text("id,text\n1,hello there\nid,text\n3,my parcel\n")
+    assert [row["input"] for row in models["text"].predict(path)] == ["hello there", "my parcel"]
+    pd.DataFrame({"text": ["hello", None, "my parcel"]}).to_excel(tmp_path / "a.xlsx", index=False)
+    assert ["error" in row for row in models["text"].predict(tmp_path / "a.xlsx")] == [0, 1, 0]

@@ -113,6 +113,7 @@ def test_each_form_of_mlflows_protocol(servers):
             "data": "city,<i>size</i>\r\nOslo,3.5\n\nRome,\n",
             "headers": {"Content-Type": "text/csv"},
         },
+        {"data": "city;<i>size</i>\nOslo;3,5\nRome;\n", "headers": {"Content-Type": "text/csv"}},
     ]:
         assert post(url, **request).json() == {"predictions": like(model.predict(records))}
     assert requests.get(f"{url}/ping").ok and requests.get(f"{url}/health").ok

@@ -1,6 +1,7 @@
 """The lab's models as scikit-learn estimators."""
 
 import tempfile
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -13,7 +14,9 @@ from sklearn.utils import check_array, check_consistent_length, check_random_sta
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from geolip_data.core import listing
 from geolip_data.memory import is_frame, save_data
+from geolip_data.portable import as_cell
 from geolip_experiments.config import Config, load_config, overridden
 from geolip_experiments.errors import UserError
 from geolip_experiments.fitting import fit_tuned, kind_of
@@ -24,6 +27,7 @@ from geolip_lab._models import Model, load
 from geolip_lab._training import train
 
 TARGET = "the target"  # a column's name that no input is likely to have
+BLANK = "(blank)"  # stands for an empty text, since every row needs an answer
 FEWEST = 50  # rows, of which a tenth is worth holding out to choose the best epoch
 KEYS = {
     **{name: f"model.{name}" for name in ("architecture", "d_model", "n_layers")},
@@ -83,15 +87,18 @@ class _Estimator(BaseEstimator):
         data, settings = (inputs, y), settings | {"data.test_fraction": 0}
         if task == "table":
             data, settings["data.label_column"] = inputs.assign(**{TARGET: y}), TARGET
-        if task == "table" and not is_frame(X):  # so that no column is taken for an identifier
             numeric = inputs.select_dtypes("number").dropna(axis=1, how="all")
-            settings["data.columns"] = dict.fromkeys(numeric, "number")
+            settings["data.columns"] = dict.fromkeys(numeric, "number")  # none is an identifier
+            settings["data.split_column"] = "none"
         try:
             config = self._config(task, settings | {"data.val_fraction": 0.1 * (len(y) >= FEWEST)})
             with torch.random.fork_rng([]):
                 self.model_ = self._tracked(config, data) if self.track else _trained(config, data)
         except UserError as error:
             raise ValueError(str(error)) from None
+        used = {column["name"] for column in self.model_._trained.info["columns"]}
+        if task == "table" and (unused := [name for name in inputs if name not in used]):
+            warnings.warn(f"The model does not use {listing(unused)}.", stacklevel=3)
 
     def _config(self, task: str, settings: dict[str, Any]) -> Config:
         params = self.get_params(deep=False)
@@ -116,10 +123,14 @@ class _Estimator(BaseEstimator):
             frame = pd.DataFrame(X) if isinstance(X, pd.DataFrame) else X.to_pandas()
             is_named = hasattr(self, "feature_names_in_")
             names = self.feature_names_in_ if is_named else [f"x{n}" for n in range(X.shape[1])]
-            return "table", frame.set_axis(list(names), axis=1)
-        items = X.tolist() if hasattr(X, "tolist") and np.ndim(X) == 1 else X
-        if isinstance(items, list | tuple) and items and isinstance(items[0], str):
-            return "text", list(items)
+            frame = frame.set_axis(
+                [name.strip() or f"x{n}" for n, name in enumerate(names)], axis=1
+            )
+            spans = frame.select_dtypes("timedelta").items()
+            return "table", frame.assign(**{name: c.dt.total_seconds() for name, c in spans})
+        items = list(X) if len(getattr(X, "shape", ())) == 1 else X
+        if isinstance(items, list | tuple) and any(isinstance(item, str) for item in items):
+            return "text", [as_cell(item) or BLANK for item in items]
         if getattr(X, "ndim", 0) > 2:
             array = check_array(X, allow_nd=True)
             return "images" if array.ndim == 4 or array.dtype == np.uint8 else "sequences", array
@@ -135,7 +146,8 @@ class _Estimator(BaseEstimator):
             rows = (
                 inputs if isinstance(inputs, list) else [r for _, r in trained.read_inputs(inputs)]
             )
-            return trained.predict(rows)
+            # Beside the model's own example, a fold of nothing but new categories is not refused.
+            return trained.predict([*rows, trained.task.example()])[:-1]
         except UserError as error:
             raise ValueError(str(error)) from None
 

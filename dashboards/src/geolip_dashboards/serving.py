@@ -8,7 +8,7 @@ import ipaddress
 import json
 import secrets
 import socket
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
@@ -151,7 +151,7 @@ class _Service:
     def _request(self, content: bytes, kind: str) -> tuple[list[Any], dict[str, Any]]:
         try:
             text = content.decode("utf-8-sig")
-            body = _from_csv(text) if kind == "text/csv" else json.loads(text)
+            body = _from_csv(text, self.columns) if kind == "text/csv" else json.loads(text)
         except (ValueError, RecursionError, csv.Error) as error:
             raise UserError(f"The body cannot be read as {kind}: {error}") from None
         forms = [form for form in FORMS if form in body] if isinstance(body, dict) else []
@@ -210,8 +210,10 @@ def _value(number: int, column: tuple[str, str], cell: Any) -> Any:
     raise UserError(f"Row {number}: {name} should be {wanted.get(kind, 'a value or a list')}.")
 
 
-def _from_csv(text: str) -> dict[str, Any]:
-    header, *rows = csv.reader(io.StringIO(text, newline=""), strict=True)
+def _from_csv(text: str, columns: Collection[str]) -> dict[str, Any]:
+    top, wanted = text.partition("\n")[0].lower(), {name.lower() for name in columns}
+    mark = max(",;\t", key=lambda m: len(wanted & {name.strip('"\r ') for name in top.split(m)}))
+    header, *rows = csv.reader(io.StringIO(text, newline=""), delimiter=mark, strict=True)
     data = [row or [""] for row in rows if row or not header[1:]]
     return {"dataframe_split": {"columns": header, "data": data}}
 

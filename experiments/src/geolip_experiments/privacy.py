@@ -34,7 +34,7 @@ def private(model: Predictor, examples: bool) -> Predictor:
         else info
     )
     settings = {k: v for k, v in flatten(model.config).items() if k not in LABELS}
-    settings |= {key: None for key in PATHS[1:] if key in settings}
+    settings |= {key: None for key in (*PATHS[1:], "data.sheet") if key in settings}
     if settings["data.source"] not in BUILT_IN:
         settings["data.source"] = PRIVATE
     if "encoder" in info:

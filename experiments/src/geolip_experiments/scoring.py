@@ -2,12 +2,13 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -16,9 +17,10 @@ from tqdm import tqdm
 from geolip_data import DataError
 from geolip_data.core import TABLE_SUFFIXES
 from geolip_data.memory import is_frame
-from geolip_data.portable import as_cell
-from geolip_data.predicting import Chunk, pieces_of
+from geolip_data.portable import as_cell, read_rows
+from geolip_data.predicting import Chunk, InputFile, pieces_of
 from geolip_data.reading import MUTANT_COLUMNS, Reading
+from geolip_data.tables import as_series
 from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
 from geolip_experiments.files import replacing
@@ -48,8 +50,10 @@ def write_scored(model: Predictor, inputs: Any, path: Path, force: bool) -> dict
             raise UserError("There is no input to predict from.")
         with replacing(path) as partial, tqdm(None, "Scoring", total, unit=" rows") as bar:
             scorer = _Scorer(model, bar)
-            write = _write_parquet if path.suffix.lower() == ".parquet" else _write_csv
-            write(scorer.tables(chunks), partial)
+            if path.suffix.lower() == ".parquet":
+                _write_parquet(scorer.tables(chunks), partial)
+            else:
+                _write_csv(scorer.tables(chunks), partial, _dialect(chunks))
             scorer.check_any_answer(total)
     return {"path": str(path), "rows": total, "unanswered": scorer.unanswered}
 
@@ -61,15 +65,38 @@ def _chunks(model: Predictor, inputs: Any, tables: list[Path]) -> tuple[int, Ite
         return (file := task.input_file(tables[0])).count, file
     named = model.read_inputs(inputs)
     names = [str(index if name is None else name) for index, (name, _) in enumerate(named)]
-    original = pa.table({"input": list(map(as_cell, names))})
+    original, rows = pa.table({"input": list(map(as_cell, names))}), [raw for _, raw in named]
+    if isinstance(task, Supervised) and not task.lone and rows:
+        raws, rows = rows, read_rows(rows, model.info, task.notation)  # one cell explains others
+        columns = None if isinstance(raws[0], Mapping) else list(task.columns)
+        original = _as_table(pd.DataFrame(raws, columns=columns))
     if is_frame(inputs):
-        original = inputs.to_arrow() if hasattr(inputs, "to_arrow") else pa.table(inputs)
+        original = inputs.to_arrow() if hasattr(inputs, "to_arrow") else _as_table(inputs)
     with suppress(DataError):  # the task reads that file in a way of its own
         for table in tables:
             reading = Reading(**reading_of(model.config, None))
             pieces = [each.original for each in pieces_of(table, reading, *MUTANT_COLUMNS)]
             original = pa.concat_tables(pieces) if sum(map(len, pieces)) == len(named) else original
-    return len(named), [Chunk(original, names, [raw for _, raw in named])]
+    return len(named), [Chunk(original, names, rows)]
+
+
+def _as_table(frame: Any) -> pa.Table:
+    """A column that mixes types becomes text."""
+    if not isinstance(frame, pd.DataFrame):
+        return pa.table(frame)
+    for name in frame:
+        try:
+            pa.array(frame[name])
+        except pa.ArrowException:
+            frame = frame.astype({name: "string"})
+    return pa.table(frame)
+
+
+def _dialect(chunks: Iterable[Chunk]) -> dict[str, Any]:
+    """A file with semicolons is for a spreadsheet that expects them, and its own decimal mark."""
+    if not isinstance(chunks, InputFile) or chunks.notation.separator != ";":
+        return {}
+    return {"separator": ";", "decimal_comma": chunks.notation.shown == {","}}
 
 
 class _Scorer:
@@ -93,7 +120,7 @@ class _Scorer:
             for table, answers in waiting:
                 names = names or [*table.column_names, *_beside(table.column_names, self.types)]
                 own = [pa.array([a.get(k) for a in answers], t) for k, t in self.types.items()]
-                yield pa.table([*table.columns, *own], names)
+                yield pa.table([*table.columns, *own], names, metadata=table.schema.metadata)
             waiting.clear()
 
     def check_any_answer(self, total: int) -> None:
@@ -146,13 +173,17 @@ def _write_parquet(tables: Iterator[pa.Table], path: Path) -> None:
                 writer.write_table(table)
 
 
-def _write_csv(tables: Iterator[pa.Table], path: Path) -> None:
+def _write_csv(tables: Iterator[pa.Table], path: Path, dialect: dict[str, Any]) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         for number, table in enumerate(tables):
             if not number:
-                file.write(to_csv(pl.DataFrame([table.column_names], orient="row"), header=False))
-            columns = map(_as_text, table.column_names, map(pl.Series, table.columns))
-            file.write(to_csv(pl.DataFrame({str(n): c for n, c in enumerate(columns)}), False))
+                file.write(
+                    to_csv(pl.DataFrame([table.column_names], orient="row"), False, **dialect)
+                )
+            columns = map(_as_text, table.column_names, map(as_series, table.columns))
+            file.write(
+                to_csv(pl.DataFrame({str(n): c for n, c in enumerate(columns)}), False, **dialect)
+            )
 
 
 def _as_text(name: str, cells: pl.Series) -> pl.Series:

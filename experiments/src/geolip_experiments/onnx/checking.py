@@ -67,7 +67,7 @@ def made_up(info: dict[str, Any], count: int, folder: Path) -> list[dict[str, An
             return str(draw.choice([*feature["categories"], ""])) if row != 3 else None
         if kind == "boolean":
             return bool(draw.integers(2))
-        value = float(feature["mean"] + feature["std"] * draw.normal())
+        value = float(feature.get("origin", 0) + feature["mean"] + feature["std"] * draw.normal())
         if kind == "date":
             return str(date(2020, 1, 1) + timedelta(value))
         return float(np.clip(value, -(top := column.get("top", math.inf)), top))

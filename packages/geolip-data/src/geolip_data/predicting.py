@@ -12,7 +12,7 @@ from geolip_data.core.errors import DataError
 from geolip_data.core.files import text_blocks
 from geolip_data.core.layout import ARRAY_SUFFIXES
 from geolip_data.core.vectors import check_sequence
-from geolip_data.portable.cells import RowReader, lone_kind
+from geolip_data.portable.cells import RowReader, is_own_header, lone_kind
 from geolip_data.reading import Reading
 from geolip_data.sources import roles
 from geolip_data.sources.cells import read_cells
@@ -48,17 +48,21 @@ class InputFile:
         self.path, self.reading, self.info = path, reading, reading.like or LONE_TEXT
         self.kind, self.count, self.notes = lone_kind(self.info), 0, list[str]()
         self.reader, self.places = RowReader(self.info, notation := reading.notation), list[int]()
-        for table, _ in self._pieces():
-            notation.separator, columns = table.separator, self.info["columns"]
+        if path.suffix.lower() == ".xlsx" and not reading.is_given("decimal"):
+            notation.decimal = "."  # as the workbook's own numbers are read
+        self.notation = notation
+        for piece in self._pieces():
+            table, columns = piece.table, self.info["columns"]
+            notation.separator = table.separator
             find = (roles.input_column(table, each, reading, self.info) for each in columns)
             self.places = self.places or list(find)
-            self.reader.see(self._columns(table))
+            self.reader.see(self._columns(piece))
             self.count, self.notes = self.count + len(table), [*self.notes, *table.notes][:20]
         self.reader.settle(path)
 
     def __iter__(self) -> Iterator[Chunk]:
-        for table, original in self._pieces():
-            columns = self._columns(table)
+        for piece in self._pieces():
+            table, original, columns = piece.table, piece.original, self._columns(piece)
             for start in range(0, len(table), ROWS):
                 some = slice(start, start + ROWS)
                 rows: list[Any] = self.reader.read([cells[some] for cells in columns])
@@ -71,11 +75,13 @@ class InputFile:
                     ]
                 yield Chunk(original[some], names, rows)
 
-    def _columns(self, table: Table) -> list[Any]:
-        columns: list[Any] = []
+    def _columns(self, piece: Piece) -> list[Any]:
+        table, columns = piece.table, list[Any]()
         for index, column in zip(self.places, self.info["columns"], strict=True):
             if column["kind"] == "image" or index in table.held:
                 columns.append(read_cells(table, index, column, self.reading))
+            elif column["kind"] == "number" and piece.values:
+                columns.append(piece.values[index])
             elif column["kind"] == "number" and table.columns[index].dtype.is_numeric():
                 columns.append(table.parsed(index).values.tolist())
             else:
@@ -98,15 +104,9 @@ class InputFile:
     def _is_table(self) -> bool:
         """A `.txt` is one if it starts with the header of the model's own table."""
         _, content = next(text_blocks(self.path), (1, b""))
-        top, known = (
-            content.decode().strip().partition("\n")[0],
-            self.info["source_table"]["columns"],
-        )
-        is_header = known and all(not name.isdecimal() and name in top for name in known)
-        is_told = self.reading.like and any(
-            map(self.reading.is_given, ("separator", "text_column"))
-        )
-        return bool(is_told or (is_header and len(top) <= sum(len(name) + 4 for name in known)))
+        top, reading = content.decode().strip().partition("\n")[0], self.reading
+        is_told = reading.like and any(map(reading.is_given, ("separator", "text_column")))
+        return bool(is_told) or is_own_header(top, self.info)
 
 
 def pieces_of(path: Path, reading: Reading, *hints: str) -> Iterator[Piece]:

@@ -314,7 +314,9 @@ class Supervised(PredictorTask):
         if kind in ("text", "date"):
             return "An example of a text." if kind == "text" else "2024-01-31"
         feature = next(each for each in self.info["features"] if each["name"] == name)
-        return feature["mean"] if "mean" in feature else [*feature["categories"], ""][0]
+        if "mean" in feature:
+            return feature.get("origin", 0) + feature["mean"]
+        return [*feature["categories"], ""][0]
 
 
 def _with_top_layers(data: Dataset) -> Dataset:

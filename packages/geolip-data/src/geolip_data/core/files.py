@@ -1,5 +1,6 @@
 """A text file's content, with its BOM dropped and its lines ending in `\\n`."""
 
+import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from mmap import ACCESS_READ, mmap
@@ -9,6 +10,8 @@ from geolip_data.core.errors import DataError
 from geolip_data.core.limits import MAX_CELL, cell_too_large, check_expanded
 
 BLOCK = 1 << 20  # characters
+
+QUOTED = re.compile(r'(?:^|[,;\t|\n]) *"[^"]*(?:""[^"]*)*("?)')
 
 Content = bytes | mmap
 
@@ -38,20 +41,26 @@ def text_blocks(path: Path, quoted: bool = False) -> Iterator[tuple[int, bytes]]
     try:
         with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
             while text := file.read(BLOCK):
-                parts, size, quotes = [text], 0, text.count('"')
+                parts, size, unread = [text], 0, text
                 while size <= MAX_CELL and (more := file.readline(MAX_CELL + 1)):
                     parts.append(more)
-                    size, quotes = size + len(more), quotes + more.count('"')
+                    size += len(more)
                     if len(more) > MAX_CELL:
                         raise cell_too_large(f"{path}, line {line + text.count(chr(10))}")
-                    if not (quoted and quotes % 2):
+                    if not (quoted and _ends_in_quotes(unread + more)):
                         break
+                    unread = '"'
                 _check_no_nul(path, content := "".join(parts).encode(errors="surrogateescape"))
                 as_text(path, content, line)
                 yield line, content
                 line += content.count(b"\n")
     except OSError as error:
         raise DataError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _ends_in_quotes(text: str) -> bool:
+    """A quote that does not open a cell, such as an inch mark, is text."""
+    return '"' in text and QUOTED.findall(text)[-1:] == [""]
 
 
 def _check_no_nul(path: Path, content: Content) -> None:

@@ -26,7 +26,7 @@ class Fields(Input):
             if column["kind"] == "category":
                 features.append({"name": name} | self._categories(cells))
             elif column["kind"] != "date":
-                features.append({"name": name} | _bins(cells))
+                features.append({"name": name} | _from_origin(cells))
             else:
                 features += [{"name": name} | each for each in _date_features(cells)]
         return []
@@ -54,6 +54,14 @@ def _date_features(cells: np.ndarray) -> Iterator[Feature]:
             yield {"part": part} | _bins(values)
         elif len(names := set(values)) > 1:
             yield {"part": part, "categories": sorted(names - {""})}
+
+
+def _from_origin(cells: np.ndarray) -> Feature:
+    """Numbers that are far from 0 for their spread, such as Unix times, would merge in float32."""
+    values = cells[abs(cells) < 3e38]
+    if not (len(values) and 0 < 1e4 * values.std() < abs(origin := float(values.mean()))):
+        return _bins(cells)
+    return _bins(cells - origin) | {"origin": origin}
 
 
 def _bins(cells: np.ndarray) -> Feature:

@@ -3,7 +3,7 @@
 The lab uses this code, and an ONNX export carries a copy of it, so the two read input alike.
 """
 
-from geolip_data.portable.cells import Notation, as_cell, cells_of, lone_kind
+from geolip_data.portable.cells import Notation, as_cell, cells_of, lone_kind, read_rows
 from geolip_data.portable.fields import unfamiliar
 from geolip_data.portable.ngrams import TfIdf
 from geolip_data.portable.predictions import answered, answers, as_labels, with_interval
@@ -23,6 +23,7 @@ __all__ = [
     "cells_of",
     "encoder_file",
     "lone_kind",
+    "read_rows",
     "unfamiliar",
     "with_interval",
 ]

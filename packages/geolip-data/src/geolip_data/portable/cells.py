@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from numbers import Real
 from typing import Any
 
@@ -96,19 +97,34 @@ def cells_of(
             if raw is None or (kind == "text" and not (isinstance(raw, str) and raw.strip())):
                 raise DataError(f"The input {index} should be some {kind}, and is {raw!r:.60}.")
         return {names[0]: np.fromiter(inputs, object, len(inputs))}
-    rows = [_in_order(number, raw, names) for number, raw in enumerate(inputs)]
+    rows = read_rows(inputs, info, notation)
+    for number, fault in enumerate(rows):
+        if isinstance(fault, DataError):
+            raise DataError(f"The inputs, row {number}: {fault}")
+    return {
+        column["name"]: np.fromiter(cells, float if column["kind"] in FLOATS else object, len(rows))
+        for column, cells in zip(info["columns"], zip(*rows, strict=True), strict=True)
+    }
+
+
+def read_rows(inputs: Sequence[Any], info: Mapping[str, Any], notation: Notation) -> list[Any]:
+    """Each input as a `Row`, or the `DataError` that says why it is none."""
+    names = [column["name"] for column in info["columns"]]
+    rows: list[Any] = [_in_order(number, raw, names) for number, raw in enumerate(inputs)]
     if unread := [number for number, row in enumerate(rows) if not isinstance(row, Row)]:
         reader = RowReader(info, notation)
         reader.see(columns := list(zip(*(rows[number] for number in unread), strict=True)))
         reader.settle("The inputs")
         for number, row in zip(unread, reader.read(columns), strict=True):
-            if isinstance(row, DataError):
-                raise DataError(f"The inputs, row {number}: {row}")
             rows[number] = row
-    return {
-        column["name"]: np.fromiter(cells, float if column["kind"] in FLOATS else object, len(rows))
-        for column, cells in zip(info["columns"], zip(*rows, strict=True), strict=True)
-    }
+    return rows
+
+
+def is_own_header(line: str, info: Mapping[str, Any]) -> bool:
+    """Whether a line is the header of the table from which a model of one input learned."""
+    known = info["source_table"]["columns"]
+    is_named = known and all(not name.isdecimal() and name in line for name in known)
+    return bool(is_named and len(line) <= sum(len(name) + 4 for name in known))
 
 
 def lone_kind(info: Mapping[str, Any]) -> str | None:
@@ -256,7 +272,7 @@ class _Numbers(_Texts):
         return math.nan if value is None else value
 
     def written(self, cell: Any) -> numbers.Written:
-        if type(cell) is not str and isinstance(cell, Real) and abs(cell) < 1e300:  # type: ignore[operator]
+        if type(cell) is not str and isinstance(cell, Real | Decimal) and abs(cell) < 1e300:  # type: ignore[operator]
             return numbers.Written(float(cell), float(cell), unit="")
         return numbers.read_number(as_cell(cell), self.scales)
 

@@ -3,6 +3,7 @@
 import argparse
 import csv
 import json
+import os
 import re
 import sys
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from typing import Any
 from geolip_data.core.errors import DataError, listing
 from geolip_data.core.files import read_text
 from geolip_data.core.limits import MAX_CELL
-from geolip_data.portable.cells import RowReader, lone_kind
+from geolip_data.portable.cells import RowReader, is_own_header, lone_kind
 from geolip_data.portable.predictions import answered
 from geolip_data.portable.runtime import Model
 
@@ -44,18 +45,20 @@ def main(model: Model) -> None:
 def read_inputs(model: Model, argument: str) -> Iterator[tuple[str, Any]]:
     """Each input that an argument stands for, with its name."""
     kind, path = lone_kind(model.info), Path(argument)
-    is_file = len(argument) < 250 and (" " not in argument or path.is_file())
-    suffix = path.suffix.lower() if is_file else ""
-    if suffix in UNREAD or (suffix not in TABLES and kind not in ("text", "image")):
+    is_file = os.path.isfile(argument)  # noqa: PTH113
+    is_path = is_file or " " not in argument or argument.startswith(("./", "../", "/", "~/"))
+    suffix = path.suffix.lower() if is_path else ""
+    is_itself = kind == "image" or (kind == "text" and not (is_file and suffix))
+    if suffix in UNREAD or not (suffix in TABLES or is_itself):
         raise DataError(
             f"{argument} is none of {', '.join(TABLES)}. Save its rows as one of these."
         )
     if suffix not in TABLES:
         yield argument, argument
-    elif suffix == ".txt" and kind == "text":
+    elif suffix == ".txt" and kind == "text" and not _has_header(path, model):
         yield from ((line, line) for line in read_text(path).removesuffix("\n").split("\n"))
     else:
-        rows, separator = (_json_lines if "json" in suffix else _delimited)(path, model.columns)
+        rows, separator = _rows(path, model)
         columns = [[row[place] for row in rows.values()] for place in range(len(model.columns))]
         for column, cells in zip(model.info["columns"], columns, strict=True):
             if column["kind"] == "image":
@@ -65,6 +68,27 @@ def read_inputs(model: Model, argument: str) -> Iterator[tuple[str, Any]]:
         reader.settle(path)
         for line, row in zip(rows, reader.read(columns), strict=True):
             yield f"{path.name}:{line}", row[0] if kind and not isinstance(row, DataError) else row
+
+
+def _has_header(path: Path, model: Model) -> bool:
+    return is_own_header(read_text(path).strip().partition("\n")[0], model.info)
+
+
+def _rows(path: Path, model: Model) -> tuple[dict[int, list[Any]], str]:
+    """A model of one text or image also takes it from a column of that name."""
+    read = _json_lines if "json" in path.suffix.lower() else _delimited
+    try:
+        found = read(path, model.columns)
+    except DataError as error:
+        if not (kind := lone_kind(model.info)):
+            raise
+        try:
+            found = read(path, [kind])
+        except DataError:
+            raise error from None
+    if not found[0]:
+        raise DataError(f"{path} has a header and no rows.")
+    return found
 
 
 def _delimited(path: Path, columns: list[str]) -> tuple[dict[int, list[str]], str]:

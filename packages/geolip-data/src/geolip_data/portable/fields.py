@@ -11,7 +11,8 @@ from geolip_data.core.names import bare
 
 DAY = 86_400
 
-# A column's `name`, any `part` of it, and either `categories` or `mean`, `std` and `edges`.
+# A column's `name`, any `part` of it, and either `categories` or `mean`, `std` and `edges`. These
+# three are measured from any `origin`.
 Feature = dict[str, Any]
 
 
@@ -23,7 +24,7 @@ def encode_fields(
     for feature in features:
         values = part_of(cells[feature["name"]], feature.get("part"))
         if "mean" in feature:
-            numbers.append(values)
+            numbers.append(values - feature.get("origin", 0))
         else:
             categories.append(list(map(coder(*feature["categories"]), values)))
     shape = -1, len(values)

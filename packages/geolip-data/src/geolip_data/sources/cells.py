@@ -52,7 +52,9 @@ def read_cells(table: Table, index: int, column: Column, reading: Reading) -> np
 def hash_cells(table: Table, cells: np.ndarray, column: Column) -> np.ndarray:
     """Vectors are checked here too. Images must have been surveyed."""
     if cells.dtype.kind == "f":
-        return hash_numbers(cells, np.float64 if column["kind"] == "date" else np.float32)
+        exact = hash_numbers(cells, np.float64)  # from 2**24 on, float32 merges whole numbers
+        is_exact = (abs(cells) >= 2**24) | (column["kind"] == "date")
+        return np.where(is_exact, exact, hash_numbers(cells))
     if column["kind"] == "image":
         return np.array([picture.id if picture else 0 for picture in cells], np.uint64)
     if column["kind"] == "vector":

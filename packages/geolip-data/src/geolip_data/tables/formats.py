@@ -30,6 +30,7 @@ def read_table(
     header: int | None = None,
     sheet: str | None = None,
     hints: Collection[str] = (),
+    keeps_blanks: bool = False,
 ) -> Table:
     """`hints` are lower-case column names, by which a header is known among title rows."""
     if (suffix := path.suffix.lower()) == ".parquet":
@@ -37,11 +38,13 @@ def read_table(
     elif suffix in (".jsonl", ".ndjson", ".json"):
         table = _read_json_lines(path)
     elif suffix == ".xlsx":
-        table = _read_workbook(path, header, sheet, hints)
+        table = _read_workbook(path, header, sheet, hints, keeps_blanks)
     else:
         frame, lines, separator = cells_in(path, read_bytes(path), separator, hints)
         _check_cells(Table(path, frame.columns, frame.get_columns(), lines))
-        return replace(below_header(path, frame, lines, header, hints), separator=separator)
+        return replace(
+            below_header(path, frame, lines, header, hints, keeps_blanks), separator=separator
+        )
     return _check_cells(table)
 
 
@@ -137,7 +140,7 @@ def packed_cells(path: Path, column: str, rows: np.ndarray) -> Iterator[object]:
 
 
 def _read_workbook(
-    path: Path, header: int | None, sheet: str | None, hints: Collection[str]
+    path: Path, header: int | None, sheet: str | None, hints: Collection[str], keeps_blanks: bool
 ) -> Table:
     """The sheet that is named, or the one with the most cells, or `all` that have its columns."""
     with reading_as("an Excel workbook", path), zipfile.ZipFile(path) as archive:
@@ -157,7 +160,7 @@ def _read_workbook(
             long = text.cast(pl.String).str.contains(r"^-?\d+\.\d{7,}$") & number.is_not_null()
             exact = number.cast(pl.String).zip_with(small | long, text.cast(pl.String))
             frame.replace_column(index, exact.alias(str(index)))
-        return below_header(path, frame, np.arange(1, len(frame) + 1), header, hints)
+        return below_header(path, frame, np.arange(1, len(frame) + 1), header, hints, keeps_blanks)
 
     names = [name for name in sheets if not sheets[name].is_empty()]
     if sheet not in (None, "all", *names) or not names:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 import numpy as np
@@ -71,18 +71,26 @@ def below_header(
     return Table(path, names, frame.get_columns()[:width], lines, notes=tuple(notes), typed=False)
 
 
-def without_total(table: Table) -> Table:
-    """A last row is dropped if its numbers are the sums of their columns."""
+def amounts(table: Table, index: int) -> list[float]:
+    return list(np.nan_to_num(table.parsed(index).values, posinf=0, neginf=0).tolist())
+
+
+def without_total(table: Table, earlier: Callable[[], np.ndarray] | None = None) -> Table:
+    """A last row is dropped if its numbers are the sums of their columns. If the table is the end
+    of a file, `earlier` gives each column's sum so far."""
     last = [as_cell(cells[-1]) for cells in table.columns]
     words = [cell.rstrip(":") for cell in last if cell and not is_number(cell)]
     is_named, sums = any(map(TOTAL.fullmatch, words)), []
-    if table.typed or len(table) < 4 or (words[1:] and not is_named):
+    if table.typed or (len(table) < 4 and not earlier) or ((words[1:] or earlier) and not is_named):
         return table
     for index in (index for index, cell in enumerate(last) if is_number(cell)):
-        *parts, total = np.nan_to_num(table.parsed(index).values, posinf=0, neginf=0).tolist()
+        *parts, whole = amounts(table, index)
+        total = whole - (earlier()[index] if earlier else 0)
         decimals = re.search(r"[.,](\d{1,2}|\d{4,})\D*$", last[index])  # to which it was rounded
-        slack = 1e-9 * abs(total) + (0.51 / 10 ** len(decimals[1]) if decimals else 0)
-        sums.append(np.count_nonzero(parts) > 1 and abs(sum(parts) - total) <= slack)
+        slack = 1e-9 * abs(whole) + (0.51 / 10 ** len(decimals[1]) if decimals else 0)
+        sums.append(
+            bool(earlier or np.count_nonzero(parts) > 1) and abs(sum(parts) - total) <= slack
+        )
         if not (is_named or sums[-1]):
             return table
     if not any(sums) or not (is_named or len(sums) > 1 or "" in last):
@@ -98,6 +106,8 @@ def _find_start(top: pl.DataFrame, width: int, hints: Collection[str]) -> tuple[
     rows = top.rows()
     full = (i for i, cells in enumerate(rows) if sum(map(bool, cells)) >= max(2, width // 2))
     start = next(full, 0)
+    if not {cell.lower() for cell in rows[start]}.isdisjoint(hints):  # a header may be repeated
+        rows[start + 1 :] = [cells for cells in rows[start + 1 :] if cells != rows[start]]
 
     # A header is unlike its column: a name above numbers, or above a few labels that recur.
     sure = recurs = unlike = False
