@@ -12,6 +12,7 @@ import pytest
 from playwright.sync_api import expect
 
 import geolip_lab as lab
+from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.links import route
 
 pytestmark = pytest.mark.slow
@@ -124,6 +125,65 @@ def test_a_sweep_is_compared_registered_and_promoted_in_the_ui(page, geolip, ser
     environment = os.environ | {"MLFLOW_TRACKING_URI": store.uri}
     label = subprocess.check_output([sys.executable, "-c", PLAIN_MLFLOW, SEVEN], env=environment)
     assert label.decode().strip() == expected["label"]
+
+
+def test_what_is_deleted_restored_and_renamed_in_the_ui_holds(
+    page, serving, store, ray_running, wait_for
+):
+    settings = {"data.limit": 200, "train.epochs": 3, "sweep.pruner": "asha"}
+    sweep = lab.sweep("smoke", settings | {"sweep.confirm_top": 0}, trials=7)
+    board = lab.runs("smoke").to_dicts()
+    lab.add("smoke", {"train.lr": 1e-5})
+    sweep = lab.sweep("smoke", trials=7)
+    winner, second = lab.runs("smoke").filter(state="COMPLETE")["run_id"][:2]
+    pruned = next(trial for trial in board if trial["state"] == "PRUNED")
+
+    def visit(run_id):
+        page.goto("about:blank")
+        page.goto(home + route(store.client.get_run(run_id)))
+
+    def act(run_id, action, name=None):
+        visit(run_id)
+        page.get_by_test_id("overflow-menu-trigger").click()
+        page.get_by_role("menuitem", name=action).click()
+        if name:
+            page.get_by_role("dialog").get_by_role("textbox").fill(name)
+        page.get_by_role("dialog").get_by_role("button", name="Save" if name else action).click()
+        expect(page.get_by_role("dialog")).to_be_hidden()
+
+    def expect_winner(run_id):
+        """With no command of ours in between."""
+        own = lambda: store.client.get_run(sweep["run_id"]).data.tags  # noqa: E731
+        number = store.find(run_id).data.tags["geolip.trial"]
+        wait_for(lambda: f"Trial {number} wins" in own()["mlflow.note.content"], seconds=60)
+        visit(sweep["run_id"])
+        expect(page.get_by_role("main")).to_contain_text(f"Trial {number} wins")
+        assert [r.info.run_id for r in store.search({tags.OUTCOME: "winner"})] == [run_id]
+        assert lab.promote(sweep["run_id"], "m", force=True)["run_id"] == run_id
+
+    page.add_init_script(f"localStorage.setItem('{ASSISTANT_SHOWN}', 'true')")
+    with serving() as (_, printed):
+        home = re.search(r"http://[^#]+", printed)[0]
+        visit(pruned["run_id"])
+        expect(page.get_by_role("main")).to_contain_text("This run is pruned")
+
+        act(winner, "Delete")
+        expect_winner(second)
+        experiment = store.find("smoke").info.experiment_id
+        page.goto("about:blank")
+        page.goto(
+            f"{home}#/experiments/{experiment}/runs?workflowType=machine_learning&lifecycleFilter=Deleted"
+        )
+        page.get_by_role("grid").get_by_role("checkbox").last.check()
+        page.get_by_role("button", name="Restore").click()
+        page.get_by_role("dialog").get_by_role("button", name="Restore").click()
+        expect_winner(winner)
+
+        act(second, "Rename", "my favourite")
+        act(sweep["run_id"], "Rename", "better name")
+    assert lab.promote("my favourite", "other")["run_id"] == second
+    resumed = lab.sweep("better name", trials=9)
+    assert (resumed["run_id"], len(resumed["trials"])) == (sweep["run_id"], 9)
 
 
 def test_the_ui_listens_on_loopback_only_and_is_gone_after_sigterm(serving, port, wait_for):

@@ -119,7 +119,9 @@ def test_a_refit_learns_from_the_validation_rows_and_is_never_scored_on_them(fra
     assert lab.evaluate(refit["run_id"], rows)["rows"] == 60
     with pytest.raises(lab.UserError, match="no val split"):
         lab.evaluate(refit["run_id"], split="val")
-    assert "confusion" not in (tables := lab.tables(refit["run_id"]))
+    counts = (tables := lab.tables(refit["run_id"]))["confusion"]  # from before it learned them
+    right = sum(count for true, predicted, count in counts.rows() if true == predicted)
+    assert right / counts["count"].sum() == pytest.approx(refit["metrics"]["val/accuracy"])
     if predictor == "network":
         assert "anchor_use" in tables and lab.align(refit["run_id"], usual["run_id"])["layers"]
 

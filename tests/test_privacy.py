@@ -143,7 +143,7 @@ def test_an_archive_of_a_sweep(planted, home, new_home, ray_running, tmp_path, m
 
 def test_a_version_from_the_ui_works_and_explains_itself(planted, store, tmp_path, monkeypatch):
     runs = [lab.train("text-pretrained", planted | {"seed": seed}) for seed in (0, 1)]
-    logged = store.client.search_logged_models(store.experiments())
+    logged = store.client.search_logged_models(list(store.experiments()))
     monkeypatch.setenv("MLFLOW_TRACKING_URI", store.uri)  # as in the UI's server
     store.client.create_registered_model("ui")
     store.client.create_model_version("ui", logged[0].model_uri, model_id=logged[0].model_id)

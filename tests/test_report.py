@@ -98,6 +98,8 @@ def test_a_sweeps_report_while_it_runs_and_when_it_is_done(
     more = {"sweep.confirm_top": 1, "sweep.confirm_seeds": 2, "sweep.start": [{"train.lr": 1e30}]}
     sweep = lab.sweep("smoke", TINY | more, name=NASTY, trials=12)
     assert open_report(sweep["run_id"]) == SWEEP_CHARTS
+    shares = lab.tables(sweep["run_id"])["importance"]["share"]
+    assert shares.is_sorted(descending=True) and "An orange bar" in page.inner_text("main")
     answer = page.inner_text("section")
     assert sweep["verdict"] in answer and "geolip promote" in answer
     assert "Diverged" in page.inner_text("section:has(h2:text('Failures'))")

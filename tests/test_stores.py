@@ -72,7 +72,7 @@ def test_without_boto3_nothing_is_trained(store, monkeypatch):
     ],
 )
 def test_a_hosted_service_chooses_where_artifacts_go(home, monkeypatch, uri, is_server):
-    monkeypatch.setattr("geolip_experiments.tracking.store.MlflowClient", lambda *_: None)
+    monkeypatch.setattr("mlflow.MlflowClient", lambda *_: None)
     assert Store(Home(), uri).is_server == is_server
 
 

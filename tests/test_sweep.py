@@ -80,7 +80,7 @@ def test_only_the_best_weights_are_kept_and_the_others_can_be_retrained(sweep, f
 
 
 def test_the_leaderboard_prints_for_people_and_programs(sweep, geolip):
-    assert f"The best is trial {sweep['best']['number']}" in geolip("runs", "=1+1").stdout
+    assert f"Trial {sweep['best']['number']} wins" in geolip("runs", "=1+1").stdout
     assert (
         json.loads(geolip("runs", "=1+1", "--json").stdout)["runs"][0]["value"]
         == sweep["best"]["value"]

@@ -17,10 +17,11 @@ from geolip_experiments.errors import UserError
 from geolip_experiments.machine import require_supported_platform
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.links import runs_link, ui_port
-from geolip_experiments.tracking.store import Store
+from geolip_experiments.tracking.store import Store, study_of
 from geolip_experiments.tracking.versions import describe_versions
 from geolip_experiments.tracking.view import share_view
 from geolip_tuning.results.description import read_sweep
+from geolip_tuning.steering import Steering
 
 HOST = "127.0.0.1"
 
@@ -76,7 +77,7 @@ def _follow_users(store: Store, server: "subprocess.Popen[bytes]") -> None:
             for run in store.search({tags.KIND: "sweep", tags.STORE: store.id}):
                 own = run.data.tags
                 with suppress(MlflowException, UserError):
-                    if own[tags.STATE] == "RUNNING" or tags.PENDING in own:
+                    if Steering(store.home, study_of(run)).is_running or tags.PENDING in own:
                         continue
                     if (edits := read_sweep(store, run).edits) != own.get(tags.REPORTED, edits):
                         attach(store, run)

@@ -27,7 +27,7 @@ def write(store, name, losses, state="RUNNING"):
 def test_a_history_comes_back_by_epoch_and_by_layer(store):
     run = write(store, "a", [3.0, 1.0, 2.0])
     assert [each.metrics["val/loss"] for each in read_history(store, run)] == [3, 1, 2]
-    tables, charts, _ = run_tables(store, run)
+    tables, charts, _ = run_tables(store, run, examples=True)
     assert tables["geometry"].rows() == [("cv", 10, 1, 1.5), ("cv", 10, 2, 0.5), ("cv", 10, 3, 1)]
     assert charts == [] and "confusion" not in tables  # it has no weights yet
 

@@ -3,10 +3,9 @@ import json
 import re
 
 import plotly.graph_objects as go
-import polars as pl
 import pytest
 
-from geolip_dashboards.report import html, run_charts
+from geolip_dashboards.report import html
 from geolip_experiments.tasks import Chart
 
 NASTY = "'><script>alert(1)</script>"
@@ -33,11 +32,3 @@ def test_a_tasks_chart_may_be_a_dict_or_a_plotly_figure(wrap):
     bars = {"data": [{"type": "bar", "x": [NASTY], "y": [2]}]}
     section = html.task_chart(Chart("Counts", "", wrap(bars)))
     assert drawn(section)["data"] == bars["data"] and "<script>" not in section
-
-
-def test_of_many_classes_the_confusion_matrix_shows_the_most_confused():
-    rows = [(f"c{n:03}", f"c{n:03}", 9) for n in range(100)] + [("c099", "c000", 5)]
-    table = pl.DataFrame(rows, ["true", "predicted", "count"], orient="row")
-    [cells] = run_charts.confusion(table)["data"]
-    assert len(cells["x"]) == run_charts.MAX_CLASSES
-    assert cells["z"][cells["y"].index("c099")][-1] == 9

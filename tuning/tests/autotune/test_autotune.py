@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -154,7 +156,7 @@ def test_an_ensembles_cost_counts_its_inputs_once_and_each_member(home):
     (candidates := request.candidates).fit_baselines(10)
     models = [candidates.found["linear-0"].model] * 2
     limits = Limits(candidates.setup, models)
-    assert limits.megabytes([0]) == len(models[0].to_bytes()) / 1e6
+    assert limits.megabytes([0]) == len(replace(models[0], held_out=None).to_bytes()) / 1e6
     assert limits.megabytes([0, 1]) - limits.megabytes([0]) == pytest.approx(4e-6 * (65 * 10))
     assert limits.parameters([0, 1]) == 2 * 64 * 10
     assert 0 < limits.milliseconds([0]) < limits.milliseconds([0, 1])

@@ -20,6 +20,7 @@ from geolip_dashboards.report.search_charts import SearchCharts, importance
 from geolip_dashboards.report.sweep_charts import SweepCharts
 from geolip_experiments.config import Config
 from geolip_experiments.console import duration
+from geolip_experiments.tracking.summary import Command
 from geolip_tuning.results.summary import sweep_summary
 from geolip_tuning.results.sweep_results import SweepResults
 from geolip_tuning.results.tables import trial_rows
@@ -50,6 +51,8 @@ def _answer(sweep: SweepResults) -> Iterator[str]:
                 figures[title] = f"{spread.mean:.4f} ± {spread.std:.4f}"
         figures |= {"parameters": f"{best.parameters:,}", "training": duration(best.seconds)}
         yield headline(figures)
+    if run_id := sweep.choice.champion if sweep.choice else best and best.run_id:
+        rest += ["To see which rows it gets wrong:", Command(f"geolip report {run_id[:8]}")]
     yield summary(rest)
 
 

@@ -3,6 +3,7 @@
 import re
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from mlflow.entities import LoggedModel, LoggedModelOutput, Run
 from mlflow.entities.model_registry import ModelVersion
@@ -52,9 +53,8 @@ def results_of(store: Store, model: Predictor, source: Run | ModelVersion) -> Re
     """With test scores where those are at hand. A run that was resumed may have left these weights
     behind, and a sweep's tags leave out test scores."""
     scores = dict(model.scores)
-    if isinstance(source, Run):
-        runs = [source]
-    else:
+    runs: list[Any] = [source]
+    if isinstance(source, ModelVersion):
         scores |= {key: float(v) for key, v in source.tags.items() if key.startswith("test/")}
         runs = store.named(source.run_id) if source.run_id else []
     for run in runs:

@@ -7,11 +7,13 @@ from geolip_experiments.console import say
 from geolip_experiments.markdown import code, table
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.links import route, trials_route
-from geolip_experiments.tracking.store import Store
+from geolip_experiments.tracking.store import Store, study_of
 from geolip_experiments.tracking.summary import as_markdown
+from geolip_tuning.results.leaderboard import TrialResult
 from geolip_tuning.results.summary import sweep_summary
 from geolip_tuning.results.sweep_results import SweepResults, note_unfinished
 from geolip_tuning.results.tables import label
+from geolip_tuning.steering import Steering
 
 if TYPE_CHECKING:
     from mlflow.entities import Run
@@ -35,9 +37,12 @@ def find_run(store: Store, reference: str, trial: int | None = None) -> "Run":
 def read_sweep(store: Store, run: "Run") -> SweepResults:
     """Its results, which are described again if it was renamed, or trials deleted or restored."""
     sweep, own = SweepResults.read(store, run), run.data.tags
-    is_at_rest = own[tags.STATE] != "RUNNING" and tags.PENDING not in own
-    is_stale = own.get(tags.DESCRIBED, sweep.edits if not sweep.deleted else "") != sweep.edits
-    if is_stale and is_at_rest and own[tags.STORE] == store.id:
+    winner = sweep.leaderboard.winner
+    marks = own.get(tags.WINNER), [t for t in sweep.leaderboard.trials if _is_marked(sweep, t)]
+    is_stale = marks != ((winner.run_id, [winner]) if winner else (None, []))
+    is_stale |= own.get(tags.DESCRIBED, "" if sweep.deleted else sweep.edits) != sweep.edits
+    is_ours = own[tags.STORE] == store.id and tags.PENDING not in own
+    if is_stale and is_ours and not Steering(store.home, study_of(run)).is_running:
         from mlflow import MlflowException
 
         with suppress(MlflowException):  # the store may be one that this user can only read
@@ -49,8 +54,7 @@ def describe(store: Store, sweep: SweepResults) -> None:
     """Mark the winner, and give the sweep's run its scores and a description."""
     client, run, winner = store.client, sweep.run, sweep.leaderboard.winner
     for trial in sweep.leaderboard.trials:
-        marked = sweep.members[trial.run_id].data.tags.get(tags.OUTCOME, "").startswith("winner")
-        if marked != (trial is winner):
+        if _is_marked(sweep, trial) != (trial is winner):
             mark = (
                 "winner" + ", cut short" * bool(trial.reason) if trial is winner else trial.outcome
             )
@@ -68,6 +72,10 @@ def describe(store: Store, sweep: SweepResults) -> None:
     if text := next((each for each in fitting if len(each) <= MAX_LENGTH), None):
         client.set_tag(run.info.run_id, tags.NOTE, text)
     client.set_tag(run.info.run_id, tags.DESCRIBED, sweep.edits)
+
+
+def _is_marked(sweep: SweepResults, trial: TrialResult) -> bool:
+    return bool(sweep.members[trial.run_id].data.tags.get(tags.OUTCOME, "").startswith("winner"))
 
 
 def _leaders(sweep: SweepResults, count: int) -> str:
