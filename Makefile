@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := $(shell command -v uv || echo .uv/bin/uv)
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow test-oldest lint
+.PHONY: install demo manual test test-slow test-oldest lint
 
 install: .venv/.synced
 
@@ -14,6 +14,9 @@ demo: install
 	$(BIN)/geolip train readout data.source=docs/data/tickets.csv name=tickets
 	$(BIN)/geolip explain tickets "My parcel has not arrived yet"
 	@echo "Compare the trials in the MLflow UI:  $(BIN)/geolip ui"
+
+manual: install
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs serve --dev-addr 127.0.0.1:8001
 
 test: install
 	$(BIN)/pytest -m "not slow" -n 2

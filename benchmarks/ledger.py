@@ -162,7 +162,7 @@ class Walk:
         ]
         assert bool(chosen) == bool(scores)
         assert self.confirm_top or not chosen or chosen["value"] == max(scores)
-        return chosen and chosen["run_id"]
+        return chosen["run_id"] if chosen else None
 
     def _work(self, driver: Driver, steered: bool) -> None:
         trainers: dict[int, Trainer] = {}
@@ -238,11 +238,15 @@ def survives(action: Callable[[], object], log: Path, writes: float = math.inf) 
         if (writes := writes - 1) < 0:
             os.kill(os.getpid(), signal.SIGKILL)
 
+    def watch(event: str, _: object) -> None:
+        if event in ("os.rename", "os.remove"):
+            count()
+
     if not (child := os.fork()):
         try:
             sys.stderr = sys.stdout = log.open("a", buffering=1)
             sqlalchemy.event.listen(sqlalchemy.Engine, "commit", count)
-            sys.addaudithook(lambda event, _: event in ("os.rename", "os.remove") and count())
+            sys.addaudithook(watch)
             action()
         except BaseException:
             traceback.print_exc()

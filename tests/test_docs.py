@@ -9,8 +9,11 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from itertools import groupby
 from pathlib import Path
+from threading import Thread
 
 import nbformat
 import pytest
@@ -99,6 +102,20 @@ def test_relative_links_resolve(page):
         target = page.parent / path if path else page
         assert target.exists()
         assert not anchor or anchor in anchors(target)
+
+
+@pytest.mark.slow
+def test_the_site_builds_and_its_search_finds_a_page(page, tmp_path):
+    execute(sys.executable, "-m", "mkdocs", "build", "-f", ROOT / "mkdocs.yml", "-d", tmp_path)
+    files = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), files) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        page.goto(f"http://127.0.0.1:{server.server_port}/")
+        page.get_by_role("textbox", name="Search").press_sequentially("pentachoron")
+        page.get_by_role("link", name="Simplices and the CV").first.click()
+        page.wait_for_url("**/architecture.html*")
+        page.wait_for_function("[...document.images].every(image => image.naturalWidth)")
+        server.shutdown()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=label)

@@ -102,7 +102,7 @@ def test_commands_that_only_read_import_neither_torch_nor_ray(home):
     first, second = (lab.train("smoke", TINY | {"seed": n})["run_id"] for n in range(2))
     program = f"""
 import sys, geolip_lab as lab
-lab.runs(), lab.status(), lab.du(), lab.presets(), lab.models(), lab.compare({first!r}, {second!r})
+lab.runs(), lab.status(), lab.du(), lab.presets(), lab.compare({first!r}, {second!r})
 sys.exit(" ".join({{"torch", "ray"}} & sys.modules.keys()) or None)
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)

@@ -305,13 +305,20 @@ def store_exists() -> bool:
     return Home().has_store
 
 
-def sweeps_named(pattern: str) -> list[Run]:
-    """Those that began in this store, newest first, with any that were deleted in the UI."""
+def sweeps_named(pattern: str, or_once: bool = False) -> list[Run]:
+    """Those that began in this store, newest first, with any that were deleted in the UI. With
+    `or_once`, the name that one began with counts too."""
     if not store_exists():
         return []
     with open_store() as store:
         runs = store.search({tags.KIND: "sweep", tags.STORE: store.id}, deleted=True)
-    return [run for run in runs if re.fullmatch(pattern, run.info.run_name) and not is_gone(run)]
+    return [
+        run
+        for run in runs
+        if re.fullmatch(pattern, run.info.run_name)
+        or (or_once and re.fullmatch(pattern, study_of(run)))
+        if not is_gone(run)
+    ]
 
 
 @contextmanager

@@ -150,8 +150,8 @@ def _planned_before(
     """Found by its settings, and not by `new_name`, which a release with more keys changes."""
     pattern, chooses = _name_pattern(asked[0], budget, name), len(asked) > 1
     with open_store() as store:
-        for run in sweeps_named(pattern):
-            stored = store.config_of(run)
+        for run in sweeps_named(pattern, or_once=not name):
+            stored = store.config_of(run).model_copy(update={"name": run.info.run_name})
             alike = (read_by(each, stored) for each in asked)
             for config in (each for each in alike if _may_answer(stored, each, budget, chooses)):
                 setup = Setup.load(_resumed(stored, config, given), run)
