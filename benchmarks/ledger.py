@@ -30,8 +30,10 @@ from mlflow import MlflowClient
 
 import geolip_lab as lab
 from geolip_experiments.tracking import tags
+from geolip_experiments.tracking.store import open_store
 from geolip_experiments.training.loop import Trainer
 from geolip_tuning.ray_backend.worker import Worker
+from geolip_tuning.results.description import read_sweep
 from geolip_tuning.scheduling.driver import Driver, Update
 
 SETTINGS = {
@@ -152,8 +154,8 @@ class Walk:
 
     def _winner(self) -> str | None:
         """The leaderboard's, which without confirmation has the best score that the UI shows."""
-        board = lab.runs(self._name()).to_dicts()
-        chosen = board[0] if board and board[0]["state"] == "COMPLETE" else None
+        with open_store() as store:
+            chosen = read_sweep(store, store.find(self._name())).leaderboard.winner
         scores = [
             run.data.metrics["best/accuracy"]
             for run in self._members()
@@ -161,8 +163,8 @@ class Walk:
             and (run.data.tags[tags.KIND], run.data.tags[tags.STATE]) == ("trial", "COMPLETE")
         ]
         assert bool(chosen) == bool(scores)
-        assert self.confirm_top or not chosen or chosen["value"] == max(scores)
-        return chosen["run_id"] if chosen else None
+        assert self.confirm_top or not chosen or chosen.value == max(scores)
+        return chosen.run_id if chosen else None
 
     def _work(self, driver: Driver, steered: bool) -> None:
         trainers: dict[int, Trainer] = {}

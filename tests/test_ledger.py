@@ -28,6 +28,10 @@ def test_a_renamed_sweep_frees_its_name_and_leaves_nothing_when_deleted(store, r
     store.client.update_run(first, name="renamed")
     second = lab.sweep("smoke", TINY, trials=1)["run_id"]
     assert lab.sweep("renamed", trials=2)["run_id"] == first != second
+    store.client.update_run(second, name="renamed")
+    with pytest.raises(lab.UserError, match="are all named renamed"):
+        lab.sweep(first, trials=3)
+    store.client.update_run(second, name="smoke")
     with store.home.lock("sweep smoke"), pytest.raises(lab.UserError, match="renamed is running"):
         lab.delete("renamed", yes=True)
     lab.delete("renamed", yes=True)
@@ -66,10 +70,26 @@ def test_a_frames_rows_go_with_their_last_run(store):
     rows = pl.DataFrame({"size": [n / 7 for n in range(60)], "label": ["a", "b"] * 30})
     runs = [lab.train("table", {"predictor": "linear"}, data=rows)["run_id"] for _ in range(2)]
     for run_id in runs:
-        assert len(list(store.home.data.iterdir())) == 1
+        assert len(list(store.home.data.glob("*/"))) == 1
         store.client.delete_run(run_id)
         lab.gc(yes=True)
     assert not list(store.home.data.iterdir())
+
+
+def test_a_frame_stays_while_another_store_or_a_new_run_may_need_it(home, new_home, monkeypatch):
+    rows = pl.DataFrame({"size": [n / 7 for n in range(60)], "label": ["a", "b"] * 30})
+    lab.train("table", {"predictor": "linear", "name": "own"}, data=rows)
+    with monkeypatch.context() as patch:
+        patch.setenv("MLFLOW_TRACKING_URI", uri := f"sqlite:///{new_home()}/mlflow.db")
+        team = lab.train("table", {"predictor": "linear"}, data=rows)["run_id"]
+        patch.delenv("MLFLOW_TRACKING_URI")
+        lab.evaluate("own", rows.with_columns(pl.col("size") + 0.01))
+        lab.delete("own", yes=True)
+        assert not lab.gc(yes=True)["items"] and len(list((home / "data").glob("*/"))) == 2
+        patch.setattr("geolip_tuning.housekeeping.removal.GRACE", 0)
+        assert [each["kind"] for each in lab.gc(yes=True)["items"]] == ["data that no run has"]
+        patch.setenv("MLFLOW_TRACKING_URI", uri)
+        assert lab.evaluate(team)["rows"]
 
 
 def test_a_write_that_mlflow_refuses_fails_the_command_and_loses_nothing(store, monkeypatch):

@@ -122,7 +122,8 @@ def import_(archive: str | Path, *, name: str | None = None, trust_code: bool = 
 
 def _confirmed(removal: "Removal", yes: bool) -> Removed:
     for each in removal.items:
-        say(f"{decimal(each['bytes']):>9}  {each['name']} ({each['run_id'][:8]}): {each['kind']}")
+        run = f" ({each['run_id'][:8]})" if each["run_id"] else ""
+        say(f"{decimal(each['bytes']):>9}  {each['name']}{run}: {each['kind']}")
     for why in removal.kept:
         say(why, "yellow")
     if removal.items and not yes and not _agrees():

@@ -25,6 +25,7 @@ from geolip_experiments.user_code.trust import vouching
 from geolip_lab._models import load
 from geolip_lab._notebook import shown
 from geolip_lab.types import SweepPreview, SweepResult, TrainResult
+from geolip_tuning.steering import Steering
 
 if TYPE_CHECKING:
     from mlflow.entities import Run
@@ -95,7 +96,7 @@ def _train(config: Config, resume: str | None, original: "Run | None") -> TrainR
 
     with open_store(create=not resume) as store:
         earlier = store.find(resume) if resume else None
-        _follow_winner(store, config)
+        _follow_winner(config)
         if not (earlier and earlier.data.params.get("task", "").startswith("__main__:")):
             config = keep_code(config)
         result = run.train(store, config, earlier, local_workers, None if resume else original)
@@ -144,10 +145,9 @@ def sweep(  # type: ignore[misc]
     from geolip_experiments.tracking.store import study_of, sweeps_named
     from geolip_tuning.sweep import preview
 
-    begun = sweeps_named(re.escape(resolved.name))
-    begun = [
-        run for run in begun if not Home().is_locked(f"sweep {study_of(run)}")
-    ]  # or is refused
+    _follow_winner(resolved)
+    begun = sweeps_named(re.escape(resolved.name))  # one that is running is refused later
+    begun = [run for run in begun if not Steering(Home(), study_of(run)).is_running]
     if begun:
         stored, _ = _stored(begun[0].info.run_id, winner=False)
         source = stored if is_of_earlier_preset(config, stored) else source
@@ -210,13 +210,16 @@ def presented(store: "Store", results: "SweepResults", offers: bool = True) -> A
     return shown(result, store.links(results.run, *results.members.values()))
 
 
-def _follow_winner(store: "Store", config: Config) -> None:
+def _follow_winner(config: Config) -> None:
     """If `train.init_from` names a sweep, have that mark its present winner."""
+    from geolip_experiments.tracking.store import open_store
     from geolip_tuning.results.description import read_sweep
 
-    for run in store.named(config.train.init_from) if config.train.init_from else ():
-        if run.data.tags.get(tags.KIND) == "sweep":
-            read_sweep(store, run)
+    if config.train.init_from and Home().has_store:
+        with open_store() as store:
+            for run in store.named(config.train.init_from):
+                if run.data.tags.get(tags.KIND) == "sweep":
+                    read_sweep(store, run)
 
 
 def _with_data(config: Config, data: Any) -> Config:

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import tempfile
@@ -10,6 +11,7 @@ import time
 from contextlib import suppress
 
 from mlflow import MlflowException
+from mlflow.entities import Run
 
 from geolip_dashboards.report import attach
 from geolip_experiments.console import say
@@ -24,6 +26,7 @@ from geolip_tuning.results.description import read_sweep
 from geolip_tuning.steering import Steering
 
 HOST = "127.0.0.1"
+PASSING = MlflowException, UserError, sqlite3.Error  # such as a run that is deleted meanwhile
 
 
 def serve(store: Store, port: int | None) -> None:
@@ -72,16 +75,20 @@ def _follow_users(store: Store, server: "subprocess.Popen[bytes]") -> None:
     seen = None
     while server.poll() is None:
         if not store.is_own or seen != (seen := store.home.database.stat().st_mtime_ns):
-            with suppress(MlflowException, UserError):  # such as what is deleted meanwhile
+            with suppress(*PASSING):
                 describe_versions(store)
-            for run in store.search({tags.KIND: "sweep", tags.STORE: store.id}):
-                own = run.data.tags
-                with suppress(MlflowException, UserError):
-                    if Steering(store.home, study_of(run)).is_running or tags.PENDING in own:
-                        continue
-                    if (edits := read_sweep(store, run).edits) != own.get(tags.REPORTED, edits):
-                        attach(store, run)
+            with suppress(*PASSING):
+                for run in store.search({tags.KIND: "sweep", tags.STORE: store.id}):
+                    _follow_sweep(store, run)
         time.sleep(2 if store.is_own else 10)
+
+
+def _follow_sweep(store: Store, run: Run) -> None:
+    own = run.data.tags
+    if tags.PENDING not in own and not Steering(store.home, study_of(run)).is_running:
+        with suppress(*PASSING):
+            if (edits := read_sweep(store, run).edits) != own.get(tags.REPORTED, edits):
+                attach(store, run)
 
 
 def _print_links(store: Store, port: int) -> None:

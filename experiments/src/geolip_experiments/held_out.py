@@ -50,7 +50,7 @@ def own_rows(
 
 def described_split(model: Predictor) -> str:
     """The split by which to show what a model does. One with folds has no validation rows."""
-    has_val = not model.lineage or ("val" in model.lineage[0].ids and not model.config.data.folds)
+    has_val = not model.config.data.folds and (not model.lineage or "val" in model.lineage[0].ids)
     return "val" if has_val else "train"
 
 

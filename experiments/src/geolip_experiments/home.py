@@ -47,6 +47,11 @@ class Home:
                 earlier.rename(self.path / "data" / earlier.name)
         return self.path / "data"
 
+    def claim(self, frame: str) -> Path:
+        """A file that says that the MLflow store in use may need this frame of `data`."""
+        uri = os.environ.get("MLFLOW_TRACKING_URI", "")
+        return self.data / f"{frame}.{sha256(uri.encode()).hexdigest()[:8]}"
+
     def prepare(self, relocate: Callable[[str, str], None]) -> str:
         """Create the folder. If it was moved, `relocate` gets its artifacts' old and new places."""
         marker, here = self.path / "store.json", self.artifacts.as_uri()

@@ -31,8 +31,8 @@ LEADERS = 10
 def sweep_page(sweep: SweepResults, config: Config, tables: Tables) -> str:
     started = datetime.fromtimestamp(sweep.run.info.start_time / 1000, UTC)
     subtitle = (
-        f"A sweep on {Path(config.data.source).name}, begun {started:%Y-%m-%d %H:%M} UTC: "
-        f"{sweep.counts()}. Every score is from validation data."
+        f"A sweep on {Path(config.data.source).name}, begun {started:%Y-%m-%d %H:%M} UTC. "
+        "Every score is from validation data."
     )
     answer = section("Result", "", *_answer(sweep))
     rest = [*_evidence(sweep, config, tables), _failures(sweep)]
@@ -51,7 +51,8 @@ def _answer(sweep: SweepResults) -> Iterator[str]:
                 figures[title] = f"{spread.mean:.4f} ± {spread.std:.4f}"
         figures |= {"parameters": f"{best.parameters:,}", "training": duration(best.seconds)}
         yield headline(figures)
-    if run_id := sweep.choice.champion if sweep.choice else best and best.run_id:
+    run_id = sweep.choice.champion if sweep.choice else best and best.run_id
+    if run_id and run_id not in sweep.deleted:
         rest += ["To see which rows it gets wrong:", Command(f"geolip report {run_id[:8]}")]
     yield summary(rest)
 

@@ -21,7 +21,7 @@ Columns = dict[str, list[Any]]
 @torch.no_grad()
 def mistakes_of(model: Predictor, data: Dataset, split: str) -> dict[str, Columns]:
     """`held_out` says which rows these are. `mistakes` has the worst, and `confusion` or
-    `predictions` all of them. If `split` is `train`, they are the folds' held-out rows."""
+    `predictions` all of them. If `split` is `train`, they are the outputs that the model kept."""
     task = model.task
     assert isinstance(task, Supervised) and data.identity
     if split == "val":
@@ -55,7 +55,7 @@ def mistakes_of(model: Predictor, data: Dataset, split: str) -> dict[str, Column
     about = {
         "rows": len(true),
         "wrong": len(wrong) if names else None,
-        "is_folds": split != "val",
+        "is_folds": bool(model.config.data.folds),
         "column": column if isinstance(column, str) else ", ".join(column),
     }
     return tables | {

@@ -92,7 +92,9 @@ def store_data(data: Any) -> str:
             ) from None
         return str(data)
     with as_user_error():
-        return STORED + save_data(data, Home().data)
+        name = save_data(data, Home().data)
+    Home().claim(name).touch()
+    return STORED + name
 
 
 def locate(source: str) -> str:

@@ -10,6 +10,7 @@ from mlflow.entities.model_registry import ModelVersion
 
 from geolip_data.encoders import EncoderFiles
 from geolip_experiments.console import say
+from geolip_experiments.history import CUT_SHORT
 from geolip_experiments.predictor import Predictor
 from geolip_experiments.tasks import as_user_error
 from geolip_experiments.tracking import folders, tags
@@ -57,8 +58,8 @@ def results_of(store: Store, model: Predictor, source: Run | ModelVersion) -> Re
     if isinstance(source, ModelVersion):
         scores |= {key: float(v) for key, v in source.tags.items() if key.startswith("test/")}
         runs = store.named(source.run_id) if source.run_id else []
-    for run in runs:
-        own, metrics = run.data.tags, run.data.metrics
+    if runs:
+        own, metrics = runs[0].data.tags, runs[0].data.metrics
         if own[tags.STATE] == "COMPLETE" and own.get(tags.WEIGHTS) == model.digest:
             scores |= {key: value for key, value in metrics.items() if key.startswith("test/")}
         kept = kept_baselines(model.config, own[tags.DATA])
@@ -66,7 +67,8 @@ def results_of(store: Store, model: Predictor, source: Run | ModelVersion) -> Re
         baselines = (
             kept or baselines_in(sweeps[0].data.tags) if sweeps else baselines_in(own) or kept
         )
-        return Results(scores, baselines, own.get(tags.REASON, ""))
+        reason = own.get(tags.REASON, "")
+        return Results(scores, baselines, reason if reason.startswith(CUT_SHORT) else "")
     return Results(scores)
 
 

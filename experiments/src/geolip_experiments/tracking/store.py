@@ -306,7 +306,7 @@ def store_exists() -> bool:
 
 
 def sweeps_named(pattern: str, or_once: bool = False) -> list[Run]:
-    """Those that began in this store, newest first, with any that were deleted in the UI. With
+    """Those that began in this store, newest first, and then any that were deleted in the UI. With
     `or_once`, the name that one began with counts too."""
     if not store_exists():
         return []
@@ -314,7 +314,7 @@ def sweeps_named(pattern: str, or_once: bool = False) -> list[Run]:
         runs = store.search({tags.KIND: "sweep", tags.STORE: store.id}, deleted=True)
     return [
         run
-        for run in runs
+        for run in sorted(runs, key=lambda run: run.info.lifecycle_stage)
         if re.fullmatch(pattern, run.info.run_name)
         or (or_once and re.fullmatch(pattern, study_of(run)))
         if not is_gone(run)

@@ -4,8 +4,10 @@ A run is first tagged as DELETING, which other commands refuse, and its own reco
 the same command, or `gc`, finishes a removal that was killed.
 """
 
+import re
 import shutil
 import sqlite3
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -16,13 +18,15 @@ import optuna
 from mlflow.entities import LoggedModel, Run
 
 from geolip_experiments.errors import UserError
-from geolip_experiments.tracking import tags
+from geolip_experiments.tracking import local, tags
 from geolip_experiments.tracking.local import erase_model, erase_run, path_of
 from geolip_experiments.tracking.store import Store, is_gone, study_of
 from geolip_experiments.tracking.view import VIEW
 from geolip_tuning.housekeeping.usage import Inventory, item, size_of
 from geolip_tuning.steering import Steering
 from geolip_tuning.storage.database import Database, open_database
+
+GRACE = 24 * 3600  # seconds
 
 
 @dataclass
@@ -36,6 +40,7 @@ class Removal:
     """What stays, and why."""
     _runs: list[tuple[Run, list[Run], Database | None]] = field(default_factory=list)
     _models: list[LoggedModel] = field(default_factory=list)
+    _frames: list[str] = field(default_factory=list)
 
     @property
     def store(self) -> Store:
@@ -64,6 +69,15 @@ class Removal:
         size = size_of(folder) if folder else 0
         self.items.append(item(run.info.run_name, "outdated logged model", size, run.info.run_id))
 
+    def add_unused_frames(self) -> None:
+        """Those that were only evaluated, say. A new one's run may not have begun yet."""
+        home, used = self.store.home, _frames_in_use(self.store)
+        for claim in home.data.glob(home.claim("*").name):
+            if claim.stem not in used and time.time() - claim.stat().st_mtime > GRACE:
+                self._frames.append(claim.stem)
+                size = size_of(home.data / claim.stem)
+                self.items.append(item(f"data/{claim.stem}", "data that no run has", size))
+
     def carry_out(self) -> None:
         now = Inventory(self.store)  # a version may have been registered while the user read
         for model in self._models:
@@ -86,17 +100,13 @@ class Removal:
                 file.execute("VACUUM")  # if it is busy, new runs will fill the gaps
 
     def _remove_data(self) -> None:
-        """Frames and arrays go with their last run."""
-
-        def sources(runs: Iterable[Run]) -> set[str]:
-            return {run.data.params.get("data.source", "").removeprefix("stored:") for run in runs}
-
-        freed = sources(run for run, _, _ in self._runs)
-        if folders := [each for each in self.store.home.data.glob("*") if each.name in freed]:
-            left = self.store.search({tags.KIND: None}, deleted=True)
-            used = sources(run for run in left if not is_gone(run))
-            for folder in (each for each in folders if each.name not in used):
-                shutil.rmtree(folder)
+        """Frames and arrays go with their last run, in every MLflow store that claims them."""
+        home = self.store.home
+        freed = {*self._frames, *_frames_of(run for run, _, _ in self._runs)}
+        for name in freed - _frames_in_use(self.store) if freed else ():
+            if not set(home.data.glob(f"{name}.*")) - {home.claim(name)}:
+                shutil.rmtree(home.data / name, ignore_errors=True)
+            home.claim(name).unlink(missing_ok=True)
 
     def _remove_study(self, run: Run, database: Database) -> None:
         name = study_of(run)
@@ -195,7 +205,23 @@ def garbage(store: Store) -> Iterator[Removal]:
                 unwanted = is_outdated or model.model_id in inventory.deleted_models
                 if unwanted and model.model_id not in inventory.needed:
                     removal.add_model(model, run)
+        removal.add_unused_frames()
         yield removal
+
+
+def _frames_of(runs: Iterable[Run]) -> set[str]:
+    sources = (run.data.params.get("data.source", "") for run in runs)
+    return {found[1] for each in sources if (found := re.fullmatch(r"stored:(\w{16})", each))}
+
+
+def _frames_in_use(store: Store) -> set[str]:
+    """The folder's own runs count too, since those of earlier releases made no claims."""
+    if not store.home.data.exists():
+        return set()
+    runs = store.search({tags.KIND: None}, deleted=True)
+    if not store.is_own and store.home.database.exists():
+        runs += local.runs(store.home, {tags.KIND: None}, {})
+    return _frames_of(run for run in runs if not is_gone(run))
 
 
 def _is_unwanted(run: Run) -> bool:

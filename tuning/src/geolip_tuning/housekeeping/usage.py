@@ -75,7 +75,8 @@ def usage(store: Store) -> dict[str, Any]:
         kind = run.data.tags[tags.KIND]
         if size := inventory.size([run, *(store.members(run) if kind == "sweep" else ())]):
             items.append(item(run.info.run_name, kind, size, run.info.run_id))
-    for path in (*home.path.glob("*.db"), *home.datasets.glob("*"), *home.path.glob("data")):
+    kept = [home.data] if home.data.exists() else []
+    for path in (*home.path.glob("*.db"), *home.datasets.glob("*"), *kept):
         kind = "database" if path.suffix == ".db" else "data"
         items.append(item(str(path.relative_to(home.path)), kind, size_of(path)))
     total = size_of(home.path) - size_of(home.shared)

@@ -1,6 +1,5 @@
 """The summary of a sweep, and that of a comparison."""
 
-import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -16,7 +15,8 @@ def sweep_summary(sweep: SweepResults, importances: bool = True) -> Iterator[Blo
     """The `importances` of thousands of trials take seconds."""
     board, own = sweep.leaderboard, sweep.run.data.tags
     if choice := sweep.choice:
-        yield from (choice.verdict(), choice.table())
+        gone = " Its run has since been deleted." * (choice.champion in sweep.deleted)
+        yield from (choice.verdict() + gone, choice.table())
     if winner := board.winner:
         yield _verdict(sweep)
         spread = board.spread(winner)
@@ -40,7 +40,7 @@ def sweep_summary(sweep: SweepResults, importances: bool = True) -> Iterator[Blo
         return
     if not board.verdict():
         yield "To rerun the top configs and the default on fresh seeds:"
-        yield Command(f"geolip sweep {shlex.quote(sweep.name)} sweep.confirm_top=3")
+        yield Command(f"geolip sweep {sweep.run.info.run_id[:8]} sweep.confirm_top=3")
     several = len(board.front) > 1
     yield (
         "To promote it, or another on the Pareto front, marked *:" if several else "To promote it:"
@@ -91,4 +91,5 @@ def _lead(name: str, first: Entrant, other: str, second: Entrant, metric: str) -
         side = "beyond" if ours.differs_from(theirs) else "within"
         noise = f"That is {side} seed noise (Welch's t-test at {SIGNIFICANCE:.0%})."
     lead = f"{name} is better than {other} by {abs(a - b):.4f}"
-    return f"{lead}, with a val/{metric} of {a:.4f} against {b:.4f}. {noise}"
+    mean = "mean " * bool(ours or second.spread(metric))
+    return f"{lead}, with a {mean}val/{metric} of {a:.4f} against {b:.4f}. {noise}"

@@ -34,7 +34,7 @@ class SweepResults:
     members: dict[str, Run]
     """Its trials and repeats, by run id."""
     deleted: tuple[str, ...] = ()
-    """The ids of those that a user has deleted."""
+    """The ids of those that a user has deleted, and of autotune's champion if it is one."""
 
     @classmethod
     def read(cls, store: Store, run: Run, *metrics: str) -> Self:
@@ -42,9 +42,9 @@ class SweepResults:
         if run.data.tags[tags.KIND] != "sweep":
             raise UserError(f"{run.info.run_name} ({run.info.run_id}) is one run, and not a sweep.")
         own, members = run.data.tags, store.members(run, (*RESULTS, *metrics))
-        deleted = tuple(
-            sorted(m.info.run_id for m in members if m.info.lifecycle_stage != "active")
-        )
+        champion = store.named(choice.champion) if (choice := Choice.from_tags(own)) else []
+        runs = (each.info for each in (*members, *champion))
+        deleted = tuple(sorted(info.run_id for info in runs if info.lifecycle_stage != "active"))
         members = [member for member in members if member.info.lifecycle_stage == "active"]
         second = own.get(tags.SECOND_OBJECTIVE) or None
         maximize, smallest = own[tags.GOAL] == "max", own.get(tags.PREFER) == "smallest"

@@ -92,6 +92,10 @@ def open_sweep(store: Store, label: str, busy: str = "") -> Iterator[Database]:
     )
     sweeps = [run for run in store.search({tags.KIND: "sweep"}, deleted=True) if not is_gone(run)]
     sweeps.sort(key=lambda run: (run.data.tags[tags.STORE] != store.id, run.info.lifecycle_stage))
+    ours = [run.info for run in sweeps if run.data.tags[tags.STORE] == store.id]
+    alike = [i.run_id[:8] for i in ours if (i.run_name, i.lifecycle_stage) == (label, "active")]
+    if alike[1:]:
+        raise UserError(f"The sweeps {', '.join(alike)} are all named {label}. Rename all but one.")
     renamed = {study_of(run) for run in sweeps if run.info.run_name != label}
     names = (study_of(run) for run in sweeps if run.info.run_name == label)
     free = (n for n in chain([label], (f"{label} ({n})" for n in count(2))) if n not in renamed)
