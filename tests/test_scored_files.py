@@ -36,7 +36,7 @@ def write(path, rows, header=HEADER, **dialect):
 
 
 def read(path):
-    with path.open(newline="", encoding="utf-8") as file:
+    with path.open(newline="", encoding="utf-8-sig") as file:
         return list(
             csv.DictReader(file, delimiter=";" if ";prediction" in path.read_text() else ",")
         )
@@ -233,7 +233,9 @@ def test_a_number_that_is_no_text_is_never_read_by_the_models_marks(german, tmp_
 def test_semicolons_and_decimal_commas_stay(german, tmp_path):
     rows = [["1.947,19", "Oslo", "02/01/2024"]]
     path = write(tmp_path / "new.csv", rows, HEADER[1:4], delimiter=";")
+    path.write_text("\ufeff" + path.read_text())
     lab.predict(german, path, output=tmp_path / "scored.csv")
+    assert (tmp_path / "scored.csv").read_text().startswith("\ufeffprice;")
     (row,) = read(tmp_path / "scored.csv")
     assert row["price"] == "1.947,19" and row["probability_high"].startswith("0,")
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from geolip_experiments.tasks import Evidence, Token
 
 NO_EVIDENCE = "Only a model that ends in the anchor read-out can trace an answer to its tokens."
-HOW = " Train one with model.architecture=readout or model.pooling=readout."
+HOW = " Train it again with model.pooling=readout."
 ONNX = " An ONNX export only predicts, so name its run."
 GEOMETRIC = " Autotune registers its best network under the alias geometric."
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, count
@@ -93,10 +94,13 @@ def _as_table(frame: Any) -> pa.Table:
 
 
 def _dialect(chunks: Iterable[Chunk]) -> dict[str, Any]:
-    """A file with semicolons is for a spreadsheet that expects them, and its own decimal mark."""
-    if not isinstance(chunks, InputFile) or chunks.notation.separator != ";":
+    """The spreadsheet that wrote the input expects its BOM, its semicolons and its decimal mark."""
+    if not isinstance(chunks, InputFile):
         return {}
-    return {"separator": ";", "decimal_comma": chunks.notation.shown == {","}}
+    with chunks.path.open("rb") as file:
+        own = {"encoding": "utf-8-sig" if file.read(3) == BOM_UTF8 else "utf-8"}
+    marks = {"separator": ";", "decimal_comma": chunks.notation.shown == {","}}
+    return own | (marks if chunks.notation.separator == ";" else {})
 
 
 class _Scorer:
@@ -174,7 +178,7 @@ def _write_parquet(tables: Iterator[pa.Table], path: Path) -> None:
 
 
 def _write_csv(tables: Iterator[pa.Table], path: Path, dialect: dict[str, Any]) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
+    with path.open("w", encoding=dialect.pop("encoding", "utf-8"), newline="") as file:
         for number, table in enumerate(tables):
             if not number:
                 file.write(

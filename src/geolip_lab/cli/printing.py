@@ -50,7 +50,7 @@ def data(result: Result) -> None:
         if fact:
             _line(f"{name:<14} {fact}")
     uses = {name: [kind, ""] for name, kind in result["inputs"].items()}
-    uses |= {name: ["left out", why] for name, why in result["left_out"].items()}
+    uses |= {name: ["(left out)", why] for name, why in result["left_out"].items()}
     for role, names in result["chosen"].items():
         for name in [names] if isinstance(names, str) else names:
             if role != "text_column":
@@ -340,7 +340,7 @@ def version(result: Result) -> None:
 def predictions(result: Result) -> None:
     rows = result.get("predictions")
     if rows is None:
-        _line(f"{result['rows']:,} rows are scored in {result['path']}")
+        _line(f"{result['rows']:,} rows are written to {result['path']}")
     elif not rows:
         _line("There is no input to predict from.")
     elif all(isinstance(row.get("value"), str) for row in rows):

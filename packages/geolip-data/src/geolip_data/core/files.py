@@ -76,5 +76,6 @@ def as_text(path: Path, content: Content, first: int = 1) -> str:
     except UnicodeDecodeError as error:
         line = content[: error.start].count(b"\n") + first
         raise DataError(
-            f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8."
+            f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8, which Excel calls "
+            '"CSV UTF-8".'
         ) from None

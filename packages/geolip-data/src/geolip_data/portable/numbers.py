@@ -110,4 +110,6 @@ def check_unit(where: object, column: dict[str, Any], unit: str, top: float) -> 
         raise DataError(
             f"{where}: {column['name']} is in {unit or 'plain numbers'}, but training had it "
             f"in {known or 'plain numbers'}. Write it in the same way."
+            + " Without its sign, 7.5% is 0.075."
+            * ("%" in (unit, known))
         )
