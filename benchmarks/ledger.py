@@ -43,8 +43,8 @@ SETTINGS = {
     "sweep.keep_weights": 100,
 }
 STEPS = 60  # of one sweep, which is then finished, checked and deleted
-WEIGHTS = {"launch": 10, "promote": 2, "gc": 2, "add": 1, "rename": 1, "delete": 2, "restore": 2}
-WRITES = {"launch": 150, "promote": 15, "gc": 10, "erase": 60}  # before a kill, on average
+WEIGHTS = {"launch": 24, "promote": 2, "gc": 2, "add": 1, "rename": 1, "delete": 2, "restore": 2}
+WRITES = {"launch": 100, "promote": 15, "gc": 10, "erase": 60}  # before a kill, on average
 
 
 class Walk:

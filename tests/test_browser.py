@@ -134,7 +134,7 @@ def test_what_is_deleted_restored_and_renamed_in_the_ui_holds(
     sweep = lab.sweep("smoke", settings | {"sweep.confirm_top": 0}, trials=7)
     board = lab.runs("smoke").to_dicts()
     lab.add("smoke", {"train.lr": 1e-5})
-    sweep = lab.sweep("smoke", trials=7)
+    lab.sweep(sweep["run_id"])
     winner, second = lab.runs("smoke").filter(state="COMPLETE")["run_id"][:2]
     pruned = next(trial for trial in board if trial["state"] == "PRUNED")
 

@@ -111,6 +111,8 @@ def test_the_site_builds_and_its_search_finds_a_page(page, tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), files) as server:
         Thread(target=server.serve_forever, daemon=True).start()
         page.goto(f"http://127.0.0.1:{server.server_port}/")
+        page.get_by_role("textbox", name="Search").click()
+        page.get_by_text("Type to start searching").wait_for()
         page.get_by_role("textbox", name="Search").press_sequentially("pentachoron")
         page.get_by_role("link", name="Simplices and the CV").first.click()
         page.wait_for_url("**/architecture.html*")

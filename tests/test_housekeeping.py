@@ -168,7 +168,7 @@ def test_gc_takes_what_the_ui_deleted_and_models_that_a_resume_outdated(original
     kinds = {each["kind"] for each in lab.gc(yes=True)["items"]}
     assert kinds == {"sweep and 4 runs", "outdated logged model"}
     assert list(lab.runs()["name"]) == ["single"] and prediction("single")
-    (model,) = store.client.search_logged_models(store.experiments())
+    (model,) = store.client.search_logged_models(list(store.experiments()))
     store.client.delete_logged_model(model.model_id)
     assert len(lab.gc(yes=True)["items"]) == 1
     lab.delete("single", yes=True)
@@ -189,7 +189,7 @@ def test_a_name_that_a_run_shares_deletes_nothing(imported):
 
 
 def test_an_import_has_logged_models_and_keeps_the_users_files(imported, store, tmp_path):
-    assert len(store.client.search_logged_models(store.experiments())) >= 2
+    assert len(store.client.search_logged_models(list(store.experiments()))) >= 2
     store.client.log_text(imported["run_id"], "mine", "notes 12:30.txt")
     path = lab.export("smoke", tmp_path)["path"]
     lab.delete("smoke", yes=True)

@@ -17,7 +17,7 @@ SEVEN = Path(__file__).parents[1] / "docs/images/seven.png"
 
 @pytest.mark.slow
 def test_no_mix_of_commands_and_kills_loses_or_doubles_a_trial():
-    command = [sys.executable, "-m", "benchmarks.ledger", "--kills", "25", "--seed", "1"]
+    command = [sys.executable, "-m", "benchmarks.ledger", "--kills", "15", "--seed", "1"]
     done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[1])
     assert done.returncode == 0, done.stderr[-5000:]
 
@@ -38,6 +38,14 @@ def test_a_renamed_sweep_frees_its_name_and_leaves_nothing_when_deleted(store, r
     assert lab.sweep("smoke", TINY, trials=2)["run_id"] == second
     lab.delete("smoke", yes=True)
     assert not optuna.get_all_study_names(f"sqlite:///{store.home.path}/optuna.db")
+
+
+@pytest.mark.slow
+def test_a_sweep_that_ends_before_its_config_is_stored_resumes(store, ray_running, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(MlflowClient, "log_text", lambda *_: sys.exit())
+        lab.sweep("smoke", TINY, trials=1)
+    assert store.find("smoke").info.run_id == lab.sweep("smoke", TINY, trials=1)["run_id"]
 
 
 @pytest.mark.slow

@@ -178,14 +178,14 @@ def test_two_objectives_give_a_front_and_promotion_asks(home):
 def test_a_budget_in_time_ends_the_sweep_and_counts_across_launches(home):
     settings = TINY | {"sweep.trials": None, "sweep.time": "8s"}
     sweep = lab.sweep("smoke", settings)
-    assert set(states(sweep)) <= {"COMPLETE", "PRUNED"}
+    assert set(states(sweep)) <= {"COMPLETE", "CUT_SHORT", "PRUNED"}
     assert lab.sweep("smoke", settings) == sweep
 
 
 def test_a_budget_in_time_ends_an_epoch_and_leaves_a_model(home):
     endless = {"train.steps": 10**7, "train.eval_every": 10**7, "sweep.time": "5s"}
     sweep = lab.sweep("smoke", TINY | endless)
-    assert "COMPLETE" in states(sweep)
+    assert "CUT_SHORT" in states(sweep)
     for trial in sweep["trials"]:
         assert trial["value"] is not None and trial["reason"].startswith("Out of time")
     assert lab.promote("smoke", "m")["version"] == 1

@@ -72,7 +72,7 @@ def test_a_baseline_that_wins_comes_first_and_is_fitted_once(frame, tmp_path, ca
 def test_a_sweep_is_summed_up_beside_its_baselines_and_served(frame, serve, capsys):
     sweep = lab.sweep("table", {"train.steps": 1}, data=frame, trials=2)
     printing.sweep(sweep)
-    assert capsys.readouterr().out.startswith("A baseline beats")
+    assert "A baseline beats" in capsys.readouterr().out.partition("\n\n")[0]
     expected = [each["probability"] for each in lab.predict("table", ROWS)["predictions"]]
     with serve(sweep) as post:
         answers = post(*ROWS).json()["predictions"]

@@ -158,7 +158,7 @@ def _begun(run: Run) -> tuple[Config, Assignments | None]:
     """Its config, and its rows if it stored them."""
     with open_store() as store:
         run_id, rows = run.info.run_id, None
-        if any(file.path == ROWS_ARTIFACT for file in store.client.list_artifacts(run_id)):
+        if store.has_artifact(run, ROWS_ARTIFACT):
             content = store.download(run_id, ROWS_ARTIFACT)
             (rows,) = archive.lineage_in(*archive.unpack(content, run_id))
         return store.config_of(run), rows

@@ -29,7 +29,7 @@ _OURS = ("train/", "val/", "best/", "geometry/", "balancer/", "time/")
 def read_history(store: Store, run: Run) -> list[EpochMetrics]:
     """The epochs that had been logged whole when `run` was fetched."""
     run_id = run.info.run_id
-    if any(file.path == HISTORY_ARTIFACT for file in store.client.list_artifacts(run_id)):
+    if store.has_artifact(run, HISTORY_ARTIFACT):
         stored = json.loads(store.download(run_id, HISTORY_ARTIFACT))
         check_format(f"The history of {run_id}", stored["format"], FORMAT)
         return [EpochMetrics(**report) for report in stored["epochs"]]

@@ -241,6 +241,9 @@ class Store:
         now = time.time_ns() // 1_000_000
         self.client.log_batch(run_id, [Metric(k, v, now, step) for k, v in scores.items()])
 
+    def has_artifact(self, run: Run, name: str) -> bool:
+        return any(file.path == name for file in self.client.list_artifacts(run.info.run_id))
+
     def download(self, run_id: str, artifact: str) -> bytes:
         return read_download(
             lambda folder: self.client.download_artifacts(run_id, artifact, folder)
@@ -307,18 +310,19 @@ def store_exists() -> bool:
 
 def sweeps_named(pattern: str, or_once: bool = False) -> list[Run]:
     """Those that began in this store, newest first, and then any that were deleted in the UI. With
-    `or_once`, the name that one began with counts too."""
+    `or_once`, the name that one began with counts too. One that was killed before it had stored its
+    config has not begun."""
     if not store_exists():
         return []
     with open_store() as store:
         runs = store.search({tags.KIND: "sweep", tags.STORE: store.id}, deleted=True)
-    return [
-        run
-        for run in sorted(runs, key=lambda run: run.info.lifecycle_stage)
-        if re.fullmatch(pattern, run.info.run_name)
-        or (or_once and re.fullmatch(pattern, study_of(run)))
-        if not is_gone(run)
-    ]
+        return [
+            run
+            for run in sorted(runs, key=lambda run: run.info.lifecycle_stage)
+            if re.fullmatch(pattern, run.info.run_name)
+            or (or_once and re.fullmatch(pattern, study_of(run)))
+            if not is_gone(run) and store.has_artifact(run, CONFIG_ARTIFACT)
+        ]
 
 
 @contextmanager
