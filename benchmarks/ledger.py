@@ -30,7 +30,7 @@ from mlflow import MlflowClient
 
 import geolip_lab as lab
 from geolip_experiments.tracking import tags
-from geolip_experiments.tracking.store import open_store
+from geolip_experiments.tracking.store import is_deleted, open_store
 from geolip_experiments.training.loop import Trainer
 from geolip_tuning.ray_backend.worker import Worker
 from geolip_tuning.results.description import read_sweep
@@ -132,7 +132,7 @@ class Walk:
         marked = [
             run.info.run_id
             for run in self._members()
-            if run.info.lifecycle_stage == "active" and run.data.tags.get(tags.OUTCOME) == "winner"
+            if not is_deleted(run) and run.data.tags.get(tags.OUTCOME) == "winner"
         ]
         assert marked == [winner] * bool(winner), "the UI marks another trial"
         assert self._sweep().data.tags.get(tags.WINNER) == winner
@@ -159,7 +159,7 @@ class Walk:
         scores = [
             run.data.metrics["best/accuracy"]
             for run in self._members()
-            if run.info.lifecycle_stage == "active"
+            if not is_deleted(run)
             and (run.data.tags[tags.KIND], run.data.tags[tags.STATE]) == ("trial", "COMPLETE")
         ]
         assert bool(chosen) == bool(scores)

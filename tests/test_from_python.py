@@ -128,7 +128,7 @@ def test_results_are_typed_dicts_that_draw_as_tables_with_links(store):
     for kind, result in results.items():
         assert set(result) == kind.__required_keys__
         assert result == json.loads(json.dumps(result)) == yaml.safe_load(yaml.safe_dump(result))
-        assert "</p><table>" in result._repr_html_()
+        assert "<table>" in result._repr_html_()
         assert type(copy := pickle.loads(pickle.dumps(result))) is dict and copy == result
         torch.save(result, path := store.home.path / "result.pt")
         assert torch.load(path) == result

@@ -58,6 +58,17 @@ def test_a_leader_that_time_cut_off_says_so(store, ray_running, capsys):
     assert "cut short" in store.version("models:/m@champion").description.lower()
 
 
+def test_a_run_that_is_restored_half_erased_is_not_taken_for_whole(store, monkeypatch):
+    store.client.delete_run(run_id := lab.train("smoke", TINY)["run_id"])
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr("geolip_tuning.housekeeping.removal.erase_run", lambda *_: sys.exit())
+        lab.gc(yes=True)
+    store.client.restore_run(run_id)
+    with pytest.raises(lab.UserError, match="has not finished with"):
+        lab.promote(run_id, "m")
+    assert lab.gc(yes=True)["items"] and lab.runs().is_empty()
+
+
 def test_a_version_outlives_its_run(store, tmp_path):
     lab.promote(run_id := lab.train("smoke", TINY)["run_id"], "m")
     expected = lab.predict(run_id, [SEVEN])["predictions"]

@@ -126,6 +126,14 @@ def erase_run(client: "MlflowClient", run_id: str) -> None:
     client._tracking_client.store._hard_delete_run(run_id)
 
 
+def tag_deleted_run(client: "MlflowClient", run_id: str, key: str, value: str) -> None:
+    """Which the client refuses to do."""
+    from mlflow.store.tracking.dbmodels.models import SqlTag
+
+    with client._tracking_client.store.ManagedSessionMaker(read_only=False) as session:
+        session.merge(SqlTag(run_uuid=run_id, key=key, value=value))
+
+
 def erase_model(client: "MlflowClient", model_id: str) -> None:
     client._tracking_client.store._hard_delete_logged_model(model_id)
 

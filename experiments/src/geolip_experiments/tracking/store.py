@@ -286,6 +286,11 @@ def is_gone(run: Run) -> bool:
     return run.data.tags.get(tags.PENDING) == "DELETED" and run.info.lifecycle_stage != "active"
 
 
+def is_deleted(run: Run) -> bool:
+    """Restoring a run does not bring it back once its removal has begun."""
+    return run.info.lifecycle_stage != "active" or run.data.tags.get(tags.PENDING) == "DELETING"
+
+
 def _require_client(location: str) -> None:
     if needed := _CLIENTS.get(urlsplit(location).scheme):
         try:

@@ -88,6 +88,8 @@ class Removal:
                 continue
             if run.info.lifecycle_stage == "active":
                 self.store.client.set_tag(run.info.run_id, tags.PENDING, "DELETING")
+            elif not self.store.is_server:
+                local.tag_deleted_run(self.store.client, run.info.run_id, tags.PENDING, "DELETING")
             for member in (each for each in members if not now.needs(each)):
                 self._remove_run(member, now)
             if database:

@@ -14,7 +14,7 @@ from geolip_experiments.config import TOLERANCE
 from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
 from geolip_experiments.tracking import tags
-from geolip_experiments.tracking.store import RESULTS, Store
+from geolip_experiments.tracking.store import RESULTS, Store, is_deleted
 from geolip_experiments.tracking.summary import baselines_in
 from geolip_tuning.results.champion import Choice
 from geolip_tuning.results.effects import effects
@@ -43,9 +43,8 @@ class SweepResults:
             raise UserError(f"{run.info.run_name} ({run.info.run_id}) is one run, and not a sweep.")
         own, members = run.data.tags, store.members(run, (*RESULTS, *metrics))
         champion = store.named(choice.champion) if (choice := Choice.from_tags(own)) else []
-        runs = (each.info for each in (*members, *champion))
-        deleted = tuple(sorted(info.run_id for info in runs if info.lifecycle_stage != "active"))
-        members = [member for member in members if member.info.lifecycle_stage == "active"]
+        deleted = tuple(sorted(r.info.run_id for r in (*members, *champion) if is_deleted(r)))
+        members = [member for member in members if not is_deleted(member)]
         second = own.get(tags.SECOND_OBJECTIVE) or None
         maximize, smallest = own[tags.GOAL] == "max", own.get(tags.PREFER) == "smallest"
         tolerance = float(own.get(tags.TOLERANCE, TOLERANCE))

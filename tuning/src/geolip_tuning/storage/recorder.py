@@ -23,7 +23,7 @@ from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.baselines import as_tags
 from geolip_experiments.tracking.outbox import Outbox
 from geolip_experiments.tracking.record import Deleted, Record, RunWriter
-from geolip_experiments.tracking.store import WEIGHTS_ARTIFACT, Store
+from geolip_experiments.tracking.store import WEIGHTS_ARTIFACT, Store, is_deleted
 from geolip_experiments.tracking.view import share_view
 from geolip_tuning.results.leaderboard import TrialResult
 from geolip_tuning.storage.ledger import FORMAT, Ledger
@@ -71,10 +71,10 @@ class TrialRecorder:
     def recover(self) -> None:
         """Finish what an earlier driver left half done, and take note of what users deleted."""
         members = self.store.members(self.run, ())
-        stages = {int(run.data.tags[tags.TRIAL]): run.info.lifecycle_stage for run in members}
+        deleted = {int(run.data.tags[tags.TRIAL]): is_deleted(run) for run in members}
         for number, result in self.study.results.items():
             is_erased = result.finished and not self._path(number, OUTCOME).exists()
-            if stages.get(number, "deleted" if is_erased else "active") != "active":
+            if deleted.get(number, is_erased):
                 self.study.deleted.add(number)
         for folder in sorted(self.folder.glob("[0-9]*"), key=lambda path: int(path.name)):
             finished = self.study.results[int(folder.name)].finished
