@@ -114,7 +114,7 @@ def test_the_site_builds_and_its_search_finds_a_page(page, tmp_path):
         page.get_by_role("textbox", name="Search").click()
         page.get_by_text("Type to start searching").wait_for()
         page.get_by_role("textbox", name="Search").press_sequentially("pentachoron")
-        page.get_by_role("link", name="Simplices and the CV").first.click()
+        page.locator(".md-search-result a", has_text="Simplices and the CV").click()
         page.wait_for_url("**/architecture.html*")
         page.wait_for_function("[...document.images].every(image => image.naturalWidth)")
         server.shutdown()
