@@ -51,6 +51,7 @@ class Version:
         self.bytes = {}
         for trials in (SEEDED, 300, 3000):
             grow(self.database, trials)
+            self.run(*LAB, "runs", "smoke")  # which marks the winner among the copies
             self.bytes[trials] = self.database.stat().st_size
             shutil.copy(self.database, folder / f"{trials}.db")
 
