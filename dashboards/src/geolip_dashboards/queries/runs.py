@@ -85,9 +85,8 @@ def _from_weights(
         return {}, [], []
     if (rows := data.splits.get(split)) is None:
         return {}, [], []
-    charts = (
-        task_charts(model, rows) if split == "val" and examples else []
-    )  # or they would flatter
+    # Charts of training rows would flatter the model.
+    charts = task_charts(model, rows) if split == "val" and examples else []
     anchors = describe_anchors(model, data, split) if examples else []
     is_labelled = isinstance(model.task, Supervised)
     mistakes = mistakes_of(model, data, split) if is_labelled else {}

@@ -34,11 +34,13 @@ def tables_of(store: Store, run: Run) -> Tables:
 
 
 def page_of(store: Store, run: Run, examples: bool = True) -> str:
-    config = store.config_of(run)
     if run.data.tags[tags.KIND] == "sweep":
-        sweep = SweepResults.read(store, run, "geometry/")
-        return sweep_page(sweep, config, sweep_tables(store, sweep))
-    return run_page(run, config, *_run_tables(store, run, examples))
+        return _sweep_page(store, SweepResults.read(store, run, "geometry/"))
+    return run_page(run, store.config_of(run), *_run_tables(store, run, examples))
+
+
+def _sweep_page(store: Store, sweep: SweepResults) -> str:
+    return sweep_page(sweep, store.config_of(sweep.run), sweep_tables(store, sweep))
 
 
 def _run_tables(
@@ -64,9 +66,9 @@ def trial_page(nonce: str) -> str:
 
 def attach(store: Store, run: Run) -> None:
     """To a sweep's run."""
-    edits = SweepResults.read(store, run).edits
-    store.client.log_text(run.info.run_id, page_of(store, run), ARTIFACT)
-    store.client.set_tag(run.info.run_id, tags.REPORTED, edits)
+    sweep = SweepResults.read(store, run, "geometry/")
+    store.client.log_text(run.info.run_id, _sweep_page(store, sweep), ARTIFACT)
+    store.client.set_tag(run.info.run_id, tags.REPORTED, sweep.edits)
 
 
 def copy_attached(store: Store, run_id: str) -> Path:

@@ -55,13 +55,11 @@ def model_card(model: Predictor, results: Results, uri: str, is_onnx: bool = Fal
     )
     specs = model.info.get("predictor", {}).get("members", ())
     members = [(code(each["kind"]), f"{each.get('share', 1):.0%}") for each in specs]
-    is_export, source = (
-        EXPORTED in model.info,
-        f", trained on {code(Path(config['data.source']).name)}",
-    )
+    is_export = EXPORTED in model.info
+    source = "" if is_export else f", trained on {code(Path(config['data.source']).name)}"
     parts = [
         f"A model of {task.count_parameters():,} parameters for the task {code(config['task'])}"
-        f"{'' if is_export else source}.{classes}",
+        f"{source}.{classes}",
         f"**Its training was cut short.** {plain(reason)}" if reason else "",
         "### Scores" if keys else "",
         table(["", *keys], rows) if keys else "",

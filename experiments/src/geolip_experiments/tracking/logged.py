@@ -58,18 +58,18 @@ def results_of(store: Store, model: Predictor, source: Run | ModelVersion) -> Re
     if isinstance(source, ModelVersion):
         scores |= {key: float(v) for key, v in source.tags.items() if key.startswith("test/")}
         runs = store.named(source.run_id) if source.run_id else []
-    if runs:
-        own, metrics = runs[0].data.tags, runs[0].data.metrics
-        if own[tags.STATE] == "COMPLETE" and own.get(tags.WEIGHTS) == model.digest:
-            scores |= {key: value for key, value in metrics.items() if key.startswith("test/")}
-        kept = kept_baselines(model.config, own[tags.DATA])
-        sweeps = store.named(own[tags.SWEEP]) if tags.SWEEP in own else []
-        baselines = (
-            kept or baselines_in(sweeps[0].data.tags) if sweeps else baselines_in(own) or kept
-        )
-        reason = own.get(tags.REASON, "")
-        return Results(scores, baselines, reason if reason.startswith(CUT_SHORT) else "")
-    return Results(scores)
+    if not runs:
+        return Results(scores)
+    own, metrics = runs[0].data.tags, runs[0].data.metrics
+    if own[tags.STATE] == "COMPLETE" and own.get(tags.WEIGHTS) == model.digest:
+        scores |= {key: value for key, value in metrics.items() if key.startswith("test/")}
+    kept = kept_baselines(model.config, own[tags.DATA])
+    if sweeps := store.named(own[tags.SWEEP]) if tags.SWEEP in own else []:
+        baselines = kept or baselines_in(sweeps[0].data.tags)
+    else:
+        baselines = baselines_in(own) or kept
+    reason = own.get(tags.REASON, "")
+    return Results(scores, baselines, reason if reason.startswith(CUT_SHORT) else "")
 
 
 def offer_model(store: Store, run_id: str) -> None:

@@ -57,7 +57,7 @@ def promote(
         holder = next((v for v in versions if str(v.version) == str(aliases.get(alias))), None)
         if holder and holder is not version and not force:
             _check_challenger(store, model, holder, alias)
-        version = version or _register(store, source, model, content, name)
+        version = version or _register(store, source, run_id, model, content, name)
         client.set_registered_model_alias(name, alias, version.version)
 
     metrics = {k: float(v) for k, v in version.tags.items() if k.startswith(("val/", "test/"))}
@@ -120,12 +120,14 @@ def _scored_on(model: Predictor) -> str:
 
 
 def _register(
-    store: Store, source: Run | ModelVersion, model: Predictor, content: bytes, name: str
+    store: Store,
+    source: Run | ModelVersion,
+    run_id: str,
+    model: Predictor,
+    content: bytes,
+    name: str,
 ) -> ModelVersion:
-    run_id, results = (
-        (source.run_id or "") if isinstance(source, ModelVersion) else source.info.run_id,
-        results_of(store, model, source),
-    )
+    results = results_of(store, model, source)
     if not any(key.startswith("test/") for key in results.scores):
         results.scores.update(test := _score_test(model))
         if not isinstance(source, ModelVersion):
