@@ -17,5 +17,5 @@ def local_workers(setup: Setup, checkpoint: bytes | None) -> Iterator[None]:
     with connect(load_config(setup.config, shares), "local") as cluster:
         from geolip_tuning.ray_backend.followers import leading  # imports Ray, so only now
 
-        with leading(cluster, setup, checkpoint):
+        with leading(cluster, setup.config, setup.data, setup.pretrained, checkpoint):
             yield

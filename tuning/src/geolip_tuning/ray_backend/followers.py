@@ -10,9 +10,10 @@ import torch
 from ray.util.placement_group import PlacementGroup, placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
+from geolip_data import Dataset
 from geolip_experiments.config import Config
 from geolip_experiments.errors import TrainingError
-from geolip_experiments.preparation import Setup
+from geolip_experiments.predictor import Predictor
 from geolip_experiments.training import ranks
 from geolip_experiments.training.loop import Trainer, describe_failure
 from geolip_tuning.ray_backend.cluster import Cluster, claim_device
@@ -73,12 +74,18 @@ class Followers:
 
 
 @contextmanager
-def leading(cluster: Cluster, setup: Setup, checkpoint: bytes | None) -> Iterator[None]:
+def leading(
+    cluster: Cluster,
+    config: Config,
+    data: Dataset,
+    pretrained: Predictor | None,
+    checkpoint: bytes | None,
+) -> Iterator[None]:
     """For a single run, which this process leads, on the resources of the first bundle."""
     group = placement_group(cluster.bundles, cluster.strategy)
     gpus = ray.get(_in_bundle(_gpu_ids, group, 0).remote())
     device = torch.device("cpu")
-    if gpus and setup.config.train.device != "cpu":
+    if gpus and config.train.device != "cpu":
         from ray._private.accelerators import NvidiaGPUAcceleratorManager
 
         visible = NvidiaGPUAcceleratorManager.get_current_process_visible_accelerator_ids()
@@ -86,10 +93,10 @@ def leading(cluster: Cluster, setup: Setup, checkpoint: bytes | None) -> Iterato
         torch.cuda.set_device(device)
     threads = torch.get_num_threads()
     torch.set_num_threads(max(1, int(cluster.per_trial["CPU"])))
-    shared = ray.put((setup.data, setup.pretrained))
+    shared = ray.put((data, pretrained))
     followers = Followers()
     try:
-        followers.start(group, device, setup.config, checkpoint, shared)
+        followers.start(group, device, config, checkpoint, shared)
         yield
     except RuntimeError:
         if cause := followers.failure():

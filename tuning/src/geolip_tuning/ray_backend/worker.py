@@ -16,7 +16,7 @@ from geolip_experiments.training.loop import Trainer, describe_failure
 from geolip_experiments.training.progress import pace
 from geolip_tuning.ray_backend.cluster import claim_device
 from geolip_tuning.ray_backend.followers import Followers
-from geolip_tuning.scheduling.driver import Update
+from geolip_tuning.scheduling.update import Update
 
 TURN = 2  # seconds of training between two updates
 

@@ -4,7 +4,6 @@ import math
 import time
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any
 
 from geolip_experiments.config import Config
 from geolip_experiments.console import say
@@ -15,6 +14,7 @@ from geolip_tuning.results.leaderboard import TrialResult
 from geolip_tuning.scheduling.display import Display
 from geolip_tuning.scheduling.queue import TrialQueue
 from geolip_tuning.scheduling.status import status
+from geolip_tuning.scheduling.update import Update
 from geolip_tuning.steering import Steering
 from geolip_tuning.storage.recorder import TrialRecorder
 
@@ -25,27 +25,6 @@ STEERING = 2  # seconds between two looks for requests
 STOPPED = "Stopped: `geolip stop` asked for it."
 DELETED = "Stopped: its run was deleted."
 OUT_OF_TIME = f"{CUT_SHORT} sweep.time ended before the last step."
-
-
-@dataclass
-class Update:
-    """What one step of a trial sends to the driver."""
-
-    worker: Any = None
-    """A trial's first step only sends this handle, by which it is told what to train."""
-    report: EpochMetrics | None = None
-    checkpoint: bytes | None = None
-    finished: bool = False
-    out_of_time: bool = False
-    """It finished only because `sweep.time` is spent."""
-    pace: str = ""
-    weights: bytes | None = None
-    failure: str = ""
-    device_fault: bool = False
-    """The failure may be the worker's, and not the trial's."""
-    notice: str = ""
-    parameters: int | None = None
-    tags: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
