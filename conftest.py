@@ -1,5 +1,6 @@
 """Fixtures for all packages. Every test gets a store of its own, and never the user's."""
 
+import gc
 import os
 import shutil
 import socket
@@ -13,6 +14,7 @@ import pytest
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  (or the test beside them starves workers)
+gc.set_threshold(700, 10, 1000)  # as the command does
 
 
 def pytest_runtest_setup(item):

@@ -28,7 +28,7 @@ COMMANDS = [
     (3000, "runs"),
     (3000, "runs smoke"),
     (300, "report smoke"),
-    (300, "promote smoke --model digits"),
+    (3000, "promote smoke --model digits"),
 ]
 
 

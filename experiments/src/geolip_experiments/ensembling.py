@@ -138,5 +138,5 @@ def _member(model: Predictor, part: dict[str, float]) -> Member:
         (own,) = model.info["predictor"]["members"]
         return Member(own | part, member_weights(model.weights, 0))
     spec: dict[str, Any] = {"kind": "network", "reads": list(model.info["inputs"])}
-    spec |= {"settings": asdict(model.config.model), "parameters": model.task.count_parameters()}
+    spec |= {"settings": asdict(model.config.model), "parameters": model.parameters}
     return Member(spec | part, {k: t for k, t in model.weights.items() if k != "neighbours"})

@@ -135,6 +135,12 @@ class Predictor:
             raise UserError(f"The weights do not fit their own config: {error}") from None
         return network.to(self.device).eval()
 
+    @property
+    def parameters(self) -> int:
+        """A network's, or what stands for them in a baseline or an ensemble."""
+        own = self.info.get("predictor")
+        return own["parameters"] if own else sum(p.numel() for p in self.network.parameters())
+
     def build(self) -> object:
         """Now, so that code which may not run and weights which do not fit are refused at once."""
         return self.network

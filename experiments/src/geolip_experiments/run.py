@@ -146,7 +146,7 @@ class _TrackedRun:
         self.store, self.setup, self.trainer, config = store, setup, trainer, setup.config
         self.folder = store.home.checkpoints / key
         self.checkpoint = self.folder / CHECKPOINT
-        parameters = setup.task.count_parameters()
+        parameters = sum(p.numel() for p in trainer.network.parameters())
         self.record = Record(
             key,
             config.name or "run",

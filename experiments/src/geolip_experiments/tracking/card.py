@@ -58,7 +58,7 @@ def model_card(model: Predictor, results: Results, uri: str, is_onnx: bool = Fal
     is_export = EXPORTED in model.info
     source = "" if is_export else f", trained on {code(Path(config['data.source']).name)}"
     parts = [
-        f"A model of {task.count_parameters():,} parameters for the task {code(config['task'])}"
+        f"A model of {model.parameters:,} parameters for the task {code(config['task'])}"
         f"{source}.{classes}",
         f"**Its training was cut short.** {plain(reason)}" if reason else "",
         "### Scores" if keys else "",

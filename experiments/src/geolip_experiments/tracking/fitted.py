@@ -28,7 +28,7 @@ def as_history(
 def record_predictor(store: Store, model: Predictor, record: Record) -> str:
     """Returns the run's id. `record` has what is known beside the model itself."""
     content = model.to_bytes()
-    params = {"parameters": model.task.count_parameters()}
+    params = {"parameters": model.parameters}
     members = model.info.get("predictor", {}).get("members", ())
     for number, member in enumerate(members):
         own = {k: member[k] for k in ("kind", "share", "strength", "settings") if k in member}

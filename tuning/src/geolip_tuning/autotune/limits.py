@@ -23,7 +23,6 @@ class Limits:
     def __init__(self, setup: Setup, models: Sequence[Predictor]) -> None:
         self.setup, self.models, config = setup, models, setup.config
         self._sizes, self._latencies = cache(self._size), cache(self._latency)
-        self._parameters = cache(lambda number: models[number].task.count_parameters())
         limits = (
             ("sweep.max_parameters", config.sweep.max_parameters, self.parameters),
             ("autotune.max_size_mb", config.autotune.max_size_mb, self.megabytes),
@@ -35,7 +34,7 @@ class Limits:
         return all(cost(numbers) <= limit for _, limit, cost in self._set)
 
     def parameters(self, numbers: Collection[int]) -> float:
-        return sum(map(self._parameters, numbers))
+        return sum(self.models[number].parameters for number in numbers)
 
     def megabytes(self, numbers: Collection[int]) -> float:
         return _total(list(map(self._sizes, numbers))) / 1e6
