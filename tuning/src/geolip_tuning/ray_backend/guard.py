@@ -38,6 +38,7 @@ def private_ray() -> Iterator[None]:
     metadata addresses of cloud providers. Tune does not need it.
     """
     os.environ.update(_ENVIRONMENT)
+    os.environ.setdefault("RAY_AUTH_MODE", "token")  # which is Ray's own default from 2.61
     from ray._private import node, ray_constants
 
     # Reading them first raises if a later Ray has moved either.

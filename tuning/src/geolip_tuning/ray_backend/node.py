@@ -22,7 +22,6 @@ def serve_node(address: str | None, host: str | None, port: int) -> None:
     """Be a head on `port`, or join the one at `address`. `host` is this machine's address."""
     if host and os.environ.get("RAY_AUTH_MODE", "token") != "token":
         raise UserError("With --host, a cluster requires its token. Unset RAY_AUTH_MODE.")
-    os.environ.setdefault("RAY_AUTH_MODE", "token")
     with private_ray():
         node = _join(address, host) if address else _start_head(_own(host or "127.0.0.1"), port)
     stop = threading.Event()
