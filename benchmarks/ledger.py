@@ -7,6 +7,7 @@ place of Ray's workers, which `benchmarks.soak` kills.
 """
 
 import argparse
+import gc
 import json
 import math
 import os
@@ -34,7 +35,8 @@ from geolip_experiments.tracking.store import is_deleted, open_store
 from geolip_experiments.training.loop import Trainer
 from geolip_tuning.ray_backend.worker import Worker
 from geolip_tuning.results.description import read_sweep
-from geolip_tuning.scheduling.driver import Driver, Update
+from geolip_tuning.scheduling.driver import Driver
+from geolip_tuning.scheduling.update import Update
 
 SETTINGS = {
     "data.limit": 32,
@@ -291,6 +293,7 @@ def warm_up() -> None:
         walk = Walk(Path(home), random.Random(0))
         for action in (lambda: walk.launch(steered=False), walk.check, walk.promote, walk.gc):
             action()
+    gc.freeze()
 
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ def check(address: str | None = None) -> Checkup:
 
 
 def _storage() -> tuple[dict[str, str], list[str]]:
-    from geolip_experiments.tracking.store import open_store, store_exists
+    from geolip_experiments.tracking.store import open_store
     from geolip_tuning.machines import check_study_server
 
     home, problems = Home().path, []
@@ -47,7 +47,7 @@ def _storage() -> tuple[dict[str, str], list[str]]:
     for name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "OPTUNA_STORAGE"):
         storage[name] = redact(os.environ.get(name) or "not set")
     try:
-        if store_exists():
+        if Home().has_store:
             with open_store() as store:
                 store.client.search_experiments(max_results=1)
                 store.client.search_registered_models(max_results=1)

@@ -12,6 +12,7 @@ from geolip_experiments.config import (
     overridden,
 )
 from geolip_experiments.errors import UserError
+from geolip_experiments.home import Home
 from geolip_lab._notebook import shown
 from geolip_lab.types import Status, Steered
 from geolip_tuning.steering import Steering, running_sweeps
@@ -26,9 +27,9 @@ PATIENCE = 60  # seconds to wait for a sweep's driver
 def status() -> Status:
     """Running `sweeps`, each with its `running` trials and `seconds_left`, and single `runs`."""
     from geolip_experiments.tracking import tags
-    from geolip_experiments.tracking.store import open_store, store_exists
+    from geolip_experiments.tracking.store import open_store
 
-    if not store_exists():
+    if not Home().has_store:
         return shown({"sweeps": [], "runs": []})
     with open_store() as store:
         found = store.search({tags.KIND: "run", tags.STATE: "RUNNING", tags.STORE: store.id})
@@ -111,12 +112,11 @@ def add(sweep: str, overrides: Overrides) -> Steered:
 
 
 def _find(store: "Store", sweep: str) -> "tuple[SweepResults, Steering]":
-    from geolip_experiments.tracking import tags
     from geolip_experiments.tracking.store import study_of
     from geolip_tuning.results.sweep_results import SweepResults
 
     results = SweepResults.read(store, store.find(sweep))
-    if results.run.data.tags[tags.STORE] != store.id:
+    if not store.began(results.run):
         raise UserError(f"The sweep {results.name} is steered from the GEOLIP_HOME that runs it.")
     return results, Steering(store.home, study_of(results.run))
 

@@ -96,7 +96,7 @@ def _train(config: Config, resume: str | None, original: "Run | None") -> TrainR
 
     with open_store(create=not resume) as store:
         earlier = store.find(resume) if resume else None
-        _follow_winner(config)
+        config = _with_parent(config)
         if not (earlier and earlier.data.params.get("task", "").startswith("__main__:")):
             config = keep_code(config)
         result = run.train(store, config, earlier, local_workers, None if resume else original)
@@ -142,20 +142,15 @@ def sweep(  # type: ignore[misc]
         raise UserError("A sweep needs a name. Give it one with --name, or name= in Python.")
 
     from geolip_experiments.preparation import Setup
-    from geolip_experiments.tracking.store import study_of, sweeps_named
     from geolip_tuning.sweep import preview
 
-    _follow_winner(resolved)
-    begun = sweeps_named(re.escape(resolved.name))  # one that is running is refused later
-    begun = [run for run in begun if not Steering(Home(), study_of(run)).is_running]
-    if begun:
-        stored, _ = _stored(begun[0].info.run_id, winner=False)
+    if begun := _begun(resolved.name):
+        stored, _ = _stored(begun.info.run_id, winner=False)
         source = stored if is_of_earlier_preset(config, stored) else source
         flags["name"] = resolved.name
         resolved = load_config(source, search_as_begun(stored), overrides, flags)
-    setup = Setup.load(
-        keep_code(_with_data(resolved, data)), next(iter(begun), None), dry_run=dry_run
-    )
+    resolved = keep_code(_with_parent(_with_data(resolved, data)))
+    setup = Setup.load(resolved, begun, dry_run=dry_run)
     return shown(preview(setup)) if dry_run else _launch(setup, address, from_)
 
 
@@ -210,16 +205,31 @@ def presented(store: "Store", results: "SweepResults", offers: bool = True) -> A
     return shown(result, store.links(results.run, *results.members.values()))
 
 
-def _follow_winner(config: Config) -> None:
-    """If `train.init_from` names a sweep, have that mark its present winner."""
+def _begun(name: str) -> "Run | None":
+    """The sweep that this name resumes. One that is running is refused later."""
+    from geolip_experiments.tracking.store import open_store, study_of
+
+    if Home().has_store:
+        with open_store() as store:
+            for run in filter(store.can_resume, store.sweeps_named(name)):
+                if not Steering(store.home, study_of(run)).is_running:
+                    return run
+    return None
+
+
+def _with_parent(config: Config) -> Config:
+    """A sweep in `train.init_from` stands for its present winner."""
     from geolip_experiments.tracking.store import open_store
     from geolip_tuning.results.description import read_sweep
 
     if config.train.init_from and Home().has_store:
         with open_store() as store:
-            for run in store.named(config.train.init_from):
-                if run.data.tags.get(tags.KIND) == "sweep":
-                    read_sweep(store, run)
+            named = store.named(config.train.init_from)
+            if [run.data.tags.get(tags.KIND) for run in named] == ["sweep"] and (
+                winner := read_sweep(store, store.check(named[0])).leaderboard.winner
+            ):
+                return load_config(config, {"train.init_from": winner.run_id})
+    return config
 
 
 def _with_data(config: Config, data: Any) -> Config:

@@ -23,12 +23,11 @@ def load_model(store: Store, reference: str) -> Predictor:
 
 
 def permanent_reference(store: Store, reference: str) -> str:
-    """A name for the same model that a later promotion or trial will not redirect."""
+    """A name for the same model that a later promotion or rename will not redirect."""
     if store.is_folder(reference):
         return str(Path(reference).expanduser().resolve())
     if not reference.startswith("models:"):
-        run = store.find(reference)
-        return run.data.tags.get(tags.WINNER, run.info.run_id)
+        return str(store.find(reference).info.run_id)
     version = store.version(reference)
     return f"models:/{version.name}/{version.version}"
 

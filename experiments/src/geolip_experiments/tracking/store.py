@@ -146,8 +146,7 @@ class Store:
         elif self.is_folder(reference):
             matches = self.search({tags.WEIGHTS: folders.digest_in(reference)})[-1:]
         elif not (matches := self.named(reference)):
-            sweeps = self.search({tags.KIND: "sweep"})
-            hint = did_you_mean(reference, [run.info.run_name for run in sweeps])
+            hint = did_you_mean(reference, [run.info.run_name for run in self.sweeps()])
             if reference in [model.name for model in self.client.search_registered_models()]:
                 hint = f" Did you mean models:/{reference}@champion?"
             raise UserError(
@@ -161,20 +160,33 @@ class Store:
             raise UserError(f"{reference} could be any of these runs: {ids}.")
         return matches[0]
 
+    def sweeps(self) -> list[Run]:
+        """With any that were deleted in the UI, newest first."""
+        return [run for run in self.search({tags.KIND: "sweep"}, deleted=True) if not is_gone(run)]
+
+    def sweeps_named(self, name: str) -> list[Run]:
+        """Colleagues on one server may use the same name, so ours are meant if there are any. A
+        deleted one is meant only if no other has its name."""
+        named = [run for run in self.sweeps() if run.info.run_name == name]
+        named = [run for run in named if self.began(run)] or named
+        return [run for run in named if run.info.lifecycle_stage == "active"] or named
+
+    def began(self, run: Run) -> bool:
+        """Whether it was made in this store's folder, which then has its checkpoints."""
+        return bool(run.data.tags.get(tags.STORE) == self.id)
+
+    def can_resume(self, sweep: Run) -> bool:
+        """One that was killed before it had stored its config starts afresh."""
+        return self.began(sweep) and self.has_artifact(sweep, CONFIG_ARTIFACT)
+
     def named(self, reference: str) -> list[Run]:
         """The runs that an id or a name may mean. A sweep's name comes first."""
-        matches = self._by_id(reference) if len(reference) == 32 else []
-        sweeps = [] if matches else self.search({tags.KIND: "sweep"}, deleted=True)
-        sweeps = [run for run in sweeps if not is_gone(run)]
-        if named := [run for run in sweeps if run.info.run_name == reference]:
-            # Colleagues on one server may use the same name. Ours is the one meant.
-            matches = [run for run in named if run.data.tags[tags.STORE] == self.id] or named
-            matches = [run for run in matches if run.info.lifecycle_stage == "active"] or matches
-        if matches:
+        by_id = self._by_id(reference) if len(reference) == 32 else []
+        if matches := by_id or self.sweeps_named(reference):
             return matches
         numbered = [  # a trial is also known by its sweep's name and its number
             run
-            for sweep in sweeps
+            for sweep in self.sweeps()
             if (trial := re.fullmatch(re.escape(sweep.info.run_name) + r"-(\d+)", reference))
             for run in self.search({tags.SWEEP: sweep.info.run_id, tags.TRIAL: trial[1]})
         ]
@@ -309,33 +321,12 @@ def _own_uri(home: Home) -> str:
     return f"sqlite:///{quote(str(home.database), safe='/ ')}"
 
 
-def store_exists() -> bool:
-    return Home().has_store
-
-
-def sweeps_named(pattern: str, or_once: bool = False) -> list[Run]:
-    """Those that began in this store, newest first, and then any that were deleted in the UI. With
-    `or_once`, the name that one began with counts too. One that was killed before it had stored its
-    config has not begun."""
-    if not store_exists():
-        return []
-    with open_store() as store:
-        runs = store.search({tags.KIND: "sweep", tags.STORE: store.id}, deleted=True)
-        return [
-            run
-            for run in sorted(runs, key=lambda run: run.info.lifecycle_stage)
-            if re.fullmatch(pattern, run.info.run_name)
-            or (or_once and re.fullmatch(pattern, study_of(run)))
-            if not is_gone(run) and store.has_artifact(run, CONFIG_ARTIFACT)
-        ]
-
-
 @contextmanager
 def open_store(*, create: bool = False) -> Iterator[Store]:
     """The store that the environment selects. Within the block, MLflow's errors become ours."""
     home = Home()
     uri = os.environ.get("MLFLOW_TRACKING_URI")
-    if not (create or store_exists()):
+    if not (create or home.has_store):
         raise UserError(
             f"There are no runs in {home.path} yet. Start with `geolip train quickstart`, "
             "or point GEOLIP_HOME at an existing store."

@@ -3,10 +3,10 @@
 import json
 import math
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, Self
@@ -14,6 +14,7 @@ from typing import Any, Self
 from geolip_experiments.config import (
     Config,
     Overrides,
+    build,
     differences,
     flatten,
     keep_code,
@@ -29,7 +30,7 @@ from geolip_experiments.migrations.configs import had_budget
 from geolip_experiments.preparation import Setup, pinned
 from geolip_experiments.tasks import Supervised, task_class
 from geolip_experiments.tracking import tags
-from geolip_experiments.tracking.store import open_store, store_exists, sweeps_named
+from geolip_experiments.tracking.store import is_deleted, open_store, study_of
 from geolip_tuning.autotune.budget import Budget
 from geolip_tuning.autotune.candidates import Candidates
 from geolip_tuning.autotune.encoders import LIMITED
@@ -39,6 +40,7 @@ from geolip_tuning.autotune.recognition import recognise
 from geolip_tuning.autotune.search import ATTENTION
 from geolip_tuning.autotune.sizes import CARD, SIZES, sized
 from geolip_tuning.ray_backend.cluster import Cluster, connect
+from geolip_tuning.storage.ledger import changes_since
 
 BUDGET = "autotune"  # the config's tag for it, in seconds
 BASELINES_SHARE = 0.25
@@ -55,6 +57,8 @@ RESOURCES = (
     *("data.source", "train.device"),
     *(f"sweep.{key}" for key in ("cpus_per_trial", "gpus_per_trial", "parallel", "span_nodes")),
 )
+MAY_BE_SIZED = ("model.", "stem.", "options.", "loss.", "train.")
+OF_THE_CHAMPION = ("autotune.", "predict.", "sweep.max_parameters")
 GENERIC = ("train", "data", "dataset")
 
 
@@ -94,7 +98,7 @@ class Request:
         if encoded and "data.encoder" in given:
             plain, encoded = encoded, None
         asked = [plain, encoded] if encoded else [plain]
-        earlier = _planned_before(asked, budget, name, given) if resume and store_exists() else None
+        earlier = _begun(asked, budget, name, given) if resume and Home().has_store else None
         inputs = Inputs(earlier) if earlier else choose_inputs(plain, encoded, budget)
         setup = inputs.setup
         _refuse_chosen(overrides, tuple(sized(*SIZES[0], setup.task)))
@@ -144,19 +148,21 @@ def new_name(setup: Setup, budget: Budget, fixed_attention: bool = False) -> str
     return _prefix(config, budget) + sha256(json.dumps(facts).encode()).hexdigest()[:6]
 
 
-def _planned_before(
+def _begun(
     asked: list[Config], budget: Budget, name: str | None, given: Collection[str]
 ) -> Setup | None:
-    """Found by its settings, and not by `new_name`, which a release with more keys changes."""
-    pattern, chooses = _name_pattern(asked[0], budget, name), len(asked) > 1
+    """The sweep that this call would resume, if it planned now as that one was planned."""
     with open_store() as store:
-        for run in sweeps_named(pattern, or_once=not name):
-            stored = store.config_of(run).model_copy(update={"name": run.info.run_name})
-            alike = (read_by(each, stored) for each in asked)
-            for config in (each for each in alike if _may_answer(stored, each, budget, chooses)):
-                setup = Setup.load(_resumed(stored, config, given), run)
-                same = setup.tags[tags.DATA] == run.data.tags[tags.DATA]
-                if same and _answers(setup, config, given):
+        own = re.compile(re.escape(_prefix(asked[0], budget)) + "[0-9a-f]{6}")
+        found = store.sweeps_named(name) if name else store.sweeps()
+        found = [run for run in found if name or own.fullmatch(study_of(run))]
+        for run in sorted(filter(store.can_resume, found), key=is_deleted):
+            stored = load_config(store.config_of(run), {"name": run.info.run_name})
+            planned = partial(_with_plan, asked, stored, budget, given)
+            if config := planned(MAY_BE_SIZED):  # only with its data can a task say which are
+                setup = Setup.load(config, run)
+                is_same = setup.tags[tags.DATA] == run.data.tags[tags.DATA]
+                if is_same and planned(sized(*SIZES[0], setup.task)):
                     store.check(run)
                     return setup
             if name:
@@ -166,33 +172,24 @@ def _planned_before(
     return None
 
 
-def _may_answer(stored: Config, config: Config, budget: Budget, chooses: bool) -> bool:
-    """Whether `stored` had this budget and read its data in this way, so is worth loading."""
+def _with_plan(
+    asked: list[Config], stored: Config, budget: Budget, given: Collection[str], size: Iterable[str]
+) -> Config | None:
+    """What was asked for, with all that autotune chose for `stored`, if that is the same sweep."""
+    config = asked[-1 if getattr(stored.data, "encoder", None) else 0]
     if stored.task != config.task or not had_budget(stored.tags.get(BUDGET), budget.seconds):
-        return False
-    cut = LIMITED in stored.tags and (config.data.limit or math.inf) >= (stored.data.limit or 0)
-    free: tuple[str, ...] = ("data.source", "data.limit") if cut else ("data.source",)
-    if chooses and config.data.encoder and stored.data.encoder:  # among encoders
-        free += ("data.encoder",)
-    changed = differences(load_config(stored), pinned(config))
-    return not any(
-        key.startswith(("data.", "sweep.max_parameters")) and key not in free for key in changed
-    )
-
-
-def _answers(stored: Setup, config: Config, given: Collection[str]) -> bool:
-    """Whether it differs from the request only in what autotune chose."""
-    free = (*INCIDENTAL, *CHOSEN, *sized(*SIZES[0], stored.task), "data.")
-    free += () if "train.eval_every" in given else ("train.eval_every",)
-    searched = ATTENTION in given and ATTENTION in stored.config.sweep.space
-    return not searched and all(key.startswith(free) for key in differences(stored.config, config))
-
-
-def _resumed(stored: Config, config: Config, given: Collection[str]) -> Config:
-    """With its own search, on today's data path and resources."""
-    keys = [*RESOURCES, *(key for key in given if key.startswith(("sweep.", "train.execution")))]
-    now = flatten(config, sweep=True)
-    return load_config(stored, {key: now[key] for key in keys})
+        return None
+    then, config = flatten(stored, sweep=True), pinned(read_by(config, stored))
+    chosen = (*CHOSEN, *size, "name", "tags", "train.eval_every", "train.execution", "sweep.")
+    chosen += ("data.encoder",) * (len(asked) > 1)
+    own = {*given, *RESOURCES, "sweep.max_parameters"} - {"name", "tags"}
+    plan = {k: v for k, v in then.items() if k.startswith(chosen) and k not in own}
+    if LIMITED in stored.tags and (config.data.limit or math.inf) >= (stored.data.limit or 0):
+        plan["data.limit"] = stored.data.limit
+    config = build(flatten(config, sweep=True) | plan)
+    limited = any(key.startswith(OF_THE_CHAMPION) for key in differences(stored, config))
+    searched = ATTENTION in given and ATTENTION in stored.sweep.space
+    return None if changes_since(stored, config) or searched or limited else config
 
 
 def base_config(source: str, task: Any, overrides: Overrides, preset: str | None = None) -> Config:
@@ -222,10 +219,6 @@ def data_name(config: Config) -> str:
 
 def _prefix(config: Config, budget: Budget) -> str:
     return f"{data_name(config)}-{budget.text}-"
-
-
-def _name_pattern(config: Config, budget: Budget, name: str | None) -> str:
-    return re.escape(name) if name else re.escape(_prefix(config, budget)) + "[0-9a-f]{6}"
 
 
 def _refuse_chosen(overrides: Overrides, chosen: tuple[str, ...]) -> None:

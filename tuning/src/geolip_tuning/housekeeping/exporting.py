@@ -18,7 +18,7 @@ from geolip_experiments.errors import UserError
 from geolip_experiments.files import replacing
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.folders import digest
-from geolip_experiments.tracking.store import WEIGHTS_ARTIFACT, Store, study_of
+from geolip_experiments.tracking.store import WEIGHTS_ARTIFACT, Store, is_deleted, study_of
 from geolip_tuning.housekeeping.archive import FORMAT, MANIFEST, SWEEP, open_archive
 from geolip_tuning.housekeeping.redaction import Redaction
 from geolip_tuning.storage.database import open_database
@@ -38,7 +38,7 @@ def export_sweep(store: Store, sweep: Run, path: Path, backup: bool) -> list[str
         members = store.search(
             {tags.SWEEP: sweep.info.run_id}, sweep.info.experiment_id, deleted=True
         )
-        deleted = {m.data.tags[tags.TRIAL] for m in members if m.info.lifecycle_stage != "active"}
+        deleted = {m.data.tags[tags.TRIAL] for m in members if is_deleted(m)}
         members = [each for each in members if each.data.tags[tags.TRIAL] not in deleted]
         if {each.parent.name for each in folder.glob(f"*/{OUTCOME}")} - deleted:
             raise UserError(f"MLflow lacks some results of {name}. Resume it to record them.")

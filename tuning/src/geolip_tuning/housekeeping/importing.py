@@ -53,8 +53,7 @@ def import_sweep(store: Store, path: Path, name: str | None) -> tuple[Run, bool]
         taken = f"This store has another sweep named {name}. Import this one with --name NEW."
         with open_sweep(store, name, taken) as database:
             study = database.study(database.name)
-            named = store.search({tags.KIND: "sweep", tags.STORE: store.id})
-            ids = {run.data.tags[tags.ID] for run in named if run.info.run_name == name}
+            ids = {run.data.tags[tags.ID] for run in store.sweeps_named(name) if store.began(run)}
             if study and (study.user_attrs or study.trials):
                 ids.add(study.user_attrs.get("geolip", {}).get("id"))
             if ids - {archive.manifest.id}:

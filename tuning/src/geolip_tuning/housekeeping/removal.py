@@ -162,7 +162,7 @@ def deletion(store: Store, reference: str) -> Iterator[Removal]:
     ):
         ids = ", ".join(each[:8] for each in others)
         raise UserError(f"{name} is the sweep {run.info.run_id[:8]} and the run {ids}. Give an id.")
-    if own.get(tags.STORE) != store.id:
+    if not store.began(run):
         raise UserError(
             f"{name} was not made in {store.home.path}, so it is not deleted from here."
         )
@@ -179,11 +179,7 @@ def deletion(store: Store, reference: str) -> Iterator[Removal]:
 def garbage(store: Store) -> Iterator[Removal]:
     """What was deleted in the UI or left half done, and what nothing refers to any more."""
     runs = [run for run in store.search({tags.STORE: store.id}, deleted=True) if not is_gone(run)]
-    sweeps = store.search({tags.KIND: "sweep"}, deleted=True)
-    by_id, members = (
-        {run.info.run_id: run for run in sweeps if not is_gone(run)},
-        defaultdict(list),
-    )
+    by_id, members = {run.info.run_id: run for run in store.sweeps()}, defaultdict(list)
     for run in runs:
         members[run.data.tags.get(tags.SWEEP)].append(run)
     with ExitStack() as held:
@@ -191,7 +187,7 @@ def garbage(store: Store) -> Iterator[Removal]:
         for run in runs:
             sweep = by_id.get(run.data.tags.get(tags.SWEEP, ""))
             is_orphan = tags.SWEEP in run.data.tags and not sweep
-            if sweep and sweep.data.tags[tags.STORE] != store.id:  # resumed here, begun elsewhere
+            if sweep and not store.began(sweep):  # resumed here, begun elsewhere
                 continue
             if (sweep and _is_unwanted(sweep)) or _is_running(store, sweep or run):
                 continue

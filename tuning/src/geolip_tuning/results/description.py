@@ -41,7 +41,7 @@ def read_sweep(store: Store, run: "Run") -> SweepResults:
     marks = own.get(tags.WINNER), [t for t in sweep.leaderboard.trials if _is_marked(sweep, t)]
     is_stale = marks != ((winner.run_id, [winner]) if winner else (None, []))
     is_stale |= own.get(tags.DESCRIBED, "" if sweep.deleted else sweep.edits) != sweep.edits
-    is_ours = own[tags.STORE] == store.id and tags.PENDING not in own
+    is_ours = store.began(run) and tags.PENDING not in own
     if is_stale and is_ours and not Steering(store.home, study_of(run)).is_running:
         from mlflow import MlflowException
 

@@ -17,9 +17,8 @@ from sqlalchemy.exc import SQLAlchemyError
 from geolip_experiments.console import say
 from geolip_experiments.errors import UserError, redact
 from geolip_experiments.home import Home
-from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.outbox import PATIENCE
-from geolip_experiments.tracking.store import Store, is_gone, study_of
+from geolip_experiments.tracking.store import Store, is_deleted, study_of
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 
@@ -90,16 +89,13 @@ def open_sweep(store: Store, label: str, busy: str = "") -> Iterator[Database]:
         busy
         or f"The sweep {label} is already running. Wait for it, stop it, or use another --name."
     )
-    sweeps = [run for run in store.search({tags.KIND: "sweep"}, deleted=True) if not is_gone(run)]
-    sweeps.sort(key=lambda run: (run.data.tags[tags.STORE] != store.id, run.info.lifecycle_stage))
-    ours = [run.info for run in sweeps if run.data.tags[tags.STORE] == store.id]
-    alike = [i.run_id[:8] for i in ours if (i.run_name, i.lifecycle_stage) == (label, "active")]
+    named = store.sweeps_named(label)
+    alike = [run.info.run_id[:8] for run in named if store.began(run) and not is_deleted(run)]
     if alike[1:]:
         raise UserError(f"The sweeps {', '.join(alike)} are all named {label}. Rename all but one.")
-    renamed = {study_of(run) for run in sweeps if run.info.run_name != label}
-    names = (study_of(run) for run in sweeps if run.info.run_name == label)
-    free = (n for n in chain([label], (f"{label} ({n})" for n in count(2))) if n not in renamed)
-    with open_database(store.home, next(chain(names, free)), busy) as database:
+    taken = set(map(study_of, store.sweeps()))
+    free = (n for n in chain([label], (f"{label} ({n})" for n in count(2))) if n not in taken)
+    with open_database(store.home, study_of(named[0]) if named else next(free), busy) as database:
         yield database
 
 

@@ -12,7 +12,7 @@ import optuna
 from optuna.pruners import NopPruner
 from optuna.trial import FrozenTrial, TrialState
 
-from geolip_experiments.config import Settings, build, differences, flatten
+from geolip_experiments.config import Config, Role, Settings, build, differences, flatten, keys_of
 from geolip_experiments.errors import UserError
 from geolip_experiments.files import check_format
 from geolip_experiments.tracking import tags
@@ -40,9 +40,7 @@ _DEFINING = (
     "sweep.space",
     "sweep.second_objective",
 )
-# The data is compared by its fingerprint.
-_MAY_MOVE = ("data.source", "data.encoder", "data.fasta")  # the fingerprint covers what they hold
-_INCIDENTAL = (*_MAY_MOVE, "train.device", "train.execution", "train.workers")
+_INCIDENTAL = ("train.device", "train.execution", "train.workers")
 _OUTCOME = ("value", "loss", "parameters", "seconds", "epochs", "reason", "curve")
 
 
@@ -181,26 +179,32 @@ class Ledger:
     def _check_unchanged(self) -> None:
         name = str(self.space.config.name)
         check_format(f"The sweep {name}", self.facts["format"], FORMAT)
-        changes = [
-            f"  {key.removeprefix('code.')} is not the same"
-            if key.startswith("code.")
-            else f"  {key} was {'absent' if old is None else old}, "
-            f"and is now {'absent' if new is None else new}"
-            for key, (old, new) in differences(
-                build(self.facts["config"]), self.space.config
-            ).items()
-            if key.startswith(_DEFINING)
-            and key not in _INCIDENTAL
-            and not (key.startswith("code.") and None in (old, new))  # its class was added or left
-        ]
+        changes = changes_since(build(self.facts["config"]), self.space.config)
         if not changes and self.facts["data"] != self.space.setup.tags[tags.DATA]:
-            changes = [f"  the data in {self.space.config.data.source} is not the same"]
+            changes = [f"the data in {self.space.config.data.source} is not the same"]
         if changes:
             advice = (
                 "Undo that to resume it, or start a new sweep that learns from this one: "
                 f"--name NEW --from {shlex.quote(name)}"
             )
-            raise UserError("\n".join([f"The sweep {name} has changed:", *changes, advice]))
+            raise UserError(
+                "\n  ".join([f"The sweep {name} has changed:", *changes]) + f"\n{advice}"
+            )
+
+
+def changes_since(begun: Config, now: Config) -> list[str]:
+    """What keeps a sweep from resuming. Its files may move, as their fingerprint is compared."""
+    free = (*_INCIDENTAL, *keys_of(type(now)).having(Role.PATH))
+    return [
+        f"{key.removeprefix('code.')} is not the same"
+        if key.startswith("code.")
+        else f"{key} was {'absent' if old is None else old}, "
+        f"and is now {'absent' if new is None else new}"
+        for key, (old, new) in differences(begun, now).items()
+        if key.startswith(_DEFINING)
+        and key not in free
+        and not (key.startswith("code.") and None in (old, new))  # its class was added or left
+    ]
 
 
 def _outcome(result: TrialResult) -> dict[str, Any]:
