@@ -15,6 +15,9 @@ MODERN: dict[str, Any] = {
 }
 """The settings with which the model learns nearly as fast as a plain transformer."""
 
+# The LayerNorm before the sphere sends every one-dimensional input to the same point.
+_LEAST = {"manifold_dim": 2, "svd_rank": 0, "tap_dim": 0}
+
 
 @dataclass(frozen=True, kw_only=True)
 class ModelConfig:
@@ -87,31 +90,7 @@ class ModelConfig:
     """Whether a transformer leaves its positions for a head to average, or ends in the read-out."""
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if field.type is bool and not isinstance(value, bool):
-                raise ValueError(f"{field.name} ({value!r}) must be true or false")
-            if get_origin(field.type) is Literal and value not in get_args(field.type):
-                raise ValueError(f"{field.name} ({value!r}) must be one of {get_args(field.type)}")
-        _require_counts(
-            self,
-            "d_model",
-            "n_heads",
-            "n_layers",
-            "n_anchors",
-            "n_comp",
-            "d_comp",
-            "context_dim",
-            "quat_dim",
-            "max_seq_len",
-        )
-        # The LayerNorm before the sphere sends every one-dimensional input to the same point.
-        _require_counts(self, "manifold_dim", minimum=2)
-        if self.vocab_size is not None:
-            _require_counts(self, "vocab_size")
-        if self.window is not None:
-            _require_counts(self, "window")
-        _require_counts(self, "svd_rank", "tap_dim", minimum=0)
+        _check_types(self)
         if not (isinstance(self.gate_bias, int | float) and math.isfinite(self.gate_bias)):
             raise ValueError(f"gate_bias ({self.gate_bias!r}) must be a finite number")
         if not (isinstance(self.dropout, int | float) and 0 <= self.dropout < 1):
@@ -122,7 +101,6 @@ class ModelConfig:
             raise ValueError(f"n_comp ({self.n_comp}) cannot exceed n_anchors ({self.n_anchors})")
         self._check_options()
         if self.base_width is not None:
-            _require_counts(self, "base_width")
             try:
                 self.at_base_width()
             except ValueError as error:
@@ -184,7 +162,7 @@ class StemConfig:
     """Side, in pixels, of the square that becomes one token."""
 
     def __post_init__(self) -> None:
-        _require_counts(self, "width", "stages", "rank", "patch")
+        _check_types(self)
         if self.stages > self.patch or self.patch % 2 ** (self.stages - 1):
             raise ValueError(
                 f"patch ({self.patch}) must halve evenly for each of the stages ({self.stages}) "
@@ -192,8 +170,14 @@ class StemConfig:
             )
 
 
-def _require_counts(config: object, *names: str, minimum: int = 1) -> None:
-    for name in names:
-        value = getattr(config, name)
-        if isinstance(value, bool) or not isinstance(value, int) or value < minimum:
-            raise ValueError(f"{name} ({value!r}) must be an integer of at least {minimum}")
+def _check_types(config: ModelConfig | StemConfig) -> None:
+    """An integer is a count, which starts at 1 unless `_LEAST` says otherwise."""
+    for field in fields(config):
+        name, value, least = field.name, getattr(config, field.name), _LEAST.get(field.name, 1)
+        if field.type is bool and not isinstance(value, bool):
+            raise ValueError(f"{name} ({value!r}) must be true or false")
+        if get_origin(field.type) is Literal and value not in get_args(field.type):
+            raise ValueError(f"{name} ({value!r}) must be one of {get_args(field.type)}")
+        is_count = field.type is int or (field.type == int | None and value is not None)
+        if is_count and (isinstance(value, bool) or not isinstance(value, int) or value < least):
+            raise ValueError(f"{name} ({value!r}) must be an integer of at least {least}")

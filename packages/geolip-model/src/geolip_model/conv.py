@@ -1,27 +1,14 @@
 """The convolutional backbone that led to the transformer: observe each stage, then condition it."""
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from geolip_model.config import ModelConfig, StemConfig
-from geolip_model.layers.layer import GeoState
+from geolip_model.layers.layer import Gate, GeoState
 from geolip_model.layers.observer import ConstellationObserver, ManifoldProjection
 from geolip_model.layers.parts import Parts
 from geolip_model.layers.spectrum import SVDObserver
 from geolip_model.layers.stem import ConvBlock
-
-
-class ChannelGate(nn.Module):
-    """σ(Linear([patchwork, spectrum])): a scale for each channel. It starts open."""
-
-    def __init__(self, in_features: int, channels: int) -> None:
-        super().__init__()
-        self.linear = nn.Linear(in_features, channels)
-        nn.init.constant_(self.linear.bias, 2.0)
-
-    def forward(self, patchwork: Tensor, spectrum: Tensor) -> Tensor:
-        return self.linear(torch.cat([patchwork, spectrum], -1)).sigmoid()
 
 
 class ConvGeometricStage(Parts):
@@ -36,7 +23,8 @@ class ConvGeometricStage(Parts):
         self.observer = ConstellationObserver(
             c.manifold_dim, c.n_anchors, c.n_comp, c.d_comp, cm_gate=True
         )
-        self.gate = ChannelGate(c.n_comp * c.d_comp + self.spectrum.out_features, channels)
+        self.gate = Gate(c.n_comp * c.d_comp + self.spectrum.out_features, channels)
+        nn.init.constant_(self.gate.linear.bias, 2.0)  # so that it starts open
 
     def forward(self, x: Tensor) -> tuple[Tensor, GeoState]:
         features = self.convs(x)

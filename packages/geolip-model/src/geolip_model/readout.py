@@ -12,9 +12,6 @@ class AnchorReadout(Stack):
 
     architecture = "readout"
 
-    def _add_layers(self) -> None:
-        """There are none."""
-
     def forward(self, tokens: Tensor, key_padding_mask: Tensor | None = None) -> Tensor:
         """Map (B, L, D) to (B, n_anchors)."""
         x = self._read_in(tokens, None)

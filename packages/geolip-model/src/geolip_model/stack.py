@@ -81,7 +81,7 @@ class Stack(Parts):
         return model.eval()
 
     def _add_layers(self) -> None:
-        raise NotImplementedError
+        """The read-out alone has none."""
 
     def _mask(
         self,

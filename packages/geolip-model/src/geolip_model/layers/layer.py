@@ -19,15 +19,14 @@ GeoState = dict[str, Tensor]
 
 
 class Gate(nn.Module):
-    """g = σ(Linear([x, decoded])): the share of the output that is new."""
+    """g = σ(Linear([a, b])): for each channel, the share that passes."""
 
-    def __init__(self, d_model: int, bias: float = 0.0) -> None:
+    def __init__(self, in_features: int, channels: int) -> None:
         super().__init__()
-        self.linear = nn.Linear(2 * d_model, d_model)
-        self.linear.bias.data += bias
+        self.linear = nn.Linear(in_features, channels)
 
-    def forward(self, x: Tensor, decoded: Tensor) -> Tensor:
-        return self.linear(torch.cat([x, decoded], -1)).sigmoid()
+    def forward(self, a: Tensor, b: Tensor) -> Tensor:
+        return self.linear(torch.cat([a, b], -1)).sigmoid()
 
 
 class GeometricResidual(nn.Module):
@@ -69,7 +68,8 @@ class GeometricTransformerLayer(Parts):
         self.compose = composer(d, c.quat_dim)
         self.turn = _zero_linear(d, 4 * c.quat_dim) if c.input_rotor else None
         self.decode = Block(4 * c.quat_dim, d)
-        self.gate = Gate(d, c.gate_bias)
+        self.gate = Gate(2 * d, d)
+        self.gate.linear.bias.data += c.gate_bias
         self.geo_residual = GeometricResidual(pw_dim) if residual else None
         if c.copy_streams and not self.gate.linear.weight.is_meta:
             self.geometric.load_state_dict(self.content.state_dict(), strict=False)

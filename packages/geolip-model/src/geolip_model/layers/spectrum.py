@@ -84,9 +84,9 @@ class SVDObserver(nn.Module):
         self.out_features = _width(rank)
         self.projection = nn.Linear(in_features, rank, bias=False)
 
-    def forward(self, x: Tensor, padding: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor) -> Tensor:
         """(..., N, in_features) to (..., out_features)."""
-        return spectrum_features(self.projection(x), padding).to(x.dtype)
+        return spectrum_features(self.projection(x)).to(x.dtype)
 
 
 class SpectrumContext(nn.Module):
