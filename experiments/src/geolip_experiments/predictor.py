@@ -43,6 +43,7 @@ from geolip_experiments.tasks import (
     Task,
     as_user_error,
     make_task,
+    network_of,
     score_of,
 )
 
@@ -129,7 +130,7 @@ class Predictor:
             if isinstance(self.task, PredictorTask) and not self.is_network:
                 network = self.task.restore(self.weights)
             else:
-                network = self.task.plugins.swap_parts(self.task.network())
+                network = network_of(self.task)
                 network.load_state_dict(self.weights)
         except RuntimeError as error:
             raise UserError(f"The weights do not fit their own config: {error}") from None

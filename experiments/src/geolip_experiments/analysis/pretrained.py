@@ -18,7 +18,7 @@ from geolip_data.reading import Reading
 from geolip_experiments.device import device_or_best
 from geolip_experiments.errors import UserError
 from geolip_experiments.predictor import Predictor
-from geolip_experiments.tasks import as_user_error
+from geolip_experiments.tasks import as_user_error, network_of
 from geolip_model import fit_procrustes
 from geolip_model.analysis import effective_rank, representations, watch
 from geolip_model.geometry import draw_pentachora, unit, volume_cv
@@ -138,7 +138,7 @@ def _pretrained(name: str, inputs: list[Any]) -> tuple[Layers, Layers]:
 def _ours(model: Predictor, inputs: list[Any]) -> tuple[Layers, Layers]:
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
-        untrained = model.task.plugins.swap_parts(model.task.network()).to(model.device).eval()
+        untrained = network_of(model.task).to(model.device).eval()
 
     @torch.no_grad()
     def outputs(network: nn.Module) -> Iterator[list[Tensor]]:

@@ -18,6 +18,7 @@ from geolip_experiments.schema.validation import dotted, flatten, read
 from geolip_experiments.user_code import trust
 from geolip_experiments.user_code.capture import NotCapturable, capture
 from geolip_experiments.user_code.files import CAPTURED
+from geolip_experiments.user_code.running import find_class
 
 MAX_VARIANTS = 16  # ways of preparing the data, which a sweep holds in memory together
 
@@ -36,16 +37,22 @@ def build(*layers: Mapping[str, Any]) -> Config:
     return config
 
 
+def keys_for(*layers: Mapping[str, Any]) -> Keys:
+    """The keys of the task and the other classes that these layers name."""
+    loose = read(*layers)  # before the task imports torch
+    from geolip_experiments.tasks import schema_for
+
+    return keys_of(schema_for(loose))
+
+
 def keep_code(config: Config) -> Config:
     """For a config that is about to train. A script's or a notebook's classes become modules in the
     store, so that they are copied as others are. The store remembers that the copy may run."""
-    from geolip_experiments.tasks import own_class
-
     names = {}
     for key, reference in references(config):
         if reference.startswith("__main__:"):
             try:
-                source = capture(found := own_class(config, key, reference))
+                source = capture(found := find_class(key, reference, config.code))
             except NotCapturable as error:
                 raise UserError(
                     f"No other process could load {key}={reference}: {error}."
@@ -68,9 +75,7 @@ def _renamed(value: Any, names: Mapping[str, str]) -> Any:
 
 def read_by(config: Config, begun: Config | None) -> Config:
     """With today's rules for reading data, or with those of the run that it resumes."""
-    from geolip_experiments.tasks import schema_for
-
-    keys = keys_of(schema_for(read({"task": config.task, "code": config.code}))).fields
+    keys = keys_for({"task": config.task, "code": config.code}).fields
     return build(
         as_begun(flatten(config, sweep=True), begun.data.reader if begun else READER, keys)
     )
@@ -84,9 +89,7 @@ def override(config: Config, settings: Mapping[str, Any]) -> Config:
 def changed(config: Config, *layers: Mapping[str, Any]) -> Config:
     """`build`, for layers that begin with `config`. A class's options leave with the class."""
     if references(config):
-        from geolip_experiments.tasks import schema_for
-
-        kept = keys_of(schema_for(read(*layers))).fields
+        kept = keys_for(*layers).fields
         lost = {f"options.{name}" for name in config.options.model_dump()} - kept.keys()
         layers = tuple({k: v for k, v in dotted(each) if k not in lost} for each in layers)
     return build(*layers)

@@ -6,7 +6,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from geolip_experiments.config.building import build, changed
+from geolip_experiments.config.building import build, changed, keys_for
 from geolip_experiments.errors import UserError, did_you_mean, redact
 from geolip_experiments.schema.keys import Keys, keys_of
 from geolip_experiments.schema.syntax import MAX_BYTES, parse, to_yaml
@@ -53,10 +53,7 @@ def load_config(source: str | Path | Mapping[str, Any] | Config, *overrides: Ove
             yield {f"sweep.space.{key}": None for key in overridden(each)}
             yield from _given(each, keys)
 
-    loose = read(*layers, *overrides_as(keys_of(Config)))
-    from geolip_experiments.tasks import schema_for
-
-    keys = keys_of(schema_for(loose))
+    keys = keys_for(*layers, *overrides_as(keys_of(Config)))
     for layer in layers:  # what a preset says of its own task's data does not bind another task
         if isinstance(layer, _Preset):
             layer["data"] = {

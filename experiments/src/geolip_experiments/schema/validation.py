@@ -162,11 +162,8 @@ def _spelled_out(key: str, value: Any) -> Any:
         return value
     space: dict[str, Any] = {}
     for name, span in value.items():
-        if name in SECTIONS and isinstance(span, Mapping):
-            space |= _spelled_out(key, dict(_dotted({name: span})))
-            continue
-        if name in CLASS_MAPS and isinstance(span, Mapping):
-            space |= _spelled_out(key, dict(dotted({name: span})))
+        if name in (*SECTIONS, *CLASS_MAPS) and isinstance(span, Mapping):
+            space |= _spelled_out(key, {f"{name}.{inner}": each for inner, each in span.items()})
             continue
         span = dict(span) if isinstance(span, Mapping) else {"choices": _listed(span)}
         if isinstance(span.get("when"), Mapping):

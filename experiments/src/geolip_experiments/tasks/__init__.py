@@ -5,7 +5,7 @@ Each public module `geolip_experiments.tasks.NAME` offers a built-in task as `TA
 
 from geolip_experiments.tasks._evidence import Evidence, Explanation, Token
 from geolip_experiments.tasks._fitting import Effort, HeldOut, PredictorTask, pooled, score_of
-from geolip_experiments.tasks._interface import Chart, Finding, Task
+from geolip_experiments.tasks._interface import Chart, Finding, Task, network_of
 from geolip_experiments.tasks._loading import (
     as_user_error,
     load_data,
@@ -15,7 +15,6 @@ from geolip_experiments.tasks._loading import (
 )
 from geolip_experiments.tasks._lookup import built_in_task, task_class
 from geolip_experiments.tasks._memory import memory_findings, sphere_is_full
-from geolip_experiments.tasks._plugins import own_class
 from geolip_experiments.tasks._schema import schema_for, typed
 from geolip_experiments.tasks._shared import reading_of
 from geolip_experiments.tasks._supervised import Supervised

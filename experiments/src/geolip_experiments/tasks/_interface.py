@@ -16,7 +16,7 @@ from geolip_experiments.errors import UserError
 from geolip_experiments.history import EpochMetrics
 from geolip_experiments.schema import Config, Settings, section
 from geolip_experiments.tasks._evidence import Explanation, Token
-from geolip_experiments.tasks._plugins import Plugins
+from geolip_experiments.tasks._plugins import Plugins, Wrap
 
 
 @dataclass(frozen=True)
@@ -226,7 +226,9 @@ class Task(ABC):
     def count_parameters(self) -> int:
         # A user's part may compute with the tensors that it makes.
         with torch.random.fork_rng([]), torch.device("cpu" if self.config.model.parts else "meta"):
-            return sum(
-                parameter.numel()
-                for parameter in self.plugins.swap_parts(self.network()).parameters()
-            )
+            return sum(parameter.numel() for parameter in network_of(self).parameters())
+
+
+def network_of(task: Task, wrap: Wrap | None = None) -> nn.Module:
+    """A new network of the task, with the user's own parts in it."""
+    return task.plugins.swap_parts(task.network(), wrap)

@@ -5,7 +5,7 @@ from importlib import import_module
 from geolip_experiments.errors import UserError
 from geolip_experiments.schema import Config
 from geolip_experiments.tasks._interface import Task
-from geolip_experiments.tasks._plugins import own_class
+from geolip_experiments.user_code.running import find_class
 
 
 def built_in_task(name: str) -> type[Task]:
@@ -15,7 +15,7 @@ def built_in_task(name: str) -> type[Task]:
 def task_class(config: Config) -> type[Task]:
     if ":" not in (name := config.task):
         return built_in_task(name)
-    if not issubclass(found := own_class(config, "task", name), Task):
+    if not issubclass(found := find_class("task", name, config.code), Task):
         raise UserError(f"task: {name} is no subclass of Task.")
     missing = sorted(found.__abstractmethods__)
     if not hasattr(found, "columns"):

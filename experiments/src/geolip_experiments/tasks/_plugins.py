@@ -11,8 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from geolip_experiments.errors import UserError, did_you_mean
-from geolip_experiments.schema import Config, modules_of, own_classes
-from geolip_experiments.user_code.files import collect
+from geolip_experiments.schema import Config, own_classes
 from geolip_experiments.user_code.running import find_class
 from geolip_model import build_transformer
 from geolip_model.layers import Parts
@@ -20,17 +19,12 @@ from geolip_model.layers import Parts
 Wrap = Callable[[str, nn.Module, nn.Module], nn.Module]  # from a setting, its part and the built-in
 
 
-def own_class(config: Config, key: str, reference: str) -> type:
-    """A config of an earlier release holds no code, so it runs the user's files as they are."""
-    return find_class(key, reference, collect(modules_of(config), config.code))
-
-
 class Plugins:
     """The classes that a config names beside its task."""
 
     def __init__(self, config: Config) -> None:
         self.config, self.references = config, own_classes(config)
-        self.classes = {k: own_class(config, k, each) for k, each in self.references.items()}
+        self.classes = {k: find_class(k, each, config.code) for k, each in self.references.items()}
 
     @property
     def capturable(self) -> bool:

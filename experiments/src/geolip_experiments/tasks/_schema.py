@@ -22,9 +22,8 @@ from geolip_experiments.schema import (
 )
 from geolip_experiments.tasks._interface import Task
 from geolip_experiments.tasks._lookup import task_class
-from geolip_experiments.tasks._plugins import own_class
 from geolip_experiments.user_code.files import collect
-from geolip_experiments.user_code.running import receive
+from geolip_experiments.user_code.running import find_class, receive
 
 
 def typed(*layers: Mapping[str, Any]) -> Config:
@@ -44,7 +43,7 @@ def checked(config: Config) -> Config:
 
 def schema_for(config: Config) -> type[Config]:
     task, is_stored = task_class(config), ":" in config.task and config.data.reader < READER
-    classes = [task, *(own_class(config, *pair) for pair in references(config))]
+    classes = [task, *(find_class(*pair, config.code) for pair in references(config))]
     return _schema(task, _options_of(tuple(dict.fromkeys(classes))), is_stored)
 
 

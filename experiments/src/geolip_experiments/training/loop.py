@@ -25,7 +25,15 @@ from geolip_experiments.errors import TrainingError
 from geolip_experiments.history import STEP, EpochMetrics, best_epoch, merit
 from geolip_experiments.migrations.weights import migrate_checkpoint
 from geolip_experiments.predictor import Predictor, rows_of_model, with_ids
-from geolip_experiments.tasks import HeldOut, PredictorTask, Task, make_task, pooled, score_of
+from geolip_experiments.tasks import (
+    HeldOut,
+    PredictorTask,
+    Task,
+    make_task,
+    network_of,
+    pooled,
+    score_of,
+)
 from geolip_experiments.training import ranks
 from geolip_experiments.training.balancer import Balancer
 from geolip_experiments.training.execution import choose
@@ -82,7 +90,7 @@ class Trainer:
         """They train in step with this one, and give its validation score."""
 
         torch.manual_seed(self._seeds(0)[0])
-        self.network = self.task.plugins.swap_parts(self.task.network())
+        self.network = network_of(self.task)
         factors = _parametrise(self.task, self.network)
         if pretrained:
             pretrained.initialise(self.task, self.network)
@@ -344,7 +352,7 @@ def _parametrise(task: Task, network: nn.Module) -> dict[Tensor, RateFactor]:
         return {}
     narrow = make_task(override(task.config, {"model.d_model": width}), task.info)
     with torch.random.fork_rng([]):
-        base = narrow.plugins.swap_parts(narrow.network())
+        base = network_of(narrow)
     return maximal_update(network, base)
 
 

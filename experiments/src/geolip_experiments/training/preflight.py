@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_map_only
 
 from geolip_data import Dataset
 from geolip_experiments.errors import UserError
-from geolip_experiments.tasks import Task, score_of
+from geolip_experiments.tasks import Task, network_of, score_of
 from geolip_experiments.tasks._plugins import blaming
 from geolip_experiments.training.objective import objective
 from geolip_experiments.training.probing import Prober
@@ -24,7 +24,7 @@ def preflight(task: Task, data: Dataset) -> None:
     few = data.train.take(torch.arange(min(ROWS, len(data.train))))
     everyone = " or ".join(map(task.plugins.named, task.plugins.classes))
     with torch.random.fork_rng([]), blaming(f"With {everyone}, the model"):
-        network = task.plugins.swap_parts(task.network(), _compared)
+        network = network_of(task, _compared)
         objective(task, network, few.sample(ROWS))[0].backward()
         Prober(task, network, few, few).measure()
         if task.plugins.goals:

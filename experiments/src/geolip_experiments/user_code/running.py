@@ -15,6 +15,7 @@ from geolip_experiments.errors import UserError
 from geolip_experiments.home import Home
 from geolip_experiments.user_code.files import (
     CAPTURED,
+    collect,
     on_disk,
     paths_of,
     reach_working_directory,
@@ -27,10 +28,11 @@ _copies: dict[str, "_Copy"] = {}
 
 
 def find_class(key: str, reference: str, code: Mapping[str, str]) -> type:
-    """The class that the setting `key` names as `MODULE:CLASS`."""
+    """The class that the setting `key` names as `MODULE:CLASS`. If `code` has no copy of its
+    module, as in a config of an earlier release, the user's files run as they are."""
     module, _, name = reference.partition(":")
     reach_working_directory()
-    if files := reachable(module, code.get):
+    if files := collect([module], code):
         check_trusted(files)
     try:
         found = getattr(import_module(_name_within(files, module)), name, None)
