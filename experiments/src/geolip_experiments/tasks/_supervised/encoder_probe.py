@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from geolip_data import Dataset, Split
 from geolip_data.inputs import fit_inputs
 from geolip_experiments.schema import Config
-from geolip_experiments.tasks._supervised.baselines.linear import Scaled
+from geolip_experiments.tasks._supervised.baselines.linear import side_by_side
 from geolip_experiments.tasks._supervised.features import FEATURES
 from geolip_experiments.tasks._supervised.targets import target_of
 from geolip_experiments.tasks._supervised.task import Supervised
@@ -50,7 +50,7 @@ class EncoderProbe:
         batch, truth = self._encoded(rows).sample(rows), self.truth[:rows]
         blocks = {kind: FEATURES[kind](self.info, kind)(batch).numpy() for kind in self.inputs}
         wanted = F.one_hot(truth) if truth.dtype == torch.int64 else truth
-        ridge = RidgeCV((0.01, 0.1, 0.3, 1, 3, 10)).fit(Scaled(blocks).features, wanted.double())
+        ridge = RidgeCV((0.01, 0.1, 0.3, 1, 3, 10)).fit(side_by_side(blocks)[0], wanted.double())
         return float(-ridge.best_score_ / (wanted.double().var(0).mean() + 1e-12))
 
     def _encoded(self, rows: int) -> Split:

@@ -76,7 +76,8 @@ class Network(Novelty):
         else:
             raise UserError("model.architecture=conv reads the pixels of one image, and no more.")
         self.n_comp = model.n_comp if model.reads_out else None
-        self.head = target_of(info).head(model.n_anchors if model.reads_out else width * count)
+        features = model.n_anchors if model.reads_out else width * count
+        self.head = nn.Linear(features, target_of(info).outputs)
         has_linear = info.get("linear") and not reads_alone(config, info)
         self.linear = FixedLinear(info) if has_linear else None
         self.is_mean = self.linear is not None and list(inputs) != ["fields"]

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from geolip_experiments.tasks._fitting import Calibration, half_width
 from geolip_experiments.tasks._shared import accuracy_and_loss, as_floats, spearman
@@ -51,9 +51,6 @@ class Target(ABC):
         self, outputs: Tensor, truth: Tensor, offsets: Tensor | float = 0
     ) -> dict[str, float]:
         """In the order of `metrics`."""
-
-    def head(self, width: int) -> nn.Linear:
-        return nn.Linear(width, self.outputs)
 
     def interval(self, outputs: Tensor, truth: Tensor) -> dict[str, float]:
         return {}

@@ -78,15 +78,13 @@ def fit_kernel(data: Dataset, effort: Effort) -> Member:
         weight = waves.T @ torch.linalg.solve(gram, (y - bias).double()).float()
         return {"frequencies": frequencies, "weight": weight, "bias": bias}
 
-    fits = [fit(train) for train, _ in pool.folds]
-    outputs = [
-        _waves(features[held], own["frequencies"]) @ own["weight"] + own["bias"]
-        for own, (_, held) in zip(fits, pool.folds, strict=True)
-    ]
-    final = fit(pool.final) if pool.refits else fits[0]
+    def predict(own: Tensors, rows: np.ndarray) -> Tensor:
+        return _waves(features[rows], own["frequencies"]) @ own["weight"] + own["bias"]
+
+    final, outputs = pool.cross_fit(fit, predict)
     spec: dict[str, Any] = {"kind": "kernel", "reads": ["fields"], "settings": {"ranks": ranks}}
     spec["parameters"] = sum(each.numel() for each in final.values())
-    return Member(spec, final, torch.cat(outputs).double() if outputs else None)
+    return Member(spec, final, outputs)
 
 
 def _waves(features: Tensor, frequencies: Tensor) -> Tensor:

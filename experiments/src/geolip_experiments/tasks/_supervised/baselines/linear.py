@@ -15,7 +15,7 @@ from geolip_data import Dataset
 from geolip_experiments import archive
 from geolip_experiments.files import write_atomically
 from geolip_experiments.tasks._supervised.baselines.pool import Member, Pool, held_out_truth
-from geolip_experiments.tasks._supervised.baselines.solvers import Layer, cross_fit, solve
+from geolip_experiments.tasks._supervised.baselines.solvers import Layer, solve
 from geolip_experiments.tasks._supervised.features import FEATURES
 from geolip_experiments.tasks._supervised.targets import Target, target_of
 
@@ -78,61 +78,58 @@ def fit_linear(data: Dataset, kinds: Sequence[str], cache: Path, most: int | Non
     for part in (pool.truth.numpy(), pool.final, *chain(*pool.folds, *parts)):
         digest.update(np.ascontiguousarray(part).data)
     if not (path := cache / "baselines" / f"{digest.hexdigest()[:24]}.linear").exists():
-        spec, layer, outputs = _fit(pool, blocks, strengths)
+        spec, layer, outputs = fit_blocks("linear", pool, blocks, strengths)
         groups = {"layer": layer, "held out": {} if outputs is None else {"outputs": outputs}}
         write_atomically(path, archive.pack({"spec": spec}, groups))
     header, groups = archive.unpack(path.read_bytes(), str(path))
     return Member(header["spec"], groups["layer"], groups.get("held out", {}).get("outputs"))
 
 
-def scaling(kind: str, block: Any, inputs: int) -> tuple[np.ndarray, np.ndarray]:
-    """The centre of a block of features, and factors that give its rows a length of about 1."""
-    ones = np.ones(block.shape[1], np.float32)
-    if kind in ("tokens", "ngrams", "fields"):
-        return 0 * ones, BESIDE * ones if kind == "fields" and inputs > 1 else ones
-    return block.mean(0), ones / (float(np.sqrt(block.var(0).sum())) or 1)
-
-
-class Scaled:
-    """Blocks of features side by side, each at a like scale."""
-
-    def __init__(self, blocks: dict[str, Any]) -> None:
-        from scipy import sparse  # which prediction does without
-
-        scalings = [scaling(kind, block, len(blocks)) for kind, block in blocks.items()]
-        self.centre, self.scale = (np.concatenate(each) for each in zip(*scalings, strict=True))
-        each = zip(blocks.values(), scalings, strict=True)
-        parts = [b if sparse.issparse(b) else (b - middle) * by for b, (middle, by) in each]
-        is_sparse = any(map(sparse.issparse, parts))
-        self.features = (
-            sparse.hstack(list(map(sparse.csr_matrix, parts)), "csr")
-            if is_sparse
-            else np.hstack(parts)
-        )
-
-    def weights(self, layer: Layer) -> archive.Tensors:
-        """For the features as they were."""
-        weight = layer.weight * self.scale
-        own = {"weight": weight, "bias": layer.bias - weight @ self.centre}
-        return {name: torch.tensor(each, dtype=torch.float32) for name, each in own.items()}
-
-
-def _fit(pool: Pool, blocks: dict[str, Any], strengths: Sequence[float]) -> Member:
-    scaled, folds = Scaled(blocks), pool.folds[:TUNING_FOLDS]
+def fit_blocks(kind: str, pool: Pool, blocks: dict[str, Any], strengths: Sequence[float]) -> Member:
+    """One layer on all blocks of features, at the strength that does best on the first folds."""
+    (features, centre, scale), folds = side_by_side(blocks), pool.folds[:TUNING_FOLDS]
 
     def fit(rows: np.ndarray, strength: float) -> Layer:
-        return solve(pool.target, scaled.features[rows], pool.truth[rows], strength, hinge=False)
+        return solve(pool.target, features[rows], pool.truth[rows], strength, kind == "ngrams")
 
-    def merit(layers: list[Layer]) -> tuple[float, float]:
-        outputs = [f(scaled.features[held]) for f, (_, held) in zip(layers, folds, strict=True)]
+    def predict(layer: Layer, rows: np.ndarray) -> Tensor:
+        return torch.tensor(features[rows] @ layer.weight.T + layer.bias, dtype=torch.float64)
+
+    def merit(strength: float) -> tuple[float, float]:
+        outputs = [predict(f, held) for f, (_, held) in zip(tried[strength], folds, strict=True)]
         truth = torch.cat([pool.truth[held] for _, held in folds])
         return _merit(pool.target, torch.cat(outputs), truth)
 
     tried = {each: [fit(train, each) for train, _ in folds] for each in strengths}
-    best = max(tried, key=lambda each: merit(tried[each])) if folds else strengths[0]
-    layer, outputs = cross_fit(pool, scaled.features, lambda rows: fit(rows, best), tried[best])
-    spec = {"kind": "linear", "reads": list(blocks), "strength": best}
-    return Member(spec | {"parameters": layer.weight.size}, scaled.weights(layer), outputs)
+    best = max(strengths, key=merit) if len(strengths) > 1 else strengths[0]
+    layer, outputs = pool.cross_fit(lambda rows: fit(rows, best), predict, tried[best])
+    weight = layer.weight * scale  # for the features as they were
+    own = {"weight": weight, "bias": layer.bias - weight @ centre}
+    spec = {"kind": kind, "reads": list(blocks), "strength": best, "parameters": weight.size}
+    return Member(spec, {k: torch.tensor(v, dtype=torch.float32) for k, v in own.items()}, outputs)
+
+
+def side_by_side(blocks: dict[str, Any]) -> tuple[Any, np.ndarray, np.ndarray]:
+    """The features, with the centre and the factors that give each block a length of about 1."""
+    from scipy import sparse  # which prediction does without
+
+    parts, centres, scales = [], [], []
+    for kind, block in blocks.items():
+        scale = np.ones(block.shape[1], np.float32)
+        if kind in ("tokens", "ngrams", "fields"):
+            centre = 0 * scale
+            scale *= BESIDE if kind == "fields" and len(blocks) > 1 else 1
+        else:
+            centre = block.mean(0)
+            scale /= float(np.sqrt(block.var(0).sum())) or 1
+        parts.append(block if sparse.issparse(block) else (block - centre) * scale)
+        centres.append(centre)
+        scales.append(scale)
+    is_sparse = any(map(sparse.issparse, parts))
+    joined = (
+        sparse.hstack([*map(sparse.csr_matrix, parts)], "csr") if is_sparse else np.hstack(parts)
+    )
+    return joined, np.concatenate(centres), np.concatenate(scales)
 
 
 def _merit(target: Target, outputs: Tensor | None, truth: Tensor) -> tuple[float, float]:

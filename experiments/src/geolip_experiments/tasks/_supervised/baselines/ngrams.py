@@ -14,9 +14,8 @@ from geolip_data.portable import TfIdf
 from geolip_data.reading import Reading
 from geolip_experiments.archive import Tensors
 from geolip_experiments.tasks._fitting import Effort
-from geolip_experiments.tasks._supervised.baselines.linear import Scaled
+from geolip_experiments.tasks._supervised.baselines.linear import fit_blocks
 from geolip_experiments.tasks._supervised.baselines.pool import Member, Pool
-from geolip_experiments.tasks._supervised.baselines.solvers import Layer, cross_fit, solve
 from geolip_experiments.tasks._supervised.features import FEATURES
 
 STRENGTHS = (0.4, 3, 0.1)  # one for each variant
@@ -76,15 +75,9 @@ def fit_ngrams(data: Dataset, effort: Effort) -> Member:
     blocks = {"ngrams": sparse.csr_matrix(packed, (len(texts), tf_idf.width))}
     for kind in (kind for kind in info["inputs"] if kind not in TEXTS):
         blocks[kind] = pool.features(FEATURES[kind](info, kind))
-    scaled, strength = Scaled(blocks), STRENGTHS[effort.variant]
-
-    def fit(rows: np.ndarray) -> Layer:
-        return solve(pool.target, scaled.features[rows], pool.truth[rows], strength, hinge=True)
-
-    layer, outputs = cross_fit(pool, scaled.features, fit, [])
+    spec, weights, outputs = fit_blocks("ngrams", pool, blocks, [STRENGTHS[effort.variant]])
     own = {"known": torch.tensor(every[kept]), "rarity": torch.tensor(rarity)}
-    spec = {"kind": "ngrams", "reads": list(blocks), "strength": strength}
-    return Member(spec | {"parameters": layer.weight.size}, scaled.weights(layer) | own, outputs)
+    return Member(spec, weights | own, outputs)
 
 
 def _keys(info: dict[str, Any]) -> list[str]:

@@ -1,8 +1,8 @@
 """The rows that a baseline is fitted to and scored on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
@@ -13,6 +13,8 @@ from geolip_data.core import Fold
 from geolip_data.inputs import Cells
 from geolip_experiments.archive import Tensors
 from geolip_experiments.tasks._supervised.targets import Target, target_of
+
+Fitted = TypeVar("Fitted")
 
 
 class Member(NamedTuple):
@@ -70,6 +72,18 @@ class Pool:
 
             return sparse.vstack(list(map(sparse.csr_array, parts)), "csr")
         return np.vstack(list(parts))
+
+    def cross_fit(
+        self,
+        fit: Callable[[np.ndarray], Fitted],
+        predict: Callable[[Fitted, np.ndarray], Tensor],
+        done: Sequence[Fitted] = (),
+    ) -> tuple[Fitted, Tensor | None]:
+        """The final model and the held-out outputs. The models of the first folds may be `done`."""
+        models = [*done, *(fit(train) for train, _ in self.folds[len(done) :])]
+        outputs = [predict(each, held) for each, (_, held) in zip(models, self.folds, strict=True)]
+        final = fit(self.final) if self.refits else models[0]
+        return final, torch.cat(outputs).double() if outputs else None
 
 
 def held_out_truth(data: Dataset) -> Tensor:

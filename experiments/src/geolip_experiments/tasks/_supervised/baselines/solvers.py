@@ -1,15 +1,12 @@
 """scikit-learn's linear models, as one weight and bias for each of a target's outputs."""
 
 import warnings
-from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from geolip_experiments.tasks._supervised.baselines.pool import Pool
 from geolip_experiments.tasks._supervised.targets import Number, OneClass, Target
 
 ABSENT = -30.0  # the logit of a class that has no training rows
@@ -19,9 +16,6 @@ MARGIN = 3.0  # logits for each unit of a support vector machine's margin, befor
 class Layer(NamedTuple):
     weight: np.ndarray
     bias: np.ndarray
-
-    def __call__(self, features: Any) -> Tensor:
-        return torch.tensor(features @ self.weight.T + self.bias, dtype=torch.float64)
 
 
 def solve(target: Target, features: Any, truth: Tensor, strength: float, hinge: bool) -> Layer:
@@ -39,15 +33,6 @@ def solve(target: Target, features: Any, truth: Tensor, strength: float, hinge: 
             return _classifier(target.outputs, features, truth, strength, hinge)
         fits = [_classifier(2, features, column.long(), strength, hinge) for column in truth.T]
     return Layer(np.stack([w[1] - w[0] for w, _ in fits]), np.array([b[1] - b[0] for _, b in fits]))
-
-
-def cross_fit(
-    pool: Pool, features: Any, fit: Callable[[np.ndarray], Layer], done: list[Layer]
-) -> tuple[Layer, Tensor | None]:
-    """The final layer and the held-out outputs. The layers of the first folds may be `done`."""
-    layers = done + [fit(train) for train, _ in pool.folds[len(done) :]]
-    outputs = [layer(features[held]) for layer, (_, held) in zip(layers, pool.folds, strict=True)]
-    return fit(pool.final) if pool.refits else layers[0], torch.cat(outputs) if outputs else None
 
 
 def _classifier(classes: int, features: Any, truth: Tensor, strength: float, hinge: bool) -> Layer:
