@@ -19,5 +19,5 @@ from geolip_experiments.schema.search import (
 from geolip_experiments.schema.section import Options, Role
 from geolip_experiments.schema.syntax import MAX_BYTES, parse, to_yaml
 from geolip_experiments.schema.task_names import BUILT_IN_TASKS, TASK_FORMS
-from geolip_experiments.schema.tree import Config
+from geolip_experiments.schema.tree import READOUT_IGNORES, Config
 from geolip_experiments.schema.validation import differences, flatten, outline, read, validate

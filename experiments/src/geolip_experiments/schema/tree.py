@@ -13,6 +13,8 @@ from geolip_model.config import ModelConfig, StemConfig
 FORMAT = 2
 
 CLASS_MAPS = ("model.parts", "loss.terms", "train.metrics", "train.probes")
+# The main settings of the transformer, which have no effect on the read-out alone.
+READOUT_IGNORES = ("model.attention", "model.n_layers", "model.n_heads", "model.d_comp")
 Reference = Annotated[str, Field(pattern=r"^[\w.]+:\w+$")]
 Classes = dict[Annotated[str, Field(pattern=r"^\w+$")], Reference]
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from geolip_experiments.config import flatten
+from geolip_experiments.config import READOUT_IGNORES, flatten
 from geolip_experiments.history import REFITTED
 from geolip_experiments.markdown import block, code, plain, table
 from geolip_experiments.predictor import EXPORTED, Predictor
@@ -39,7 +39,7 @@ def model_card(model: Predictor, results: Results, uri: str, is_onnx: bool = Fal
     config, task = flatten(model.config), model.task
     config["data.encoder"] = model.info.get("encoder")
     if config["model.architecture"] == "readout":  # on which these have no effect
-        config |= dict.fromkeys(("model.attention", "model.n_layers", "model.d_comp"))
+        config |= dict.fromkeys(READOUT_IGNORES)
         config |= {"model.d_model": None} if config["data.encoder"] else {}
     if not model.is_network:
         config |= dict.fromkeys(key for key in _SETTINGS if key.startswith(("model.", "train.")))

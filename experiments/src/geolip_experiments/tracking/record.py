@@ -14,7 +14,7 @@ from mlflow import MlflowException
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, Run, RunTag
 
 from geolip_experiments.analysis.doctor import as_markdown as findings
-from geolip_experiments.config import Config, dump, outline
+from geolip_experiments.config import READOUT_IGNORES, Config, dump, outline
 from geolip_experiments.errors import UserError, redact
 from geolip_experiments.history import EPOCH, STEP, EpochMetrics
 from geolip_experiments.home import FORMAT
@@ -196,7 +196,7 @@ def applicable(settings: Mapping[str, Any], unused: tuple[str, ...]) -> dict[str
     if settings["predictor"] not in (None, "network"):
         unused += ("model.", "stem.", "loss.", "train.")
     elif settings["model.architecture"] == "readout":
-        unused += tuple(f"model.{key}" for key in ("attention", "n_layers", "n_heads", "d_comp"))
+        unused += READOUT_IGNORES
     unset = ("data.", "predict.", "autotune.")
     return {
         key: value
