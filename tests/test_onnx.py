@@ -1,6 +1,7 @@
 """An ONNX export gives the original's answers, and needs no more than its own requirements."""
 
 import json
+import logging
 import shutil
 import subprocess
 import sys
@@ -253,3 +254,13 @@ def test_what_cannot_be_exported_is_refused_by_name(home, tmp_path, monkeypatch)
     with pytest.raises(lab.UserError, match="differs from the model"):
         lab.export("digits", tmp_path / "out", format="onnx")
     assert not list(tmp_path.iterdir())
+
+
+def test_an_export_leaves_the_callers_logging_as_it_was(home, tmp_path):
+    run_id = lab.train("table", {"predictor": "linear"}, data=mixed(tmp_path, ["size"]))["run_id"]
+    logging.disable(logging.INFO)
+    try:
+        lab.export(run_id, tmp_path / "out", format="onnx")
+        assert logging.root.manager.disable == logging.INFO
+    finally:
+        logging.disable(logging.NOTSET)

@@ -155,6 +155,7 @@ def _traced(
 
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
+    before = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:
         with (
@@ -164,4 +165,4 @@ def _quietly() -> Iterator[None]:
         ):
             yield
     finally:
-        logging.disable(logging.NOTSET)
+        logging.disable(before)
