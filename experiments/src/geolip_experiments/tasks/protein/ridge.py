@@ -54,7 +54,7 @@ class Line(nn.Module):
 
 def fit_lines(train: Split) -> dict[str, Any]:
     """For `info`: the ridge's weights and bias, and the line that scales the zero-shot score."""
-    ridge = torch.tensor(fit_ridge(train))
+    ridge = _fit_ridge(train)
     line, columns = Line({"ridge": ridge.tolist()}), []
     for batch in train.batches(1):
         parts = line(batch), batch["rank"], batch["zero_shot"], (batch["cells"] >= 0).sum(-1)
@@ -73,7 +73,7 @@ def fit_lines(train: Split) -> dict[str, Any]:
     }
 
 
-def fit_ridge(train: Split, alpha: float = ALPHA) -> list[float]:
+def _fit_ridge(train: Split) -> Tensor:
     """Features are centred within each assay, since a shift of a whole assay changes no rank."""
     gram, moment = torch.zeros(()).double(), torch.zeros(()).double()
     totals: dict[int, Tensor] = {}
@@ -87,7 +87,7 @@ def fit_ridge(train: Split, alpha: float = ALPHA) -> list[float]:
     for features, ranks, count in (total.split([len(gram), 1, 1]) for total in totals.values()):
         gram -= features.outer(features) / count
         moment -= features * ranks / count
-    return torch.linalg.solve(gram + alpha * torch.eye(len(gram)), moment).float().tolist()
+    return torch.linalg.solve(gram + ALPHA * torch.eye(len(gram)), moment).float()
 
 
 def _design(batch: Batch) -> Tensor:
