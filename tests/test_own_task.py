@@ -56,7 +56,8 @@ def test_its_options_rules_and_charts_reach_the_run(store):
     run_id = lab.train("smoke", OWN | {"options.width": 2})["run_id"]
     assert store.find(run_id).data.params["options.width"] == "2"
     assert lab.doctor(run_id)["findings"][-1]["rule"] == "narrow"
-    assert lab.tables(run_id)["answers"]["count"].sum() == 64
+    tables = lab.tables(run_id)
+    assert tables["answers"]["count"].sum() == tables["confusion"]["count"].sum() == 64
     assert "How often each digit is the largest." in Path(lab.report(run_id)["path"]).read_text()
     assert lab.load(run_id).embed(["12", "3456"]).shape == (2, 16)
 

@@ -44,6 +44,14 @@ def test_a_classifiers_report_has_its_worst_mistakes_unless_asked_not_to(read):
     assert "Commonest confusions" in read(run_id, examples=False) and "Quokka" not in read.html
 
 
+def test_a_mistakes_fields_are_written_as_an_explanation_writes_them(home):
+    rows = [(n % 2 == 0, f"{1900 + n * 7 % 120}-03-15", "abc"[n // 3 % 3]) for n in range(120)]
+    data = pl.DataFrame(rows, ["member", "day", "label"], orient="row")
+    run_id = lab.train("table", {"predictor": "linear"}, data=data)["run_id"]
+    first = lab.tables(run_id)["mistakes"]["input"][0]
+    assert re.fullmatch(r"member: (true|false); day: \d{4}-03-15", first)
+
+
 def test_of_many_classes_the_commonest_confusions_are_named_in_full(read):
     names = [f"a class with the rather long name {number:02}" for number in range(20)]
     codes = np.arange(1200) % 20

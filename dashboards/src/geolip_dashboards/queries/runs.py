@@ -18,7 +18,7 @@ from geolip_experiments.files import check_format
 from geolip_experiments.held_out import described_split, own_rows
 from geolip_experiments.history import EPOCH, EpochMetrics
 from geolip_experiments.home import FORMAT
-from geolip_experiments.tasks import Chart, Finding, Supervised
+from geolip_experiments.tasks import Chart, Finding
 from geolip_experiments.tracking import tags
 from geolip_experiments.tracking.models import load_model
 from geolip_experiments.tracking.store import HISTORY_ARTIFACT, Store
@@ -88,10 +88,9 @@ def _from_weights(
     # Charts of training rows would flatter the model.
     charts = task_charts(model, rows) if split == "val" and examples else []
     anchors = describe_anchors(model, data, split) if examples else []
-    is_labelled = isinstance(model.task, Supervised)
-    mistakes = mistakes_of(model, data, split) if is_labelled else {}
+    mistakes = mistakes_of(model, data, split)
     if not examples:
         mistakes = {name: mistakes[name] for name in {"held_out", "confusion"} & mistakes.keys()}
-    geometry = inspect_model(model, rows, split == "val" and not is_labelled)
+    geometry = inspect_model(model, rows)
     tables = [geometry, mistakes, *(chart.tables for chart in charts)]
     return {name: pl.DataFrame(each[name]) for each in tables for name in each}, charts, anchors

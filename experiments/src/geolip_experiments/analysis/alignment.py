@@ -43,25 +43,34 @@ def align_models(a: Predictor, b: Predictor) -> dict[str, Any]:
         ours, theirs = [_pool(x, real) for x in ours], [_pool(x, their_real) for x in theirs]
         real = real.any(1, keepdim=True)
 
-    # Examples, not positions, are held out and shuffled, so the baseline keeps what position gives.
-    generator = torch.Generator().manual_seed(0)
-    fit, held = torch.randperm(len(real), generator=generator).tensor_split(2)
-
-    def explained(x: Tensor, y: Tensor, offset: int) -> float:
-        def paired(rows: Tensor) -> tuple[Tensor, Tensor]:
-            others = rows.roll(offset)
-            both = real[rows] & real[others]
-            return x[rows][both], y[others][both]
-
-        return fit_procrustes(*paired(fit)).explained(*paired(held))
-
     layers = []
     for i, x in enumerate(ours):
         j = max(0, round((i + 1) * len(theirs) / len(ours)) - 1)  # at the same relative depth
-        scores = {"explained": explained(x, theirs[j], 0), "shuffled": explained(x, theirs[j], 1)}
-        layers.append({"layer_a": i, "layer_b": j, **scores})
+        layers.append({"layer_a": i, "layer_b": j, **agreement(x, theirs[j], real)})
+    return alignment(layers, len(real), by_position)
+
+
+def agreement(x: Tensor, y: Tensor, real: Tensor | None = None) -> dict[str, float]:
+    """The share of y's variance that a rotation of x explains, on the half of the examples that it
+    was not fitted to. Examples, not positions, are held out and shuffled, so the baseline keeps
+    what position gives."""
+    real = torch.ones(len(x), dtype=torch.bool) if real is None else real
+    fit, held = torch.randperm(len(x), generator=torch.Generator().manual_seed(0)).tensor_split(2)
+
+    def paired(rows: Tensor, offset: int) -> tuple[Tensor, Tensor]:
+        others = rows.roll(offset)
+        both = real[rows] & real[others]
+        return x[rows][both], y[others][both]
+
+    return {
+        name: fit_procrustes(*paired(fit, offset)).explained(*paired(held, offset))
+        for name, offset in (("explained", 0), ("shuffled", 1))
+    }
+
+
+def alignment(layers: list[Any], examples: int, by_position: bool = False) -> dict[str, Any]:
     rows = "position by position" if by_position else "averaged over positions"
-    return {"layers": layers, "rows": rows, "fitted": len(fit), "scored": len(held)}
+    return {"layers": layers, "rows": rows, "fitted": (examples + 1) // 2, "scored": examples // 2}
 
 
 @torch.no_grad()

@@ -17,22 +17,13 @@ Columns = dict[str, list[Any]]
 
 
 @torch.no_grad()
-def inspect_model(model: Predictor, val: Split, is_held_out: bool = True) -> dict[str, Columns]:
-    """Those of `confusion`, `anchor_use` and `constellation` that suit the model."""
-    size, tables = model.config.train.batch_size, {}
-    val = val.to(model.device)
-    if (classes := model.info.get("classes")) and is_held_out:
-        pairs = [(b["label"], model.network(b).argmax(-1)) for b in val.batches(size)]
-        cells, counts = torch.cat([torch.stack(p, 1) for p in pairs]).unique(
-            dim=0, return_counts=True
-        )
-        true, predicted = ([classes[i] for i in column] for column in cells.T.tolist())
-        tables["confusion"] = {"true": true, "predicted": predicted, "count": counts.tolist()}
+def inspect_model(model: Predictor, val: Split) -> dict[str, Columns]:
+    """Those of `anchor_use` and `constellation` that suit the model."""
     if not (model.is_network and geometric_layers(model.network)):
-        return tables
+        return {}
 
-    sample, uses, points = Split(val.sample(MAX_POINTS)), [], []
-    for batch in sample.batches(size):
+    sample, uses, points = Split(val.sample(MAX_POINTS)).to(model.device), [], []
+    for batch in sample.batches(model.config.train.batch_size):
         with watch(model.network) as layers:
             model.network(batch)
         layers = [seen for seen in layers if seen.state]
@@ -44,9 +35,10 @@ def inspect_model(model: Predictor, val: Split, is_held_out: bool = True) -> dic
     rank, anchor = torch.ones_like(use).nonzero().T.tolist()
     depth = [layers[each].depth for each in rank]
     shares = (use / use.sum(-1, keepdim=True)).flatten().tolist()
-    tables["anchor_use"] = {"layer": depth, "anchor": anchor, "share": shares}
+    tables = {"anchor_use": {"layer": depth, "anchor": anchor, "share": shares}}
     if model.config.model.reads_out:  # whose anchors meet single tokens, and not a row's mean
         return tables
+    classes = model.info.get("classes")
     labels = [classes[i] for i in sample.tensors["label"].tolist()] if classes else None
     anchors = unit(layers[-1].layer.observer.anchors)
     tables["constellation"] = _constellation(torch.cat(points), anchors, labels)

@@ -1,29 +1,35 @@
 """What a model of labelled rows gets wrong, on rows that it did not learn."""
 
 from collections import Counter
-from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
 from geolip_data import Dataset
+from geolip_experiments.analysis.inspection import Columns
 from geolip_experiments.predictor import Predictor
 from geolip_experiments.tasks import Supervised
+from geolip_experiments.tasks._shared import outputs_and
+from geolip_experiments.tasks._supervised.naming import as_text
 
 WORST = 15  # rows
 LONGEST = 240  # characters of an input
-
-Columns = dict[str, list[Any]]
 
 
 @torch.no_grad()
 def mistakes_of(model: Predictor, data: Dataset, split: str) -> dict[str, Columns]:
     """`held_out` says which rows these are. `mistakes` has the worst, and `confusion` or
-    `predictions` all of them. If `split` is `train`, they are the outputs that the model kept."""
-    task = model.task
-    assert isinstance(task, Supervised) and data.identity
+    `predictions` all of them. If `split` is `train`, they are the outputs that the model kept.
+    A user's own classifier has only the `confusion`."""
+    if not isinstance(task := model.task, Supervised):
+        if not (split == "val" and (names := model.info.get("classes"))):
+            return {}
+        batches = data.splits[split].to(model.device).batches(model.config.train.batch_size)
+        logits, labels = outputs_and("label", model.network, batches)
+        numbers = labels.tolist(), logits.argmax(-1).tolist()
+        return _confusion(*([names[n] for n in each] for each in numbers))
+    assert data.identity
     if split == "val":
         rows = task.split_of(data, split).to(model.device)
         held = task.hold_out(model.network, rows.batches(model.config.train.batch_size))
@@ -38,11 +44,7 @@ def mistakes_of(model: Predictor, data: Dataset, split: str) -> dict[str, Column
     losses = torch.stack([*map(task.target.error, outputs[:, None], held["truth"][:, None])])
     if "classes" in model.info:
         true, predicted = [names[n] for n in truth], [each["label"] for each in answers]
-        pairs = sorted(Counter(zip(true, predicted, strict=True)).items())
-        columns = zip(*((*pair, count) for pair, count in pairs), strict=True)
-        tables = {
-            "confusion": dict(zip(("true", "predicted", "count"), map(list, columns), strict=True))
-        }
+        tables = _confusion(true, predicted)
     elif names:
         true = [", ".join(np.compress(row, names)) for row in truth]
         predicted, tables = [", ".join(each["labels"]) for each in answers], {}
@@ -68,18 +70,13 @@ def mistakes_of(model: Predictor, data: Dataset, split: str) -> dict[str, Column
     }
 
 
-def _written(info: dict[str, Any], cells: Any, row: int) -> str:
-    def text(kind: str, cell: Any) -> str:
-        if kind == "image":
-            return Path(str(cell or "")).name
-        if kind == "vector":
-            return f"{len(cell)} steps"
-        if not isinstance(cell, str) and np.isnan(cell):
-            return ""
-        if kind == "date":
-            return f"{datetime.fromtimestamp(cell, UTC):%Y-%m-%d}"
-        return cell if isinstance(cell, str) else f"{cell:.7g}"
+def _confusion(true: list[str], predicted: list[str]) -> dict[str, Columns]:
+    cells = sorted((*pair, n) for pair, n in Counter(zip(true, predicted, strict=True)).items())
+    columns = map(list, zip(*cells, strict=True))
+    return {"confusion": dict(zip(("true", "predicted", "count"), columns, strict=True))}
 
-    parts = {c["name"]: text(c["kind"], cells[c["name"]][row]) for c in info["columns"]}
+
+def _written(info: dict[str, Any], cells: Any, row: int) -> str:
+    parts = {c["name"]: as_text(c["kind"], cells[c["name"]][row]) for c in info["columns"]}
     whole = "; ".join(f"{k}: {v}" if len(parts) > 1 else v for k, v in parts.items())
     return whole if len(whole) <= LONGEST else whole[:LONGEST] + "…"

@@ -15,11 +15,11 @@ from geolip_data.images import images_in
 from geolip_data.predicting import InputFile
 from geolip_data.protein import FASTA_SUFFIXES, read_fasta
 from geolip_data.reading import Reading
+from geolip_experiments.analysis.alignment import agreement, alignment
 from geolip_experiments.device import device_or_best
 from geolip_experiments.errors import UserError
 from geolip_experiments.predictor import Predictor
 from geolip_experiments.tasks import as_user_error, network_of
-from geolip_model import fit_procrustes
 from geolip_model.analysis import effective_rank, representations, watch
 from geolip_model.geometry import draw_pentachora, unit, volume_cv
 
@@ -70,30 +70,16 @@ def profile_models(models: Sequence[str | Predictor], data: str | Path) -> dict[
         for side, (trained, random) in enumerate(pairs)
         for depth in range(len(trained.means))
     ]
-    fit, held = torch.randperm(
-        len(inputs), generator=torch.Generator().manual_seed(0)
-    ).tensor_split(2)
-
-    def explained(x: Tensor, y: Tensor, offset: int = 0) -> float:
-        found = fit_procrustes(x[fit], y[fit.roll(offset)])
-        return found.explained(x[held], y[held.roll(offset)])
-
     layers = []
     if len(pairs) == 2:
         a, a_random, b, b_random = ([*map(_in_span, each.means)] for pair in pairs for each in pair)
         layers = [
-            {
-                "layer_a": i,
-                "layer_b": j,
-                "explained": explained(x, y),
-                "shuffled": explained(x, y, 1),
-                "random": explained(a_random[i], b_random[j]),
-            }
+            {"layer_a": i, "layer_b": j, **agreement(x, y)}
+            | {"random": agreement(a_random[i], b_random[j])["explained"]}
             for i, x in enumerate(a)
             for j, y in enumerate(b)
         ]
-    about = {"rows": "averaged over positions", "fitted": len(fit), "scored": len(held)}
-    return {"profiles": profiles, "layers": layers, **about}
+    return {"profiles": profiles, **alignment(layers, len(inputs))}
 
 
 def _in_span(rows: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from itertools import groupby, product
+from pathlib import Path
 from typing import Any
 
 from geolip_data import Batch
@@ -100,16 +101,24 @@ def _fields(stem: Any, source: Any, batch: Batch, cells: Cells) -> Segments:
 
 def _field(feature: dict[str, Any], kind: str, cell: Any) -> Token:
     name, part = feature["name"], feature.get("part", "time")
-    if cell == "" or (kind != "category" and math.isnan(cell)):
-        value = "(missing)"
-    elif kind == "date":
-        forms = {"time": "%Y-%m-%d", "weekday": "%A", "hour": "%H:00", "day": "%d", "month": "%B"}
-        value = format(datetime.fromtimestamp(cell, UTC), forms[part])
-    elif kind == "boolean":
-        value = "true" if cell else "false"
-    else:
-        value = cell if kind == "category" else f"{cell:.7g}"
+    value = as_text(kind, cell, part) or "(missing)"
     return Token(f"{name} = {value}" if part == "time" else f"{name} ({part}) = {value}", name)
+
+
+def as_text(kind: str, cell: Any, part: str = "time") -> str:
+    """A cell as a person would write it, or one `part` of a date. A gap is empty."""
+    if kind == "image":
+        return Path(str(cell or "")).name
+    if kind == "vector":
+        return f"{len(cell)} steps"
+    if isinstance(cell, str):
+        return cell
+    if math.isnan(cell):
+        return ""
+    if kind == "date":
+        forms = {"time": "%Y-%m-%d", "weekday": "%A", "hour": "%H:00", "day": "%d", "month": "%B"}
+        return format(datetime.fromtimestamp(cell, UTC), forms[part])
+    return str(bool(cell)).lower() if kind == "boolean" else f"{cell:.7g}"
 
 
 NAMERS: dict[str, Callable[[Any, Any, Batch, Cells], Segments]] = {
