@@ -3,6 +3,8 @@
 import csv
 from pathlib import Path
 
+import numpy as np
+import polars as pl
 import pytest
 
 import geolip_lab as lab
@@ -57,6 +59,23 @@ def test_runs_are_grouped_by_config_and_paired(store, tmp_path, preset):
         lab.paper([ids[0], other], tmp_path)
     with pytest.raises(lab.UserError, match="--control is one of ours, plain"):
         lab.paper(ids, tmp_path, control="palin")
+
+
+def test_an_interval_on_grouped_rows_counts_the_groups(home, tmp_path):
+    patients, rng = np.arange(40).repeat(25), np.random.default_rng(0)
+    size = rng.normal(size=len(patients))
+    is_ill = (size > 0) ^ (patients % 4 == 0)  # so a model is wrong about every fourth patient
+    rows = pl.DataFrame({"patient": patients, "size": size, "label": np.where(is_ill, "a", "b")})
+    data = {"train": rows.filter(patients < 28), "test": rows.filter(patients >= 28)}
+    settings = {"predictor": "linear", "data.label_column": "label", "train.metric": "val/accuracy"}
+    runs = [
+        lab.train("table", settings | own, data=data)["run_id"]
+        for own in ({"data.group_column": "patient"}, {"data.ignore_columns": ["patient"]})
+    ]
+    grouped, single = (lab.paper(run, tmp_path)["rows"][0] for run in runs)
+    assert grouped["high"] - grouped["low"] > 3 * (single["high"] - single["low"])
+    with pytest.raises(lab.UserError, match="do not pair"):
+        lab.paper(runs, tmp_path)
 
 
 def test_a_run_is_scaled_to_another_width_and_length(store):

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from geolip_tuning.paper.intervals import Score, estimate, jackknife
+from geolip_tuning.paper.intervals import Score, deal, estimate, jackknife
 
 ROWS, REPEATS = 400, 200
+BLOCKS = deal(np.arange(ROWS))
 
 
 def planted(rng, seeds, seed_luck, row_luck, shift=0.0):
@@ -17,7 +18,7 @@ def planted(rng, seeds, seed_luck, row_luck, shift=0.0):
     def method(own_seeds, lead):
         suits = lead + difficulty + row_luck * rng.normal(size=ROWS)
         draws = (suits + seed_luck * rng.normal() + 0.3 * rng.normal(size=ROWS) for _ in own_seeds)
-        scores = [jackknife(lambda at, d=d: np.mean(d[at] > 0), ROWS) for d in draws]
+        scores = [jackknife(lambda at, d=d: np.mean(d[at] > 0), BLOCKS) for d in draws]
         return dict(zip(own_seeds, scores, strict=True))
 
     return method(seeds[0], 1 + shift), method(seeds[1], 1)
@@ -35,6 +36,17 @@ def test_with_no_true_difference_zero_is_rarely_excluded(seeds, seed_luck, row_l
         excluded += not gap.low <= 0 <= gap.high
         missed += not own.low <= truth <= own.high
     assert excluded <= 0.08 * REPEATS and missed <= 0.08 * REPEATS
+
+
+def test_rows_that_share_a_patient_widen_the_interval_until_it_covers():
+    rng, missed = np.random.default_rng(0), {"by row": 0, "by patient": 0}
+    for _ in range(REPEATS):
+        patients = rng.integers(15, size=ROWS)
+        right = rng.normal(size=15)[patients] + rng.normal(size=ROWS) > 0
+        for name, blocks in zip(missed, (BLOCKS, deal(patients)), strict=True):
+            found = estimate({0: jackknife(lambda at, r=right: r[at].mean(), blocks)})
+            missed[name] += not found.low <= 0.5 <= found.high
+    assert missed["by patient"] <= 0.08 * REPEATS < missed["by row"] / 3
 
 
 def test_pairing_finds_a_difference_that_the_separate_intervals_hide():

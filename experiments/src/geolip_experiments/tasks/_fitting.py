@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -81,6 +82,10 @@ class PredictorTask(Task):
 
     @abstractmethod
     def measure(self, held_out: HeldOut, calibration: Calibration) -> dict[str, float]: ...
+
+    def clusters(self, held_out: HeldOut, groups: np.ndarray | None) -> np.ndarray | None:
+        """Equal for rows of `held_out` that are not independent, given their split's `groups`."""
+        return groups
 
     def as_given(self, held_out: HeldOut, calibration: Calibration) -> tuple[Tensor, Tensor]:
         """The outputs and the truth that a user's metric gets."""

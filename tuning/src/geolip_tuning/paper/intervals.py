@@ -31,14 +31,19 @@ class Estimate(NamedTuple):
     high: float
 
 
-def deal(rows: int) -> list[np.ndarray]:
-    """The same blocks for every model of so many rows."""
-    return np.array_split(np.random.default_rng(0).permutation(rows), min(BLOCKS, rows))
+def deal(clusters: np.ndarray) -> list[np.ndarray]:
+    """The places of each block's rows, which are the same for every model. Rows that agree in
+    `clusters`, as a patient's do, share a block."""
+    names, owners = np.unique(clusters, return_inverse=True)
+    hands = np.array_split(
+        np.random.default_rng(0).permutation(len(names)), min(BLOCKS, len(names))
+    )
+    return [np.flatnonzero(np.isin(owners, hand)) for hand in hands]
 
 
-def jackknife(measure: Callable[[np.ndarray], float], rows: int) -> Score:
+def jackknife(measure: Callable[[np.ndarray], float], blocks: list[np.ndarray]) -> Score:
     """`measure` scores the rows at some places."""
-    everything, blocks = np.arange(rows), deal(rows)
+    everything = np.arange(sum(map(len, blocks)))
     without = np.array([measure(np.delete(everything, block)) for block in blocks])
     return centred(measure(everything), (1 - len(blocks)) * without)
 

@@ -83,7 +83,8 @@ class _Scorer:
     def __init__(self, store: Store, metric: str) -> None:
         self.store, self.metric, self.count = store, metric, 0
         self.digest = ""  # of the test rows
-        self._last: tuple[str, Split] | None = None
+        self._last: tuple[str, Split, np.ndarray | None] | None = None
+        self._blocks: list[np.ndarray] = []  # of the first model
 
     def by_seed(self, row: Contender) -> dict[int, Score]:
         say(f"Scoring {row.name} on test rows.")
@@ -94,11 +95,10 @@ class _Scorer:
 
     def _score(self, run: Run) -> Score:
         model = self._model(run)
-        rows, key = self._rows(model, run), f"test/{self.metric}"
+        (rows, groups), key = self._rows(model, run), f"test/{self.metric}"
         if not isinstance(task := model.task, PredictorTask):  # which keeps no row's output
-            self._count(len(rows))
+            blocks = [rows.take(torch.from_numpy(block)) for block in self._deal(len(rows), groups)]
             self._log(run, scores := model.score(rows, "test"))
-            blocks = (rows.take(torch.from_numpy(block)) for block in deal(len(rows)))
             return centred(scores[key], np.array([model.score(b, "test")[key] for b in blocks]))
         with torch.no_grad():
             batches = rows.to(model.device).batches(model.config.train.batch_size)
@@ -109,7 +109,9 @@ class _Scorer:
             some = {name: tensor[places] for name, tensor in held_out.items()}
             return task.scores(some, task.calibration)[self.metric]
 
-        return jackknife(measure, self._count(len(held_out["truth"])))
+        return jackknife(
+            measure, self._deal(len(held_out["truth"]), task.clusters(held_out, groups))
+        )
 
     def _log(self, run: Run, scores: dict[str, float]) -> None:
         """Not those of a model that was trained again, whose weights are not the run's."""
@@ -117,13 +119,16 @@ class _Scorer:
             logged = {safe_key(name): value for name, value in scores.items()}
             self.store.log_scores(run.info.run_id, logged, last_step(run))
 
-    def _count(self, rows: int) -> int:
+    def _deal(self, rows: int, clusters: np.ndarray | None) -> list[np.ndarray]:
         if rows < FEWEST_ROWS:
             raise UserError(f"An interval needs {FEWEST_ROWS} test rows, and there are {rows}.")
-        self.count = self.count or rows
-        if len(deal(rows)) != len(deal(self.count)):
-            raise UserError("These models cut so few test rows differently that they do not pair.")
-        return rows
+        if len(blocks := deal(np.arange(rows) if clusters is None else clusters)) < 2:
+            raise UserError("An interval needs test rows from two groups, and there is only one.")
+        self.count, self._blocks = self.count or rows, self._blocks or blocks
+        is_same = rows != self.count or all(map(np.array_equal, blocks, self._blocks))
+        if len(blocks) != len(self._blocks) or not is_same:
+            raise UserError("These models group or cut the test rows differently, and do not pair.")
+        return blocks
 
     def _model(self, run: Run) -> Predictor:
         if tags.WEIGHTS in run.data.tags:
@@ -135,7 +140,8 @@ class _Scorer:
         list((trainer := Trainer(setup.config, setup.data, pretrained=setup.pretrained)).epochs())
         return trainer.best_model()
 
-    def _rows(self, model: Predictor, run: Run) -> Split:
+    def _rows(self, model: Predictor, run: Run) -> tuple[Split, np.ndarray | None]:
+        """With their groups."""
         settings = {k: v for k, v in flatten(model.config).items() if k.startswith(("data", "opt"))}
         key = repr([settings, model.val_fingerprint, model.info | {"calibration": None}])
         if self._last is None or self._last[0] != key:
@@ -145,5 +151,5 @@ class _Scorer:
             ids = sha256(np.unique(data.identity.assignments.ids["test"]).data).hexdigest()[:16]
             if (self.digest or ids) != ids:
                 raise UserError(f"{run.info.run_name} has other test rows, so it cannot be paired.")
-            self.digest, self._last = ids, (key, data.test)
-        return self._last[1]
+            self.digest, self._last = ids, (key, data.test, data.identity.groups.get("test"))
+        return self._last[1:]

@@ -9,6 +9,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Annotated, Any, ClassVar, Literal
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -84,10 +85,11 @@ class VariantEffects(PredictorTask):
         fasta: Annotated[str | None, Role.PATH, Role.READS] = None
         """The wild type, for a protein assay that has no FASTA of the same name beside it."""
         offset: Annotated[int, Role.READS] = 0
-        """An assay's number for the first residue of the wild type, less one."""
+        """The difference between an assay's numbering of the residues and their positions in the
+        wild type, counted from 1."""
         split_by: Literal["position", "region", "random"] | None = None
-        """What is held out of one assay. The default is `position` or, for few positions or mostly
-        multiple mutants, `random`."""
+        """Whether positions, regions or random variants are held out of one assay. The default is
+        `position`, or `random` if the assay has few positions or mostly multiple mutants."""
 
     def __init__(self, config: Config, info: dict[str, Any]) -> None:
         super().__init__(config, info)
@@ -158,6 +160,9 @@ class VariantEffects(PredictorTask):
 
     def hold_out(self, network: nn.Module, batches: Iterable[Batch]) -> HeldOut:
         return scoring.hold_out(network, batches)
+
+    def clusters(self, held_out: HeldOut, groups: np.ndarray | None) -> np.ndarray | None:
+        return assays if len(np.unique(assays := held_out["assay"].numpy())) > 1 else None
 
     def calibrate(self, held_out: HeldOut) -> Calibration:
         return scoring.calibrate(held_out, self.info)

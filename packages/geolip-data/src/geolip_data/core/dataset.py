@@ -35,6 +35,8 @@ class Identity:
     """Whether the source says which rows validate."""
     order: Mapping[str, np.ndarray] = field(default_factory=dict)
     """The id of each row of each split."""
+    groups: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """The group of each row of each split, if the rows have groups."""
 
     @classmethod
     def of(cls, source: Source, chosen: Selection) -> Self:
@@ -42,7 +44,8 @@ class Identity:
         digest = scored.digest() if scored else ""
         own, has_val = Assignments.of(source, chosen.splits), bool((source.given == VAL).any())
         order = {name: rows.ids for name, rows in chosen.splits.items()}
-        return cls(own, digest, chosen.folds, chosen.left_out, has_val, order)
+        groups = {n: rows.groups for n, rows in chosen.splits.items() if rows.groups is not None}
+        return cls(own, digest, chosen.folds, chosen.left_out, has_val, order, groups)
 
     def held_out_ids(self) -> np.ndarray:
         """Of the rows that score a model, in turn: those of each fold, or the validation rows."""
