@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 NO_EVIDENCE = "Only a model that ends in the anchor read-out can trace an answer to its tokens."
 HOW = " Train it again with model.pooling=readout."
+CONV = " Train it again with model.architecture=geometric model.pooling=readout."
 ONNX = " An ONNX export only predicts, so name its run."
 GEOMETRIC = " Autotune registers its best network under the alias geometric."
 
@@ -75,7 +76,8 @@ def evidence_for(model: "Predictor", raw: Any, label: str | None) -> Drawn:
 
     (prediction,) = model.predict([raw])
     if not (model.is_network and model.config.model.reads_out):
-        how = HOW if model.is_network else ONNX if model.config.is_network else GEOMETRIC
+        again = CONV if model.config.model.architecture == "conv" else HOW
+        how = again if model.is_network else ONNX if model.config.is_network else GEOMETRIC
         note = NO_EVIDENCE + how * ("readout" in model.task.architectures)
         if label is not None:
             raise UserError(note)

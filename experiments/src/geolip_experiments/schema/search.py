@@ -66,18 +66,22 @@ class SweepConfig(Section):
     start: list[Settings] = Field([])
     """Configs to try first, each as overrides. They count as trials and are never pruned."""
     ablate: list[Settings] = Field([])
-    """Changes to train one at a time beside the default, on each seed in `sweep.space.seed`."""
+    """The changes of an ablation. Each is trained alone, beside the default config, on each seed in
+    `sweep.space.seed`."""
     trials: int | None = Field(20, ge=1)
     """The budget in trials; `null` leaves only the budget in time."""
     time: str | None = Field(None, pattern=DURATION)
     """The budget in time, such as `90s`, `1h30m` or `7d`. Confirmation comes out of it. Trials that
     are running when it ends are scored as they are."""
     patience: int | None = Field(None, ge=1)
-    """End the search after this many trials with no new best. Paused ones count in part."""
+    """End the search after this many trials with no new best score. A paused trial counts by the
+    share of its epochs that it has trained."""
     sampler: Literal["tpe", "prior", "random", "grid", "gp"] = "prior"
-    """What proposes trials. `prior` begins near the config's own values, and suits `asha`."""
+    """The algorithm that proposes trials. `prior` begins near the config's own values, and works
+    well with `asha`."""
     pruner: Literal["median", "asha", "hyperband", "none"] = "asha"
-    """What stops unpromising trials early. `asha` pauses trials, and goes on with the best."""
+    """The algorithm that stops unpromising trials early. `asha` pauses trials, and continues the
+    best of them."""
     max_parameters: int | None = Field(None, ge=1)
     """Never propose a model with more parameters than this."""
     second_objective: Literal["parameters", "seconds"] | None = None
@@ -90,7 +94,8 @@ class SweepConfig(Section):
     prefer: Literal["best", "smallest"] = "best"
     """Which confirmed config wins: the best, or the smallest within `sweep.tolerance` of it."""
     tolerance: float = Field(TOLERANCE, ge=0, lt=1)
-    """With `prefer=smallest`, the share of the best mean score that a smaller config may lose."""
+    """With `sweep.prefer=smallest`, the share of the best mean score that a smaller config may
+    lose."""
     control: bool = False
     """After confirmation, tune and train a plain transformer of the winner's size."""
     keep_weights: int = Field(5, ge=1)
@@ -100,9 +105,11 @@ class SweepConfig(Section):
     gpus_per_trial: float | None = Field(None, ge=0)
     """GPUs for each trial; 0.25 packs four on one. The default is 1 if the cluster has any."""
     span_nodes: bool = False
-    """Let a trial's `train.workers` be on several nodes. Their connections have no token."""
+    """Let a trial's `train.workers` be on several nodes. The connections between them are not
+    authenticated."""
     parallel: int | None = Field(None, ge=1)
-    """Trials at once. The default is as many as fit on the cluster at each moment."""
+    """The number of trials that run at once. The default is as many as fit on the cluster at each
+    moment."""
 
     @model_validator(mode="before")
     @classmethod

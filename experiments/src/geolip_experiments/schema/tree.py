@@ -29,17 +29,19 @@ class DataConfig(TaskSection):
     source: Annotated[str, Role.PATH] = Field("digits", min_length=1)
     """A built-in name, or a path relative to the working directory."""
     val_fraction: float = Field(0.1, ge=0, lt=1)
-    """Share cut from `train` when the source has no validation split. With 0, a run keeps its last
-    epoch."""
+    """The share of the training rows that is held out if the source has no validation split. With
+    0, a run keeps its last epoch."""
     test_fraction: float = Field(0.1, ge=0, lt=1)
-    """Share cut from `train` when the source has no test split."""
+    """The share of the training rows that is held out if the source has no test split."""
     split_seed: int = Field(0, ge=0, lt=2**32)
-    """Seeds the splits. It is not `seed`, so that all runs are scored on the same rows."""
+    """The seed of the splits. It is separate from `seed`, so that all runs are scored on the same
+    rows."""
     folds: int | None = Field(None, ge=2, le=20)
-    """Score by cross-validation over this many folds of `train`, and cut no validation split."""
+    """Score by cross-validation over this many folds of the training rows, and hold out no
+    validation split."""
     refit: bool = False
-    """Train on the validation rows too. The score then comes from a twin that does without them, or
-    from `data.folds` of all these rows."""
+    """Train on the validation rows too. The score then comes from a second model that is trained
+    without them, or from `data.folds` of all these rows."""
     limit: int | None = Field(None, ge=1)
     """Keep at most this many rows of each split, or variants of each assay."""
     reader: Literal[1, 2, 3] = 3
@@ -81,19 +83,22 @@ class TrainConfig(Section):
     steps: int | None = Field(None, ge=1)
     """Steps of the optimiser. If set, it decides the run's length, and `train.epochs` does not."""
     eval_every: int | None = Field(None, ge=1)
-    """Score after every so many steps, and not after each pass. Each stretch counts as an epoch."""
+    """Score the model after this many steps, and not after each pass over the data. Each such
+    stretch counts as an epoch."""
     batch_size: int = Field(64, ge=1)
     """Rows in one forward pass, over all workers."""
     accumulate: int = Field(1, ge=1)
     """Forward passes in one optimiser step."""
     optimizer: Literal["adamw", "muon"] = "adamw"
-    """`muon` takes the hidden matrices and convolutions, and leaves the rest to AdamW."""
+    """The optimiser. With `muon`, Muon updates the hidden matrices and convolutions, and AdamW
+    updates the other weights."""
     lr: float = Field(1e-3, gt=0)
     """The peak learning rate."""
     encoder_lr: float = Field(1e-4, gt=0)
     """The peak learning rate of the layers that `data.encoder_layers` fine-tunes."""
     warmup: float = Field(0.1, ge=0, lt=1)
-    """Share of training over which the rate rises. It then falls to zero along a cosine."""
+    """The share of training over which the learning rate rises. It then falls to zero along a
+    cosine."""
     weight_decay: float = Field(0.01, ge=0)
     """Decoupled decay, applied to matrices only."""
     clip: float | None = Field(1.0, gt=0)
@@ -121,25 +126,26 @@ class TrainConfig(Section):
     precision: Literal["auto", "float32", "bf16"] = "auto"
     """`auto` trains in bf16 on CUDA and in float32 elsewhere. Scoring is always in float32."""
     execution: Literal["auto", "eager", "graph", "compile"] = "auto"
-    """Replay steps as a CUDA `graph`, or also `compile` them. `auto` goes by the run's length."""
+    """How training steps run on a GPU. `graph` replays them as a CUDA graph, and `compile` also
+    compiles them. `auto` chooses by the length of the run."""
     init_from: str | None = None
-    """Fine-tune from this model's weights: a run id or `models:/NAME@ALIAS`."""
+    """Fine-tune from the weights of this model: a run, a sweep's winner or `models:/NAME@ALIAS`."""
 
 
 class PredictConfig(TaskSection):
     """How a trained model answers. These may change after training."""
 
     top_k: int | None = Field(None, ge=1)
-    """Give a classifier's likeliest labels too, this many, each with its probability."""
+    """Also give this many of a classifier's likeliest labels, each with its probability."""
 
 
 class AutotuneConfig(Section):
     """Limits on the champion. They count its encoder too."""
 
     max_latency_ms: float | None = Field(None, gt=0)
-    """The longest that it may take over one row, on this machine."""
+    """The most milliseconds that the champion may take to predict one row, on this machine."""
     max_size_mb: float | None = Field(None, gt=0)
-    """The most that its weights may take on disk."""
+    """The most megabytes that the champion's weights may take on disk."""
 
 
 class Config(Section):

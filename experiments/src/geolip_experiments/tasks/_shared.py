@@ -26,14 +26,17 @@ class TableData(Options):
     """How a table is read."""
 
     label_column: Annotated[str | list[str] | None, Role.READS] = None
-    """The column of labels or scores, by name or by number from 1, or several columns of 0 and 1,
-    as `a,b,c`. The default is the one that fits."""
+    """The column of labels or scores, by name or by number from 1. For several labels a row, it can
+    be several columns of 0 and 1, as in `a,b,c`. By default, it is inferred from the table."""
     separator: Annotated[str | None, Role.READS] = None
-    """Between a table's columns, such as `;` or `tab`. The default is the only one that fits."""
+    """The character between a table's columns, such as `;` or `tab`. By default, it is inferred
+    from the file."""
     header: Annotated[int | None, Role.READS] = Field(None, ge=0)
-    """The line of a table that names its columns, or 0 for none. The default is to look for it."""
+    """The number of the line that names a table's columns, or 0 if there is none. By default, the
+    lab looks for that line."""
     sheet: Annotated[str | None, Role.READS] = None
-    """The sheet of a workbook, or `all` that have the same columns. The default is the largest."""
+    """The sheet of a workbook to read, or `all` to read every sheet that has the same columns. The
+    default is the largest sheet."""
     decimal: Annotated[Literal["point", "comma"] | None, Role.READS] = None
     """The decimal mark. It is needed only if no number in the table shows it."""
     max_skipped: Annotated[float, Role.READS] = Field(0.1, ge=0, le=1)

@@ -18,8 +18,8 @@ class TokenData(Options):
     """How text is cut into rows."""
 
     max_length: Annotated[int, Role.PREPARES] = Field(128, ge=2)
-    """The positions that the transformer has for each text, which the tokens of a longer one share.
-    It is also a language model's context."""
+    """The number of positions that the transformer has for each text. In a longer text,
+    neighbouring tokens share a position. This is also a language model's context length."""
 
 
 class TokenEmbedding(nn.Module):

@@ -55,7 +55,7 @@ class LanguageModelling(Task):
         temperature: float = Field(0.8, ge=0)
         """How random the text is. At 0, the likeliest character is chosen."""
         seed: int = Field(0, ge=0, lt=2**32)
-        """Seeds its sampling."""
+        """The seed with which a language model samples its text."""
 
     @staticmethod
     def load(config: Config, cache: Path, like: dict[str, Any] | None) -> Dataset:

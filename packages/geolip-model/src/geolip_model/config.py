@@ -24,12 +24,13 @@ class ModelConfig:
     """The transformer's settings, under the model card's names and with its defaults."""
 
     architecture: Architecture = "geometric"
-    """The card's model, a plain transformer of its size, `ConvGeometricBackbone` for images, or the
-    anchor read-out alone."""
+    """The model to train: the Geometric Transformer, a plain transformer of the same size,
+    `ConvGeometricBackbone` for images, or the anchor read-out alone."""
     d_model: int = 512
     """Width of each token."""
     base_width: int | None = None
-    """The `d_model` at which the rate was tuned. muP then keeps that rate right at any other."""
+    """The `d_model` at which the learning rate was tuned. muP then keeps that learning rate right
+    at any other width."""
     n_heads: int = 8
     """Attention heads in each stream; must divide `d_model`."""
     n_layers: int = 4
@@ -87,7 +88,7 @@ class ModelConfig:
     output: Literal["gated", "additive"] = "gated"
     """Whether the composition replaces a share of the input, or is added to the streams' output."""
     pooling: Literal["mean", "readout"] = "mean"
-    """Whether a transformer leaves its positions for a head to average, or ends in the read-out."""
+    """Whether a transformer's positions are averaged, or are pooled by the anchor read-out."""
 
     def __post_init__(self) -> None:
         _check_types(self)

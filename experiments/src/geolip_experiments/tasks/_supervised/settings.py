@@ -15,22 +15,28 @@ class LabelledData(TableData, TokenData):
     """How labelled rows are read, prepared and augmented."""
 
     target: Literal["class", "labels", "number"] | None = None
-    """Whether a row has one class, several labels or a number. The default decides from them."""
+    """Whether a row has one class, several labels or a number. By default, this is inferred from
+    the labels."""
     threshold: Annotated[float, Role.PREPARES, Role.READS] = Field(0.5, gt=0, lt=1)
-    """Of several labels, those whose probability is over this are predicted."""
+    """Where a row can have several labels, a label is predicted if its probability is over this
+    threshold."""
     missing_labels: Annotated[list[str | int] | None, Role.READS] = None
-    """Labels that stand for none. The default is `NA`, `null` and the like, in a CSV or a sheet."""
+    """The values that mean that a row has no label. In a CSV file or a workbook, the default is
+    `NA`, `null` and the like."""
     label_case: Literal["keep", "merge"] | None = None
-    """Whether labels that differ only in letter case are one. The default decides from them."""
+    """Whether labels that differ only in letter case are merged. By default, this is inferred from
+    the labels."""
     classes: Literal["top", "leaves"] | None = None
-    """Of nested folders of images, whether the outermost or the innermost are the classes."""
+    """Whether the outermost or the innermost folders name the classes, where folders of images are
+    nested."""
     split_column: Annotated[str | None, Role.READS] = None
-    """The column that names each row's split, or `none`. The default is any named `split`."""
+    """The column that names each row's split, or `none`. By default, a column named `split` is
+    used."""
     group_column: Annotated[str | None, Role.READS] = None
     """Rows that agree in this column, such as a patient's, stay in one split."""
     time_column: str | None = None
-    """The latest rows by this column are held out, or `none` splits at random. The default is any
-    column of dates that the rows follow."""
+    """Hold out the latest rows by this column. With `none`, rows are split at random. The default
+    is any column of dates by which the rows are sorted."""
     columns: dict[str, Kind] = Field({})
     """What a column is read as, as in `data.columns.zip=category`. That column is always used."""
     ignore_columns: Annotated[list[str | int], Role.READS] = Field([])
@@ -43,10 +49,10 @@ class LabelledData(TableData, TokenData):
     """A frozen encoder of the texts or images: a folder, or OWNER/NAME[@REVISION] on
     huggingface.co."""
     state_layers: Annotated[int | None, Role.PREPARES] = Field(None, ge=1)
-    """Read the mean of so many of the encoder's top layers, at the words or patches alone. The
-    default is its last layer, with the special tokens."""
+    """Average the states of this many of the encoder's top layers, and leave out the special
+    tokens. The default is the last layer alone, with the special tokens."""
     encoder_layers: Annotated[int, Role.PREPARES] = Field(0, ge=0)
-    """Fine-tune so many of the encoder's top layers, on cached states from below them.
+    """Fine-tune this many of the encoder's top layers, on cached states from the layers below.
     `data.state_layers` then has no effect."""
     vocab_size: Annotated[int, Role.PREPARES] = Field(20_000, ge=8)
     """The most tokens that the vocabulary of the texts may have."""
