@@ -1,9 +1,12 @@
+import numpy as np
 import polars as pl
 import pytest
 import torch
 from PIL import Image
 
 from geolip_data import DataError, read_images
+from geolip_data.inputs import inputs_of
+from geolip_data.reading import Reading
 
 PETS = ["cat", "dog"] * 10
 
@@ -131,6 +134,14 @@ def test_a_bad_or_missing_image_is_reported_by_shard_and_row(load, write, encode
 def test_limit_is_stratified(load, write):
     data = load(write("pets.parquet", PETS), limit=4)
     assert sorted(rows(data, "train").values()) == ["cat", "cat", "dog", "dog"]
+
+
+def test_images_are_decoded_in_any_order_as_a_probe_of_an_encoder_needs(load, write):
+    data = load(write("pets.parquet", PETS * 10))
+    order = np.random.default_rng(0).integers(len(data.train), size=100)
+    (pixels,) = inputs_of(data.info, Reading())
+    found = pixels.encode({"image": data.cells["train"]["image"][order]})
+    assert torch.equal(found["image"], data.train.tensors["image"][order])
 
 
 def test_mixed_images_are_read_as_in_prediction(load, write, encode, tmp_path):

@@ -120,23 +120,39 @@ def _read_parquet(path: Path) -> Table:
     return Table(path, names, frame.get_columns(), rows, "row", declared=declared, packed=packed)
 
 
-def packed_cells(path: Path, column: str, rows: np.ndarray) -> Iterator[object]:
-    """Of ascending rows, page by page. Polars would hold a row group, which may be all of it."""
+@contextmanager
+def paged(path: Path) -> Iterator[pq.ParquetFile]:
+    """For reading page by page. Polars would hold a row group, which may be all of the file."""
     with (
         reading_as("Parquet", path),
         pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file,
     ):
-        end = 0
-        for group in range(file.num_row_groups):
-            start, end = end, end + file.metadata.row_group(group).num_rows
-            chunks = file.iter_batches(32, [group], [column], use_threads=False)
-            first, last = rows.searchsorted([start, end])
-            while first < last:
-                cells = next(chunks).column(0)
-                stop = rows.searchsorted(start + len(cells))
-                for cell in (cells[row - start].as_py() for row in rows[first:stop].tolist()):
-                    yield cell.get("bytes") if isinstance(cell, dict) else cell
-                first, start = stop, start + len(cells)
+        yield file
+
+
+def packed_cells(path: Path, column: str, rows: np.ndarray) -> Iterator[object]:
+    """In the order of `rows`. The file is read once, and a cell that comes early is held."""
+    order, early = rows.argsort(kind="stable"), dict[int, object]()
+    with paged(path) as file:
+        found = zip(order, _ascending(file, column, rows[order]), strict=True)
+        for place in range(len(rows)):
+            while place not in early:
+                early.update([next(found)])
+            yield early.pop(place)
+
+
+def _ascending(file: pq.ParquetFile, column: str, rows: np.ndarray) -> Iterator[object]:
+    end = 0
+    for group in range(file.num_row_groups):
+        start, end = end, end + file.metadata.row_group(group).num_rows
+        chunks = file.iter_batches(32, [group], [column], use_threads=False)
+        first, last = rows.searchsorted([start, end])
+        while first < last:
+            cells = next(chunks).column(0)
+            stop = rows.searchsorted(start + len(cells))
+            for cell in (cells[row - start].as_py() for row in rows[first:stop].tolist()):
+                yield cell.get("bytes") if isinstance(cell, dict) else cell
+            first, start = stop, start + len(cells)
 
 
 def _read_workbook(

@@ -15,13 +15,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from geolip_data.core.errors import DataError
 from geolip_data.core.files import text_blocks
 from geolip_data.core.rows import objects
 from geolip_data.tables.delimited import cells_in
-from geolip_data.tables.formats import check_names, json_records, read_table, reading_as
+from geolip_data.tables.formats import check_names, json_records, paged, read_table
 from geolip_data.tables.header import amounts, below_header, without_total
 from geolip_data.tables.table import Table
 
@@ -110,10 +109,7 @@ def _shifted(error: DataError, lines: int) -> DataError:
 
 
 def _parquet(path: Path) -> Iterator[Piece]:
-    with (
-        reading_as("Parquet", path),
-        pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file,
-    ):
+    with paged(path) as file:
         kinds = [as_series(cells).dtype for cells in file.schema_arrow.empty_table().columns]
         packed = [index for index, kind in enumerate(kinds) if kind in (pl.Binary, pl.Struct)]
         names, start = [name.strip() for name in file.schema_arrow.names], 0
