@@ -20,12 +20,16 @@ def is_tensor(item: Any) -> bool:
 
 def padded(rows: list[np.ndarray]) -> np.ndarray:
     """Rows of unequal length as one array, with zeros after the shorter ones."""
-    if len(rows) == 1:
-        return rows[0][None]
     together = np.zeros((len(rows), max(map(len, rows)), *rows[0].shape[1:]), rows[0].dtype)
     for place, row in zip(together, rows, strict=True):
         place[: len(row)] = row
     return together
+
+
+def encode_vectors(cells: np.ndarray, width: int, first: int) -> dict[str, np.ndarray]:
+    """`features` (N, L, D), zero past each row's `length`. Messages number rows from `first`."""
+    rows = [check_sequence(f"input {n}", row, width) for n, row in enumerate(cells, first)]
+    return {"features": padded(rows), "length": np.array(list(map(len, rows)))}
 
 
 def check_sequence(name: str, item: Any, width: int) -> np.ndarray:

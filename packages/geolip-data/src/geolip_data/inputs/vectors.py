@@ -2,9 +2,8 @@
 
 import numpy as np
 import torch
-from torch.nn.utils.rnn import pad_sequence
 
-from geolip_data.core.vectors import check_sequence
+from geolip_data.core.vectors import encode_vectors
 from geolip_data.inputs.base import Cells, Input, Parts, slots
 
 
@@ -28,12 +27,9 @@ class Vectors(Input):
 
     def encode(self, cells: Cells) -> Parts:
         parts: Parts = {}
-        for column in self.columns:
-            width = len(self.info["mean" + (slot := slots(self.info)[column])])
-            numbered = enumerate(cells[column], self.first)
-            rows = [torch.tensor(check_sequence(f"input {n}", row, width)) for n, row in numbered]
-            parts[f"features{slot}"] = pad_sequence(rows, batch_first=True)
-            parts[f"length{slot}"] = torch.tensor([len(row) for row in rows])
+        for column, slot in self.keys("").items():
+            arrays = encode_vectors(cells[column], len(self.info[f"mean{slot}"]), self.first)
+            parts |= {key + slot: torch.from_numpy(array) for key, array in arrays.items()}
         return parts
 
 

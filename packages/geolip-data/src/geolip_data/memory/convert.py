@@ -9,7 +9,7 @@ from torch import Tensor
 
 from geolip_data.core.errors import DataError, listing
 from geolip_data.core.layout import SPLITS, is_image
-from geolip_data.core.vectors import to_numpy
+from geolip_data.core.vectors import padded, to_numpy
 from geolip_data.memory.columns import (
     Columns,
     cells_of,
@@ -167,9 +167,7 @@ def _stacked(rows: list[np.ndarray], labels: list[Any]) -> Content:
     dtype = np.result_type(*{row.dtype for row in rows})
     if all(len(shape) == 2 and shape[1] == rows[0].shape[1] for shape in shapes):
         lengths = np.array([len(row) for row in rows], dtype=np.int64)
-        features = np.zeros((len(rows), lengths.max(), rows[0].shape[1]), dtype=dtype)
-        for target, row in zip(features, rows, strict=True):
-            target[: len(row)] = row
+        features = padded([row.astype(dtype, copy=False) for row in rows])
         return _arrays({"features": features, "lengths": lengths}, labels)
     if not all(row.ndim == 3 or (row.ndim == 2 and dtype == np.uint8) for row in rows):
         raise DataError(

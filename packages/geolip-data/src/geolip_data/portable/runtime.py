@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from geolip_data.core.errors import DataError
-from geolip_data.core.vectors import check_sequence, padded
+from geolip_data.core.vectors import encode_vectors, padded
 from geolip_data.portable import states
 from geolip_data.portable.cells import Notation, cells_of, lone_kind
 from geolip_data.portable.fields import encode_fields, unfamiliar
 from geolip_data.portable.ngrams import TfIdf, ngrams
+from geolip_data.portable.pixels import decoded
 from geolip_data.portable.predictions import Answer, answers
 from geolip_data.portable.words import speller
 
@@ -83,18 +84,17 @@ class Model:
         if kind == "tokens":
             return {"tokens": padded([np.array(self._speller(text), np.int64) for text in cells])}
         if kind == "pixels":
-            return {"image": np.stack([*self._pixels(cells, first)])}
+            return {"image": np.stack([*decoded(cells, self.info, first)])}
         if kind == "vectors":
-            width, numbered = len(self.info[f"mean{slot}"]), enumerate(cells, first)
-            rows = [check_sequence(f"input {n}", row, width) for n, row in numbered]
-            return {"features": padded(rows), "length": np.array(list(map(len, rows)))}
+            return encode_vectors(cells, len(self.info[f"mean{slot}"]), first)
         session, alone = self._encoders[kind], bool(self.info.get("state_layers"))
 
         def encode(given: np.ndarray) -> list[np.ndarray]:
             return session.run(None, {"input": given})
 
         if kind == "image states":
-            found = states.image_states(np.stack([*self._pixels(cells, first)]), encode, alone)
+            images = np.stack([*decoded(cells, self.info, first)])
+            found = states.image_states(images, encode, alone)
         else:
             prompt, windows = self.info["encoder_prompt"], states.Windows(**self.about["windows"])
             texts = (prompt + text.encode(errors="replace").decode() for text in cells)
@@ -103,11 +103,6 @@ class Model:
         kept, summaries = map(list, zip(*found, strict=True))
         lengths = np.array(list(map(len, kept)))
         return {"states": padded(kept), "length": lengths, "summary": padded(summaries)}
-
-    def _pixels(self, cells: np.ndarray, first: int) -> Iterator[np.ndarray]:
-        from geolip_data.portable.pixels import decoded  # which a model of text need not load
-
-        return decoded(cells, self.info, first)
 
     def _terms(self, columns: list[np.ndarray]) -> Arrays:
         rows, arrays = [list(map(ngrams, texts)) for texts in zip(*columns, strict=True)], Arrays()
