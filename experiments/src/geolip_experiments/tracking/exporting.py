@@ -44,8 +44,7 @@ def export_model(
         else:
             copy = None
             if encoder:
-                files = EncoderFiles(encoder, "encoder_is_plain" in model.info)
-                files.check_same(model.info.get("encoder_digest", files.digest))
+                files = EncoderFiles.of(model.info)
                 copy = files.copy_to(Path(scratch, "encoder"), private=True)
                 shared = replace(shared, info=shared.info | {"encoder_digest": copy.digest})
             shutil.move(save_model(shared, shared.to_bytes(), Path(scratch), copy), partial)

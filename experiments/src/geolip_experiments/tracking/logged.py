@@ -35,7 +35,9 @@ def log_model(store: Store, run: Run, model: Predictor, weights: bytes) -> Logge
     with tempfile.TemporaryDirectory() as scratch, as_user_error():
         encoder = None
         if tags.ENCODER in own:
-            files = EncoderFiles(EncoderFiles.name_in(model.info), "encoder_is_plain" in model.info)
+            files = EncoderFiles(
+                EncoderFiles.name_in(model.info), is_plain="encoder_is_plain" in model.info
+            )
             encoder = files.copy_to(Path(scratch, "encoder"))
         folder = save_model(model, weights, Path(scratch), encoder)
         name = re.sub(r"\W+", "-", run.info.run_name)

@@ -1,7 +1,8 @@
-"""A data set on the Hugging Face Hub, as a folder in the Hub's own cache."""
+"""A data set or a model on the Hugging Face Hub, as a folder in the Hub's own cache."""
 
 import re
 from pathlib import Path
+from typing import Any
 
 from geolip_data.core.errors import DataError
 
@@ -13,8 +14,6 @@ def is_on_hub(source: str | Path) -> bool:
 
 
 def fetch(source: str | Path) -> Path:
-    from huggingface_hub import snapshot_download
-
     if not (match := ADDRESS.fullmatch(str(source))) or ".." in (match[3] or "").split("/"):
         raise DataError(
             f"data.source: {source} should be hf://datasets/OWNER/NAME, which @REVISION and "
@@ -22,11 +21,16 @@ def fetch(source: str | Path) -> Path:
         )
     name, revision, inside = match.groups()
     wanted = [inside, f"{inside}/*"] if inside else None
+    request = {"repo_id": name, "revision": revision, "allow_patterns": wanted}
+    return download(f"data.source: {source}", repo_type="dataset", **request) / (inside or "")
+
+
+def download(subject: str, **request: Any) -> Path:
+    """`subject` begins the message of a failure."""
+    from huggingface_hub import snapshot_download
+
     try:
-        root = snapshot_download(
-            name, repo_type="dataset", revision=revision, allow_patterns=wanted
-        )
+        return Path(snapshot_download(**request))
     except Exception as error:  # the hub's errors share no base class with its HTTP client's
         reason = str(error).strip().partition("\n")[0]
-        raise DataError(f"data.source: {source} cannot be downloaded: {reason}") from error
-    return Path(root, inside or "")
+        raise DataError(f"{subject} cannot be downloaded: {reason}") from error

@@ -9,11 +9,12 @@ from contextlib import contextmanager
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from safetensors import SafetensorError
 
-from geolip_data.core.errors import DataError
+from geolip_data.core.errors import DataError, listing
+from geolip_data.core.hub import download
 
 TOKENIZER = (
     *("tokenizer.json", "vocab.txt", "vocab.json", "tokenizer.model", "spiece.model", "spm.model"),
@@ -35,14 +36,24 @@ class EncoderFiles:
     One that `is_plain` is known by its weights alone, and run without its own library's additions.
     """
 
-    def __init__(self, name: str, is_plain: bool = False) -> None:
-        self.name, self.is_plain, folder = name, is_plain, Path(name).expanduser()
-        self.is_local = folder.is_dir()
+    def __init__(self, name: str, device: str = "cpu", is_plain: bool = False) -> None:
+        self.name, self.device, self.is_plain = name, device, is_plain
+        self.is_local = (folder := Path(name).expanduser()).is_dir()
         self.folder = folder if self.is_local else downloaded(name) or _download(name)
         if lacking := _lacking(self.folder):
             raise DataError(f"data.encoder: {name} lacks {lacking}.")
         kinds = {"text": TOKENIZER, "image": PROCESSOR}
         self.reads = {kind for kind, names in kinds.items() if _files(self.folder, names)}
+
+    @classmethod
+    def of(cls, info: Mapping[str, Any], device: str = "cpu") -> Self:
+        """The one that `info` names, which must be the same if that has its digest."""
+        encoder = cls(cls.name_in(info), device=device, is_plain="encoder_is_plain" in info)
+        if info.get("encoder_digest", encoder.digest) != encoder.digest:
+            raise DataError(
+                f"{encoder.name} no longer holds the encoder that the model trained on."
+            )
+        return encoder
 
     @staticmethod
     def name_in(info: Mapping[str, Any]) -> str:
@@ -78,11 +89,17 @@ class EncoderFiles:
                 copy.write_text(json.dumps(without_paths(json.loads(path.read_bytes())), indent=2))
             else:
                 shutil.copyfile(path, copy)
-        return EncoderFiles(str(folder), self.is_plain)
+        return EncoderFiles(str(folder), is_plain=self.is_plain)
 
-    def check_same(self, digest: str) -> None:
-        if digest != self.digest:
-            raise DataError(f"{self.name} no longer holds the encoder that the model trained on.")
+    def pretrained(self, kind: str, unneeded: str) -> Any:
+        """As the class `kind` of transformers. Only weights that match `unneeded` may be absent."""
+        with self.loading() as transformers:
+            model, report = getattr(transformers, kind).from_pretrained(
+                self.folder, use_safetensors=True, trust_remote_code=False, output_loading_info=True
+            )
+        if missing := sorted(key for key in report["missing_keys"] if not re.search(unneeded, key)):
+            raise DataError(f"data.encoder: {self.name} lacks the weights {listing(missing, 3)}.")
+        return model
 
     @contextmanager
     def loading(self, library: str = "transformers") -> Iterator[Any]:
@@ -121,33 +138,21 @@ def downloaded(name: str) -> Path | None:
     """The folder in which the Hub's client has all of this encoder already."""
     from huggingface_hub import snapshot_download
 
-    repository, revision = _parts(name)
     try:
-        folder = snapshot_download(
-            repository, revision=revision, allow_patterns=list(FILES), local_files_only=True
-        )
+        folder = Path(snapshot_download(**_request(name), local_files_only=True))
     except OSError:
         return None
-    return None if _lacking(Path(folder)) else Path(folder)
-
-
-def _parts(name: str) -> tuple[str, str | None]:
-    if not (match := re.fullmatch(r"(\w[\w.-]*/\w[\w.-]*)(?:@([\w.-]+))?", name)):
-        raise DataError(f"data.encoder: {name} is neither a folder nor a name like OWNER/MODEL.")
-    return match[1], match[2]
+    return None if _lacking(folder) else folder
 
 
 def _download(name: str) -> Path:
-    from huggingface_hub import snapshot_download
+    return download(f"data.encoder: {name} is not a folder, and", **_request(name))
 
-    repository, revision = _parts(name)
-    try:
-        return Path(snapshot_download(repository, revision=revision, allow_patterns=list(FILES)))
-    except Exception as error:  # the hub's errors share no base class with its HTTP client's
-        reason = str(error).strip().partition("\n")[0]
-        raise DataError(
-            f"data.encoder: {name} is not a folder, and cannot be downloaded: {reason}"
-        ) from error
+
+def _request(name: str) -> dict[str, Any]:
+    if not (match := re.fullmatch(r"(\w[\w.-]*/\w[\w.-]*)(?:@([\w.-]+))?", name)):
+        raise DataError(f"data.encoder: {name} is neither a folder nor a name like OWNER/MODEL.")
+    return {"repo_id": match[1], "revision": match[2], "allow_patterns": list(FILES)}
 
 
 def _lacking(folder: Path) -> str | None:

@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from geolip_data.core.errors import DataError, listing
+from geolip_data.core.errors import DataError
 from geolip_data.core.places import Span, covering
 from geolip_data.encoders.files import PROCESSOR, EncoderFiles
 from geolip_data.encoders.top import TopLayers
@@ -25,15 +25,10 @@ E5 = re.compile(r"(?i)(\b|_)e5(\b|_)[^/]*( |$)")
 class FrozenEncoder(EncoderFiles):
     """Its weights are loaded only when there is something to encode."""
 
-    def __init__(self, name: str, device: str = "cpu", is_plain: bool = False) -> None:
-        super().__init__(name, is_plain)
-        self.device = device
-
     @classmethod
-    def of(cls, info: Mapping[str, Any], device: str) -> Self:
-        """A trained model's own."""
-        encoder = cls(cls.name_in(info), device, info.get("encoder_is_plain", False))
-        encoder.check_same(info["encoder_digest"])
+    def of(cls, info: Mapping[str, Any], device: str = "cpu") -> Self:
+        """A trained model's own, with the prompt that it had."""
+        encoder = super().of(info, device)
         encoder.prompt = info.get("encoder_prompt", "")
         return encoder
 
@@ -133,13 +128,7 @@ class FrozenEncoder(EncoderFiles):
 
     @cached_property
     def model(self) -> Any:
-        with self.loading() as transformers:
-            model, report = transformers.AutoModel.from_pretrained(
-                self.folder, use_safetensors=True, trust_remote_code=False, output_loading_info=True
-            )
-        if missing := sorted(k for k in report["missing_keys"] if not re.search("pooler|head", k)):
-            raise DataError(f"data.encoder: {self.name} lacks the weights {listing(missing, 3)}.")
-        return self._encoding_part(model)
+        return self._encoding_part(self.pretrained("AutoModel", "pooler|head"))
 
     def top_config(self, count: int) -> dict[str, Any]:
         """For the `TopLayers` that stand for its last `count` layers."""

@@ -1,11 +1,11 @@
 """A frozen ESM-2, and a cache of its outputs that is keyed by weights and sequence."""
 
 import hashlib
-import uuid
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 import safetensors.torch
@@ -13,7 +13,7 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from geolip_data.core.errors import DataError, listing
+from geolip_data.core.errors import DataError
 from geolip_data.encoders.files import EncoderFiles
 from geolip_data.protein.variants import AMINO_ACIDS
 
@@ -45,17 +45,15 @@ class Encoder(EncoderFiles):
         device: str = "cpu",
         is_plain: bool = False,
     ) -> None:
-        super().__init__(name, is_plain)
-        self.masked, self.cache, self.device = masked, cache, device
+        super().__init__(name, device, is_plain)
+        self.masked, self.cache = masked, cache
         if not (self.folder / "vocab.txt").is_file():
             raise DataError(f"data.encoder: {name} should hold an ESM-2 model's vocab.txt.")
 
     @classmethod
-    def of(cls, info: Mapping[str, Any], device: str, cache: Path | None) -> Self:
-        """The one that `info` names, which must be the same if that has its digest."""
-        name, is_plain = cls.name_in(info), "encoder_is_plain" in info
-        encoder = cls(name, masked=info["masked"], cache=cache, device=device, is_plain=is_plain)
-        encoder.check_same(info.get("encoder_digest", encoder.digest))
+    def of(cls, info: Mapping[str, Any], device: str = "cpu", cache: Path | None = None) -> Self:
+        encoder = super().of(info, device)
+        encoder.masked, encoder.cache = info["masked"], cache
         return encoder
 
     def encode(self, sequence: str, sites: Iterable[int]) -> Encoding:
@@ -118,12 +116,7 @@ class Encoder(EncoderFiles):
 
     @cached_property
     def _model(self) -> Any:
-        with self.loading() as transformers:
-            model, report = transformers.EsmForMaskedLM.from_pretrained(
-                self.folder, use_safetensors=True, output_loading_info=True
-            )
-        if missing := sorted(key for key in report["missing_keys"] if "contact_head" not in key):
-            raise DataError(f"data.encoder: {self.name} lacks the weights {listing(missing, 3)}.")
+        model = self.pretrained("EsmForMaskedLM", "contact_head")
         return model.to(self.device, torch.float32).eval()
 
     def _path(self, sequence: str) -> Path:
@@ -141,14 +134,11 @@ class Encoder(EncoderFiles):
         if not self.cache:
             return
         path = self._path(sequence)
-        partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                partial.write_bytes(safetensors.torch.save(tensors))
-                partial.replace(path)
-            finally:
-                partial.unlink(missing_ok=True)
+            with TemporaryDirectory(dir=path.parent) as scratch:
+                (draft := Path(scratch, path.name)).write_bytes(safetensors.torch.save(tensors))
+                draft.replace(path)
         except OSError as error:
             raise DataError(f"Cannot write the cache {path.parent} ({error.strerror}).") from error
 
