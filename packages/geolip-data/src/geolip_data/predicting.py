@@ -12,7 +12,7 @@ from geolip_data.core.errors import DataError
 from geolip_data.core.files import text_blocks
 from geolip_data.core.layout import ARRAY_SUFFIXES
 from geolip_data.core.vectors import check_sequence
-from geolip_data.portable.cells import RowReader, is_own_header, lone_kind
+from geolip_data.portable.cells import RowReader, has_own_header, lone_kind
 from geolip_data.reading import Reading
 from geolip_data.sources import roles
 from geolip_data.sources.cells import read_cells
@@ -103,10 +103,8 @@ class InputFile:
 
     def _is_table(self) -> bool:
         """A `.txt` is one if it starts with the header of the model's own table."""
-        _, content = next(text_blocks(self.path), (1, b""))
-        top, reading = content.decode().strip().partition("\n")[0], self.reading
-        is_told = reading.like and any(map(reading.is_given, ("separator", "text_column")))
-        return bool(is_told) or is_own_header(top, self.info)
+        is_told = any(map(self.reading.is_given, ("separator", "text_column")))
+        return bool(self.reading.like and is_told) or has_own_header(self.path, self.info)
 
 
 def pieces_of(path: Path, reading: Reading, *hints: str) -> Iterator[Piece]:

@@ -1,10 +1,12 @@
 """A text file's content, with its BOM dropped and its lines ending in `\\n`."""
 
+import json
 import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from mmap import ACCESS_READ, mmap
 from pathlib import Path
+from typing import Any
 
 from geolip_data.core.errors import DataError
 from geolip_data.core.limits import MAX_CELL, cell_too_large, check_expanded
@@ -14,6 +16,7 @@ BLOCK = 1 << 20  # characters
 QUOTED = re.compile(r'(?:^|[,;\t|\n]) *"[^"]*(?:""[^"]*)*("?)')
 
 Content = bytes | mmap
+Record = dict[str, Any]
 
 
 def read_text(path: Path) -> str:
@@ -56,6 +59,23 @@ def text_blocks(path: Path, quoted: bool = False) -> Iterator[tuple[int, bytes]]
                 line += content.count(b"\n")
     except OSError as error:
         raise DataError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def first_block(path: Path) -> bytes:
+    return next(text_blocks(path), (1, b""))[1]
+
+
+def json_records(path: Path, lines: list[str], first: int = 1) -> Iterator[tuple[int, Record]]:
+    """The objects of JSON Lines that are not empty, each with the number of its line."""
+    for line, source in enumerate(lines, first):
+        try:
+            pairs = json.loads(source).items() if source.strip() else ()
+        except (ValueError, AttributeError, RecursionError):
+            raise DataError(
+                f"{path}, line {line}: JSON Lines has one whole object on each line."
+            ) from None
+        if pairs:
+            yield line, dict(pairs)
 
 
 def _ends_in_quotes(text: str) -> bool:

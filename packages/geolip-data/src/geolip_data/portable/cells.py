@@ -8,11 +8,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from geolip_data.core.errors import DataError
+from geolip_data.core.files import first_block
 from geolip_data.core.names import FALSE, TRUE
 from geolip_data.portable import dates, numbers
 from geolip_data.portable.fields import Feature, check_familiar, coder, named_categories
@@ -120,8 +122,9 @@ def read_rows(inputs: Sequence[Any], info: Mapping[str, Any], notation: Notation
     return rows
 
 
-def is_own_header(line: str, info: Mapping[str, Any]) -> bool:
-    """Whether a line is the header of the table from which a model of one input learned."""
+def has_own_header(path: Path, info: Mapping[str, Any]) -> bool:
+    """Whether a file starts with the header of the table from which a model of one input learnt."""
+    line = first_block(path).decode().strip().partition("\n")[0]
     known = info["source_table"]["columns"]
     is_named = known and all(not name.isdecimal() and name in line for name in known)
     return bool(is_named and len(line) <= sum(len(name) + 4 for name in known))

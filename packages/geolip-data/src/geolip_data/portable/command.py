@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from geolip_data.core.errors import DataError, listing
-from geolip_data.core.files import read_text
+from geolip_data.core.files import json_records, read_text
 from geolip_data.core.limits import MAX_CELL
-from geolip_data.portable.cells import RowReader, is_own_header, lone_kind
+from geolip_data.portable.cells import RowReader, has_own_header, lone_kind
 from geolip_data.portable.predictions import answered
 from geolip_data.portable.runtime import Model
 
@@ -55,7 +55,7 @@ def read_inputs(model: Model, argument: str) -> Iterator[tuple[str, Any]]:
         )
     if suffix not in TABLES:
         yield argument, argument
-    elif suffix == ".txt" and kind == "text" and not _has_header(path, model):
+    elif suffix == ".txt" and kind == "text" and not has_own_header(path, model.info):
         yield from ((line, line) for line in read_text(path).removesuffix("\n").split("\n"))
     else:
         rows, separator = _rows(path, model)
@@ -68,10 +68,6 @@ def read_inputs(model: Model, argument: str) -> Iterator[tuple[str, Any]]:
         reader.settle(path)
         for line, row in zip(rows, reader.read(columns), strict=True):
             yield f"{path.name}:{line}", row[0] if kind and not isinstance(row, DataError) else row
-
-
-def _has_header(path: Path, model: Model) -> bool:
-    return is_own_header(read_text(path).strip().partition("\n")[0], model.info)
 
 
 def _rows(path: Path, model: Model) -> tuple[dict[int, list[Any]], str]:
@@ -120,14 +116,10 @@ def _delimited(path: Path, columns: list[str]) -> tuple[dict[int, list[str]], st
 
 def _json_lines(path: Path, columns: list[str]) -> tuple[dict[int, list[Any]], str]:
     rows, seen = {}, set[str]()
-    for line, text in enumerate(read_text(path).split("\n"), 1):
-        try:
-            pairs = json.loads(text).items() if text.strip() else ()
-        except (ValueError, AttributeError, RecursionError):
-            raise DataError(f"{path}, line {line}: this is not one whole JSON object.") from None
-        if record := {key.strip().lower(): value for key, value in pairs}:
-            rows[line] = [record.get(name.lower()) for name in columns]
-            seen |= record.keys()
+    for line, written in json_records(path, read_text(path).split("\n")):
+        record = {key.strip().lower(): value for key, value in written.items()}
+        rows[line] = [record.get(name.lower()) for name in columns]
+        seen |= record.keys()
     if absent := [name for name in columns if name.lower() not in seen]:
         raise DataError(f"{path} lacks {listing(absent)}.")
     return rows, ""

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from geolip_data.core.errors import DataError
-from geolip_data.core.files import text_blocks
+from geolip_data.core.files import first_block
 from geolip_data.core.rows import objects
 from geolip_data.images.survey import Packed, contents
 from geolip_data.portable.pixels import IMAGE_COLUMNS, native
@@ -45,21 +45,13 @@ def as_new(path: Path, reading: Reading, *hints: str) -> Reading:
     if path.suffix.lower() in (".parquet", ".xlsx"):
         return reading if reading.is_given("sheet") else replace(reading, sheet=None)
     if reading.separator and not reading.is_given("separator"):
-        first = (
-            next(text_blocks(path), (1, b""))[1][:4096]
-            .decode(errors="ignore")
-            .strip()
-            .lower()
-            .split("\n")[:20]
-        )
+        first = first_block(path)[:4096].decode(errors="ignore").strip().lower().split("\n")[:20]
         mark = separator_named(reading.separator)
         if not any(mark in line for line in first) or (mark == " " and "," in first[0]):
             reading = replace(reading, separator=None)
     if reading.header is None or reading.is_given("header"):
         return reading
     known = {*hints, *(reading.like or {}).get("source_table", {}).get("columns", ())}
-    names = next(
-        stream_table(path, reading.separator, None, None, reading.hints(*hints))
-    ).table.names
-    is_named = {n.lower() for n in names if not n.isdecimal()} & set(map(str.lower, known))
+    table = next(stream_table(path, reading.separator, None, None, reading.hints(*hints))).table
+    is_named = {n.lower() for n in table.names if not n.isdecimal()} & set(map(str.lower, known))
     return replace(reading, header=None) if is_named else reading

@@ -3,11 +3,10 @@
 import json
 import re
 import zipfile
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import fastexcel
 import numpy as np
@@ -16,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from geolip_data.core.errors import DataError, listing
-from geolip_data.core.files import read_bytes, read_text
+from geolip_data.core.files import json_records, read_bytes, read_text
 from geolip_data.core.limits import MAX_CELL, MAX_COLUMNS, MAX_ROWS, cell_too_large, check_expanded
 from geolip_data.portable.cells import as_cell
 from geolip_data.tables.delimited import cells_in
@@ -67,20 +66,6 @@ def reading_as(kind: str, path: Path) -> Iterator[None]:
         raise DataError(f"{path} cannot be read as {kind}: {reason}") from error
 
 
-def json_records(
-    path: Path, lines: Iterable[tuple[int, str]]
-) -> Iterator[tuple[int, dict[str, Any]]]:
-    for line, source in lines:
-        try:
-            pairs = json.loads(source).items() if source.strip() else ()
-        except (ValueError, AttributeError, RecursionError):
-            raise DataError(
-                f"{path}, line {line}: JSON Lines has one whole object on each line."
-            ) from None
-        if pairs:
-            yield line, dict(pairs)
-
-
 def check_names(path: Path, names: Collection[str]) -> None:
     if not 0 < len(names) <= MAX_COLUMNS:
         raise DataError(f"{path} has {len(names):,} columns, and needs 1 to {MAX_COLUMNS:,}.")
@@ -89,7 +74,7 @@ def check_names(path: Path, names: Collection[str]) -> None:
 def _read_json_lines(path: Path) -> Table:
     records = {
         line: {as_cell(key).lower(): as_cell(value) for key, value in record.items()}
-        for line, record in json_records(path, enumerate(read_text(path).split("\n"), 1))
+        for line, record in json_records(path, read_text(path).split("\n"))
     }
     check_names(path, names := list(dict.fromkeys(k for each in records.values() for k in each)))
     columns = [pl.Series([record.get(name, "") for record in records.values()]) for name in names]

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from itertools import count, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,10 +17,10 @@ import polars as pl
 import pyarrow as pa
 
 from geolip_data.core.errors import DataError
-from geolip_data.core.files import text_blocks
+from geolip_data.core.files import json_records, text_blocks
 from geolip_data.core.rows import objects
 from geolip_data.tables.delimited import cells_in
-from geolip_data.tables.formats import check_names, json_records, paged, read_table
+from geolip_data.tables.formats import check_names, paged, read_table
 from geolip_data.tables.header import amounts, below_header, without_total
 from geolip_data.tables.table import Table
 
@@ -129,7 +129,7 @@ def _json_lines(path: Path) -> Iterator[Piece]:
 
     def records() -> Iterator[tuple[int, dict[str, Any]]]:
         for line, content in text_blocks(path):
-            yield from json_records(path, zip(count(line), content.decode().split("\n")))
+            yield from json_records(path, content.decode().split("\n"), line)
 
     def written(value: Any) -> str | None:
         text = value if isinstance(value, str | None) else json.dumps(value, ensure_ascii=False)
