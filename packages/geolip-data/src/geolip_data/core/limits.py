@@ -1,6 +1,7 @@
 """How much memory this process may count on, and how large a file may be."""
 
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -30,8 +31,8 @@ def check_expanded(path: Path, size: float) -> None:
 
 
 def memory_bytes() -> int:
-    """The lowest of `memory_limits`."""
-    return min(memory_limits().values())
+    """The lowest of `memory_limits`. Windows, where only an ONNX export runs, tells none."""
+    return min(memory_limits().values()) if hasattr(os, "sysconf") else sys.maxsize
 
 
 def memory_limits() -> dict[str, int]:

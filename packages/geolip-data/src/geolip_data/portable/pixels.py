@@ -123,7 +123,7 @@ def _from_file(content: bytes | bytearray, colour_bits: int) -> np.ndarray:
     image = Image.open(io.BytesIO(content), formats=FORMATS)
     # Decoding holds up to three copies, of four bytes a pixel.
     pixels = image.width * image.height
-    if pixels > 1e7 and os.name == "posix" and 16 * pixels > memory_bytes():
+    if pixels > 1e7 and 16 * pixels > memory_bytes():
         raise ValueError(
             f"its {pixels:,} pixels are over this machine's limit of {memory_bytes() // 16:,}"
         )
