@@ -25,7 +25,6 @@ from geolip_data.tables import Table, read_table
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx")
 SCORE_COLUMNS = ("dms_score", "score", "fitness")
-OTHER_CHANGE = "not a substitution like A24G"
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,7 @@ def read_assay(path: Path, *, fasta: str | None = None, offset: int = 0, **setti
     parsed = _variants(table, mutants, sequence, offset)
     for line, variant, score in zip(table.lines, parsed, scores.tolist(), strict=True):
         if variant is None:
-            skipped[OTHER_CHANGE].append(line)
+            skipped["not a substitution like A24G"].append(line)
         elif not variant:
             skipped["the same as the wild type"].append(line)
         elif not math.isfinite(score):
@@ -95,7 +94,7 @@ def is_assay(path: Path) -> bool:
     with suppress(DataError):  # the task that reads it says what is wrong
         table = read_table(path, hints=MUTANT_COLUMNS)
         if (column := table.find("mutant", None, MUTANT_COLUMNS)) is not None:
-            return "text" not in table.names and any(map(_parts, table.text(column)[:1000]))
+            return "text" not in table.names and any(map(split_mutant, table.text(column)[:1000]))
     return False
 
 
@@ -122,7 +121,7 @@ def _notes(path: Path, skipped: dict[str, list[int]], rows: int) -> list[str]:
 def _mutant_column(table: Table) -> int:
     if (named := table.find("mutant", None, MUTANT_COLUMNS)) is not None:
         return named
-    fitting = [i for i in range(len(table.names)) if any(map(_parts, table.text(i)[:20]))]
+    fitting = [i for i in range(len(table.names)) if any(map(split_mutant, table.text(i)[:20]))]
     if len(fitting) != 1:
         raise DataError(
             f"{table.path} needs a column named mutant, with entries such as A24G. Its columns "
@@ -154,7 +153,7 @@ def _wild_type(table: Table, mutants: list[str], fasta: str | None, offset: int)
         return records.get(path.stem) or next(iter(records.values()))
     if (column := table.find("mutated_sequence", None, ("mutated_sequence",))) is not None:
         for line, mutant, mutated in zip(table.lines, mutants, table.text(column), strict=True):
-            if parts := _parts(mutant):
+            if parts := split_mutant(mutant):
                 return _revert(mutated, parts, offset, f"{path}, line {line}: mutated_sequence")
     column = table.find("sequence", None, ("sequence",))
     if column is not None and len(wild := set(table.text(column))) == 1:
@@ -175,16 +174,9 @@ def _revert(mutated: str, parts: list[tuple[str, int, str]], offset: int, what: 
     return "".join(residues)
 
 
-def _parts(mutant: str) -> list[tuple[str, int, str]]:
-    try:
-        return split_mutant(mutant)
-    except NotASubstitution:
-        return []
-
-
 def _advice(mutants: Sequence[str], sequence: str) -> str:
     """Names the offset under which every mutant fits, if there is just one."""
-    claims = {(number, old) for mutant in mutants for old, number, _ in _parts(mutant)}
+    claims = {(number, old) for mutant in mutants for old, number, _ in split_mutant(mutant)}
     sites = defaultdict(list)
     for site, residue in enumerate(sequence, 1):
         sites[residue].append(site)

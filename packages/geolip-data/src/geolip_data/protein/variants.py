@@ -61,21 +61,21 @@ def read_fasta(path: Path) -> dict[str, str]:
 
 
 def split_mutant(mutant: str) -> list[tuple[str, int, str]]:
-    """The old residue, the number and the new residue of each substitution."""
+    """Each substitution's old residue, number and new residue. Any other change gives none."""
     written = mutant.strip().upper()
     if hgvs := HGVS.fullmatch(written):  # p.[Thr3Ala;Ala12Gly]
         written = re.sub(r"[][()]", "", hgvs[1])
     written = re.sub(r"[A-Z]{3}", lambda code: ONE_LETTER.get(code[0], code[0]), written)
-    parts = re.split(r"[\s:;,+/]+", written)
-    if not all(matches := [SUBSTITUTION.fullmatch(part) for part in parts]):
-        raise NotASubstitution(f"{mutant!r} is not a substitution such as A24G or A24G:T30S.")
-    return [(match[1], int(match[2]), match[3]) for match in matches if match]
+    matches = [SUBSTITUTION.fullmatch(part) for part in re.split(r"[\s:;,+/]+", written)]
+    return [(m[1], int(m[2]), m[3]) for m in matches if m] if all(matches) else []
 
 
 def parse_mutant(mutant: str, sequence: str, offset: int = 0) -> Variant:
     """Synonymous parts are checked and left out, so the wild type is the empty variant."""
+    if not (parts := split_mutant(mutant)):
+        raise NotASubstitution(f"{mutant!r} is not a substitution such as A24G or A24G:T30S.")
     changes: dict[int, str] = {}
-    for old, number, new in split_mutant(mutant):
+    for old, number, new in parts:
         site = number - offset - 1
         if not 0 <= site < len(sequence):
             raise WrongSite(
