@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from geolip_data.core import ARRAY_SUFFIXES, TABLE_SUFFIXES, arrays
+from geolip_data.core import arrays
 from geolip_data.core.errors import DataError
+from geolip_data.core.layout import ARRAY_SUFFIXES, TABLE_SUFFIXES
 from geolip_data.reading import LABEL_NAMES, Reading
 from geolip_data.sources.parts import read_labelled
 from geolip_data.sources.roles import classify

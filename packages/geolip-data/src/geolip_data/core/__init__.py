@@ -4,7 +4,7 @@ from geolip_data.core.errors import listing
 from geolip_data.core.files import read_text
 from geolip_data.core.history import Assignments, History
 from geolip_data.core.hub import is_on_hub
-from geolip_data.core.layout import ARRAY_SUFFIXES, TABLE_SUFFIXES, existing, is_image, list_files
+from geolip_data.core.layout import TABLE_SUFFIXES, existing, is_image, list_files
 from geolip_data.core.limits import memory_bytes, memory_limits
 from geolip_data.core.names import fold, in_order
 from geolip_data.core.places import Span, covering, patch_grid
@@ -13,7 +13,6 @@ from geolip_data.core.splitting import Fold, SplitRule
 from geolip_data.core.vectors import padded
 
 __all__ = [
-    "ARRAY_SUFFIXES",
     "SPLITS",
     "TABLE_SUFFIXES",
     "Assignments",

@@ -20,17 +20,8 @@ from geolip_data.portable import dates, numbers
 from geolip_data.portable.fields import Feature, check_familiar, coder, named_categories
 
 BOOLEANS = dict.fromkeys(TRUE, "1") | dict.fromkeys(FALSE, "0")
-NO_TEXT = (
-    "NA",
-    "#N/A",
-    "NaN",
-    "nan",
-    "NULL",
-    "N/A",
-    "n/a",
-    "null",
-    "None",
-)  # as R and pandas write
+NO_LABEL = {"NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null"}  # as R, Excel and pandas write it
+NO_TEXT = (*NO_LABEL, "n/a", "None")
 FLOATS = ("number", "boolean", "date")
 SAMPLE = 5000  # cells of a column, for the clues that are only likely
 

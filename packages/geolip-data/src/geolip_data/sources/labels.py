@@ -9,9 +9,10 @@ import polars as pl
 
 from geolip_data.core.errors import DataError, listing
 from geolip_data.core.rows import TRAIN
+from geolip_data.portable.cells import NO_LABEL
 from geolip_data.reading import Reading
 from geolip_data.tables import Table
-from geolip_data.tables.labels import NO_LABEL, declared_names, label_cells, marks_between, parts_of
+from geolip_data.tables.labels import declared_names, label_cells, marks_between, parts_of
 
 MAX_CLASSES, MAX_LABELS = 100_000, 5_000
 

@@ -29,22 +29,17 @@ def read_table(
     header: int | None = None,
     sheet: str | None = None,
     hints: Collection[str] = (),
-    keeps_blanks: bool = False,
 ) -> Table:
     """`hints` are lower-case column names, by which a header is known among title rows."""
     if (suffix := path.suffix.lower()) == ".parquet":
-        table = _read_parquet(path)
-    elif suffix in (".jsonl", ".ndjson", ".json"):
-        table = _read_json_lines(path)
-    elif suffix == ".xlsx":
-        table = _read_workbook(path, header, sheet, hints, keeps_blanks)
-    else:
-        frame, lines, separator = cells_in(path, read_bytes(path), separator, hints)
-        _check_cells(Table(path, frame.columns, frame.get_columns(), lines))
-        return replace(
-            below_header(path, frame, lines, header, hints, keeps_blanks), separator=separator
-        )
-    return _check_cells(table)
+        return _check_cells(_read_parquet(path))
+    if suffix in (".jsonl", ".ndjson", ".json"):
+        return _check_cells(_read_json_lines(path))
+    if suffix == ".xlsx":
+        return read_workbook(path, header, sheet, hints, keeps_blanks=False)
+    frame, lines, separator = cells_in(path, read_bytes(path), separator, hints)
+    _check_cells(Table(path, frame.columns, frame.get_columns(), lines))
+    return replace(below_header(path, frame, lines, header, hints), separator=separator)
 
 
 def _check_cells(table: Table) -> Table:
@@ -140,7 +135,7 @@ def _ascending(file: pq.ParquetFile, column: str, rows: np.ndarray) -> Iterator[
             first, start = stop, start + len(cells)
 
 
-def _read_workbook(
+def read_workbook(
     path: Path, header: int | None, sheet: str | None, hints: Collection[str], keeps_blanks: bool
 ) -> Table:
     """The sheet that is named, or the one with the most cells, or `all` that have its columns."""
@@ -187,7 +182,7 @@ def _read_workbook(
     if others := [other for other in names if other not in tables]:
         note = f"{path.name}: read the sheet {listing(tables)}, and not {listing(others)}."
         table.notes += (note,)
-    return table
+    return _check_cells(table)
 
 
 def _sheets(path: Path, kind: str) -> dict[str, pl.DataFrame]:

@@ -10,11 +10,11 @@ import polars as pl
 
 from geolip_data.core.errors import DataError
 from geolip_data.core.names import tidy
+from geolip_data.portable.cells import NO_LABEL
 from geolip_data.portable.numbers import NO_NUMBER
 from geolip_data.tables.numbers import parse_numbers
 from geolip_data.tables.table import Table
 
-NO_LABEL = {"NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null"}  # as R, Excel and pandas write it
 CLASS_NAME = re.compile(r"(?i)(.*[ _.])?(class|category|intent|type|id|code|species|topic)")
 COUNT_NAME = re.compile(r"(?i)(.*[ _.])?(counts?|cnt|total|age)|(n|num|number)[ _.].*")
 FEW = 10  # whole numbers that need no reason to be classes

@@ -20,7 +20,7 @@ from geolip_data.core.errors import DataError
 from geolip_data.core.files import json_records, text_blocks
 from geolip_data.core.rows import objects
 from geolip_data.tables.delimited import cells_in
-from geolip_data.tables.formats import check_names, paged, read_table
+from geolip_data.tables.formats import check_names, paged, read_workbook
 from geolip_data.tables.header import amounts, below_header, without_total
 from geolip_data.tables.table import Table
 
@@ -50,7 +50,7 @@ def stream_table(
     if suffix in (".jsonl", ".ndjson", ".json"):
         return _json_lines(path)
     if suffix == ".xlsx":
-        return iter([Piece.of(without_total(read_table(path, None, header, sheet, hints, True)))])
+        return iter([Piece.of(without_total(read_workbook(path, header, sheet, hints, True)))])
     return map(Piece.of, _up_to_total(partial(_delimited, path, separator, header, hints)))
 
 
