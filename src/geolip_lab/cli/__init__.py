@@ -1,6 +1,5 @@
 """The `geolip` command. Each subcommand calls one function of `geolip_lab` and prints it."""
 
-import atexit
 import gc as collector
 import io
 import re
@@ -466,7 +465,6 @@ def _interrupt() -> None:
 def main() -> None:
     # Full collections walk the million objects that torch and MLflow import, and free nothing.
     collector.set_threshold(700, 10, 1000)
-    atexit.register(collector.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # for text that the terminal's encoding lacks
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
