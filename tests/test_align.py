@@ -5,6 +5,7 @@ import pytest
 import geolip_lab as lab
 
 
+@pytest.mark.slow
 def test_models_align_with_themselves_better_than_with_others_and_those_than_chance(home, geolip):
     first, second, conv = (
         lab.train("smoke", {"model.n_layers": 2} | settings)["run_id"]

@@ -50,7 +50,7 @@ def cluster(home, images, tmp_path, monkeypatch):
 
     def grow():
         with monkeypatch.context() as patch:
-            patch.setenv("PYTHONPATH", str(tmp_path))
+            patch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
             patch.delenv("GEOLIP_HOME")
             return nodes.add_node(num_cpus=4, num_gpus=1, object_store_memory=200 << 20)
 
@@ -146,7 +146,7 @@ def test_the_embedded_cluster_has_no_api_server_and_stays_on_loopback(monkeypatc
 
     monkeypatch.setenv("RAY_ADDRESS", f"127.0.0.1:{free_port()}")
     with connect(Config(), "local"):
-        children = psutil.Process(os.getpid()).children(recursive=True)
+        children = [c for c in psutil.Process().children(recursive=True) if c.status() != "zombie"]
         commands = [" ".join(child.cmdline()) for child in children]
         sockets = [each for child in children for each in child.net_connections("tcp")]
     assert any("raylet" in command for command in commands)

@@ -37,6 +37,7 @@ def losses(metrics):
 
 
 @pytest.mark.parametrize("name", THEN["runs"])
+@pytest.mark.slow
 def test_a_model_predicts_and_scores_the_same_and_a_run_resumes_to_the_same_end(name, capsys):
     then = THEN["runs"][name]
     for now, old in zip(

@@ -137,6 +137,7 @@ def test_only_the_settings_that_apply_are_logged(store):
     assert "data.limit" in params and not {"model.n_anchors", "train.lr"} & params.keys()
 
 
+@pytest.mark.slow
 def test_commands_that_only_read_import_neither_torch_nor_ray(home):
     first, second = (lab.train("smoke", TINY | {"seed": n})["run_id"] for n in range(2))
     program = f"""

@@ -127,6 +127,7 @@ lab.sweep("smoke", {"task": Largest})
 """
 
 
+@pytest.mark.slow
 def test_a_task_that_cannot_be_captured_is_refused_before_training(home, tmp_path):
     (script := tmp_path / "script.py").write_text(SOURCE.read_text() + UNCAPTURED)
     done = python(script, status=1)

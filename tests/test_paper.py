@@ -31,6 +31,7 @@ def test_any_name_stays_text_in_each_format(tmp_path, compile_latex):
 
 
 @pytest.mark.parametrize("preset", ["smoke", "recall"])
+@pytest.mark.slow
 def test_runs_are_grouped_by_config_and_paired(store, tmp_path, preset):
     changes = {"ours": {}, "plain": {"model.architecture": "plain"}}
     runs = [

@@ -168,6 +168,7 @@ def test_weights_in_a_pickle_are_not_loaded(settings, bert):
         lab.train("text-pretrained", settings)
 
 
+@pytest.mark.slow
 def test_a_pretrained_model_is_profiled_and_aligned(bert, messages, tmp_path):
     name = f"hf:{bert}"
     result = lab.align(name, name, data=messages, output=tmp_path)

@@ -48,6 +48,7 @@ def test_a_resumed_run_does_not_alter_its_earlier_version(home):
     assert lab.evaluate("models:/m/1")["metrics"]["test/loss"] == run["metrics"]["test/loss"]
 
 
+@pytest.mark.slow
 def test_a_registered_model_loads_in_a_new_process_from_its_own_code(store, tmp_path):
     run_id = lab.train("smoke", {"train.epochs": 4})["run_id"]
     store.client.log_metric(run_id, "odd", math.nan)

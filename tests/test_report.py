@@ -183,6 +183,7 @@ def test_other_architectures_get_the_charts_that_apply(home, open_report, archit
     assert open_report(run["run_id"], [1280]) == charts
 
 
+@pytest.mark.slow
 def test_findings_reach_the_command_the_tables_and_the_runs_page(store, geolip):
     run = lab.train("smoke", TINY | {"train.lr": 1e-4})
     finding = json.loads(geolip("doctor", run["run_id"], "--json").stdout)["findings"][0]

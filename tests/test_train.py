@@ -83,6 +83,7 @@ def test_a_run_that_hit_a_passing_error_resumes(store, monkeypatch):
     assert (steps(store, run_id), steps(store, run_id, "test/loss")) == ([1, 2], [2])
 
 
+@pytest.mark.slow
 def test_a_diverged_run_exits_1_and_prints_its_id(store, geolip):
     output = geolip("train", "smoke", "train.lr=1e30", "--json", status=1)
     run = store.find(json.loads(output.stdout)["run_id"])

@@ -232,6 +232,7 @@ def test_a_repeat_says_what_differs_in_data_and_libraries(store, messages):
     assert library.startswith("torch was 1.0, and is now") and "is not the same" in data
 
 
+@pytest.mark.slow
 def test_another_persons_model_runs_its_code_only_after_the_flag(
     home, new_home, project, tmp_path, monkeypatch, geolip
 ):

@@ -52,8 +52,10 @@ def test_a_trial_resumes_when_one_of_its_workers_is_killed(store, monkeypatch, c
             killed.append(True)
 
     monkeypatch.setattr(TrialRecorder, "save_checkpoint", save_and_kill)
-    outlasts_a_checkpoint = {"train.workers": 2, "train.epochs": 40, "train.device": "cpu"}
-    sweep = lab.sweep("smoke", outlasts_a_checkpoint, trials=2)
+    settings = {"train.workers": 2, "train.epochs": 9, "train.device": "cpu", "data.limit": 64}
+    settings["sweep.pruner"] = "asha"  # which saves a checkpoint after the first epoch
+    settings["sweep.start"] = [{"train.lr": 0.01}, {"train.lr": 0.02}]
+    sweep = lab.sweep("smoke", settings, trials=2)
     assert killed and "Trial 0 lost its worker, and will resume" in capsys.readouterr().err
     assert [trial["state"] for trial in sweep["trials"]] == ["COMPLETE"] * 2
     audit(store, "smoke", 2)

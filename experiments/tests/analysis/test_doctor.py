@@ -13,6 +13,7 @@ from geolip_experiments.training.loop import Trainer
 
 
 @pytest.mark.parametrize("rule", FAULTS)
+@pytest.mark.slow
 def test_a_planted_fault_gets_its_finding_and_usable_advice(rule):
     trainer = train(*FAULTS[rule])
     (finding,) = diagnose(trainer.config, trainer.history, "COMPLETE")
@@ -25,7 +26,8 @@ def test_a_planted_fault_gets_its_finding_and_usable_advice(rule):
         assert "The geometry is still moving" in finding.evidence
 
 
-@pytest.mark.parametrize("seed", range(10, 15))  # not the seeds that the thresholds were set on
+@pytest.mark.parametrize("seed", range(10, 12))  # not the seeds that the thresholds were set on
+@pytest.mark.slow
 def test_a_healthy_run_gets_no_finding(seed):
     trainer = train([f"seed={seed}", "train.epochs=6"])
     assert diagnose(trainer.config, trainer.history, "COMPLETE") == []

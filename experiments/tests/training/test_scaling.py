@@ -22,6 +22,7 @@ def text(tmp_path_factory):
 
 
 @pytest.mark.parametrize("settings", ["", "train.optimizer=muon", "model.preset=modern"])
+@pytest.mark.slow
 def test_outputs_and_their_changes_are_level_across_widths_only_with_mup(text, settings):
     config, data = load_config(text[0], ["train.lr=1e-3", *settings.split()]), text[1]
     narrow, wide, standard = (

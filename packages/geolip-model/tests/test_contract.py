@@ -53,6 +53,12 @@ VARIANTS = {
     "plain": {"architecture": "plain"},
     "plain tokens": {"architecture": "plain", "vocab_size": 11},
 }
+# Compiling takes seconds, so a variant is left out if another has all of its options and more.
+WIDEST = {
+    name: settings
+    for name, settings in VARIANTS.items()
+    if not any(settings.items() < other.items() for other in VARIANTS.values())
+}
 
 
 @pytest.fixture(params=VARIANTS)
@@ -125,6 +131,7 @@ def test_padding_stays_out_of_running_statistics(model, tokens, padding):
     assert_close(trained_on(other), trained_on(tokens))
 
 
+@pytest.mark.parametrize("settings", WIDEST.values(), ids=WIDEST)
 def test_it_compiles_without_a_graph_break(model, tokens, padding):
     torch.compiler.reset()
     expected = deepcopy(model).train()(tokens, key_padding_mask=padding, is_causal=True)
