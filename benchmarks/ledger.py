@@ -7,7 +7,6 @@ place of Ray's workers, which `benchmarks.soak` kills.
 """
 
 import argparse
-import gc
 import json
 import math
 import os
@@ -293,7 +292,6 @@ def warm_up() -> None:
         walk = Walk(Path(home), random.Random(0))
         for action in (lambda: walk.launch(steered=False), walk.check, walk.promote, walk.gc):
             action()
-    gc.freeze()
 
 
 if __name__ == "__main__":

@@ -74,7 +74,7 @@ def ours(train: Train, seed: int, **sweep: Any) -> Iterator[Step]:
     """The lab's own queue, study, sampler and pruner, with one worker."""
     space = {f"options.{k}": {"low": a, "high": b, "log": log} for k, (a, b, log) in SPACE.items()}
     settings = {"name": "replay", "task": "benchmarks.search:Surrogate", "seed": seed}
-    sweep = {"space": space, "trials": None, "time": "999d"} | sweep
+    sweep = {"space": space, "trials": None, "time": "999d", "confirm_top": 0} | sweep
     config = load_config(settings | {"train.epochs": EPOCHS, "sweep": sweep})
     data = Dataset(rows := Split({"row": torch.zeros(1)}), rows, None, {})
     setup = Setup(config, data, Surrogate(config, {}), None, {"geolip.data": ""})
@@ -164,8 +164,9 @@ METHODS: dict[str, Callable[[Train, int], Iterator[Step]]] = {
     "random": partial(stock, sampler=RandomSampler, first=EPOCHS),
     "prior+asha": partial(ours, sampler="prior", pruner="asha"),
     "prior+asha-costless": partial(ours, sampler="prior", pruner="asha", time=None, trials=10**6),
-    "tpe+median": ours,
-    "tpe+asha": partial(ours, pruner="asha"),
+    "prior+asha-confirming": partial(ours, sampler="prior", pruner="asha", confirm_top=2),
+    "tpe+median": partial(ours, sampler="tpe", pruner="median"),
+    "tpe+asha": partial(ours, sampler="tpe", pruner="asha"),
     **{
         f"optuna-{name}-{first}-{factor}": partial(stock, sampler=kind, first=first, factor=factor)
         for name, kind in (("random", RandomSampler), ("tpe", TPESampler))
