@@ -64,7 +64,7 @@ def train_seeds(settings: list[str], data: Dataset, splits: dict[str, Split]) ->
         f"{name} {statistics.mean(values):.3f} ± {statistics.stdev(values):.3f}"
         for name, values in scores.items()
     ]
-    cost = f"{model.task.count_parameters():,} parameters, {seconds:.0f} core-seconds a run"
+    cost = f"{model.parameters:,} parameters, {seconds:.0f} core-seconds a run"
     return ", ".join([*figures, cost])
 
 

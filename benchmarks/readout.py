@@ -106,7 +106,7 @@ def main() -> None:
                 model = first if is_done else trained(override(config, {"seed": seed}), data)
                 seconds = time.monotonic() - began
                 results.append(model.scores | model.score_test(data))
-            weights = model.task.count_parameters()
+            weights = model.parameters
         print(
             f"{name:<10}",
             *(spread(results, f"{split}/{setup.task.metric}") for split in ("val", "test")),

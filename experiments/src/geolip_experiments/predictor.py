@@ -136,7 +136,7 @@ class Predictor:
             raise UserError(f"The weights do not fit their own config: {error}") from None
         return network.to(self.device).eval()
 
-    @property
+    @cached_property
     def parameters(self) -> int:
         """A network's, or what stands for them in a baseline or an ensemble."""
         own = self.info.get("predictor")

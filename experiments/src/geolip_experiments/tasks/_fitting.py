@@ -103,10 +103,6 @@ class PredictorTask(Task):
         """A split of the data that it was fitted to, with all that this predictor reads."""
         return data.splits[name]
 
-    def count_parameters(self) -> int:
-        own = self.info.get("predictor")
-        return own["parameters"] if own else super().count_parameters()
-
 
 def score_of(task: Task, network: nn.Module, batches: Iterable[Batch]) -> dict[str, float]:
     """Any task's scores, with the user's own metrics."""
