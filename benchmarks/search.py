@@ -79,7 +79,7 @@ def ours(train: Train, seed: int, **sweep: Any) -> Iterator[Step]:
     data = Dataset(rows := Split({"row": torch.zeros(1)}), rows, None, {})
     setup = Setup(config, data, Surrogate(config, {}), None, {"geolip.data": ""})
     database: Any = SimpleNamespace(
-        name="replay", storage=optuna.storages.InMemoryStorage(), hold=lambda: None
+        name="replay", storage=optuna.storages.InMemoryStorage(), persist=lambda call: call()
     )
     study = Ledger(database, Space(setup))
     queue = TrialQueue(study, lambda: 1)

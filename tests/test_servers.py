@@ -1,5 +1,6 @@
 """A team's servers: a real `mlflow server` that proxies artifacts, and PostgreSQL."""
 
+import itertools
 import json
 import os
 import shutil
@@ -9,14 +10,22 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
+import psycopg
 import pytest
 from benchmarks.soak import audit
+from psycopg import Connection
 
 import geolip_lab as lab
+from geolip_experiments.config import load_config
+from geolip_experiments.preparation import Setup
 from geolip_experiments.tracking.store import open_store
+from geolip_tuning.space import Space
+from geolip_tuning.storage import database
+from geolip_tuning.storage.ledger import Ledger
 
 pytestmark = pytest.mark.slow
 
@@ -70,7 +79,8 @@ class Server:
         self.wait_for(lambda: listening(self.port))
 
     def stop(self):
-        os.killpg(self.process.pid, signal.SIGKILL)
+        if self.process.poll() is None:
+            os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
 
 
@@ -131,6 +141,45 @@ def test_a_sweep_on_a_teams_servers_outlasts_an_outage(
         path for root in (server.folder, tmp_path) for path in root.rglob("*") if path.is_file()
     ]
     assert not [path for path in files if PASSWORD.encode() in path.read_bytes()]
+
+
+@pytest.mark.parametrize("committed", [False, True])
+def test_the_ledger_outlasts_an_outage_at_any_commit(postgres, committed, monkeypatch):
+    """The server drops every connection at each commit in turn, before it or just after it."""
+    monkeypatch.setattr(database, "RETRY", 0.05)
+    space = Space(Setup.load(load_config("smoke", {"name": "cut", "sweep.pruner": "median"})))
+    url, commit = postgres.url.replace("postgresql", "postgresql+psycopg"), Connection.commit
+    commits = itertools.count()
+
+    def commit_or_drop(connection):
+        if next(commits) == cut:
+            if committed:
+                commit(connection)
+            with psycopg.connect(postgres.url, autocommit=True) as outage:
+                outage.execute(
+                    "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
+                    "WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()"
+                )
+            connection.execute("SELECT pg_sleep(10)")  # which raises as the server hangs up
+        commit(connection)
+
+    for cut in itertools.count():
+        with closing(database.Database(url, f"cut at {cut}", "busy")) as opened:
+            ledger, commits = Ledger(opened, space), itertools.count()
+            with monkeypatch.context() as patch:
+                patch.setattr(Connection, "commit", commit_or_drop)
+                ledger.add({"model.n_anchors": 8})
+                ledger.put_back(ledger.pause(ledger.take().number).number)
+                ledger.report(ledger.take().number, 1, 0.5)
+                ledger.finish(ledger.update(0, state="COMPLETE", value=0.5, epochs=1))
+                ledger.note(seconds=3)
+        with closing(database.Database(url, opened.name, "busy")) as opened:
+            [trial], again = opened.study(opened.name).trials, Ledger(opened, space)
+        assert (trial.value, trial.intermediate_values) == (0.5, {1: 0.5})
+        assert again.results[0].state == "COMPLETE" and again.facts["seconds"] == 3
+        if next(commits) <= cut:
+            break
+    assert cut > 10
 
 
 def test_a_sweep_is_imported_into_a_teams_server_once_and_deleted_from_it(

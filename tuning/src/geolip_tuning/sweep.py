@@ -101,7 +101,10 @@ def _drive(recorder: TrialRecorder, cluster: Cluster) -> None:
     except BaseException:
         say("Stopped. The same command resumes the sweep.")
         with on_stop(lambda: None):  # a second signal must not leave its runs RUNNING
-            recorder.close("INTERRUPTED", "", patience=10)
+            try:
+                recorder.close("INTERRUPTED", "", patience=10)
+            except UserError as unwritten:  # which must not hide why the sweep stopped
+                say(str(unwritten), "yellow")
         raise
     if driver.stopped:
         say("Stopped, as `geolip stop` asked. The same command resumes the sweep.")

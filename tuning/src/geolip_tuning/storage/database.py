@@ -4,15 +4,16 @@ import os
 import tempfile
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import chain, count
+from typing import TypeVar
 from urllib.parse import quote
 
 import optuna
 import sqlalchemy
 from optuna.exceptions import StorageInternalError
-from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
 from geolip_experiments.console import say
 from geolip_experiments.errors import UserError, redact
@@ -20,7 +21,16 @@ from geolip_experiments.home import Home
 from geolip_experiments.tracking.outbox import PATIENCE
 from geolip_experiments.tracking.store import Store, is_deleted, study_of
 
+T = TypeVar("T")
+
+RETRY = 1  # seconds between two attempts to reach PostgreSQL
+
 optuna.logging.set_verbosity(optuna.logging.ERROR)
+
+
+class Outage(UserError):
+    """PostgreSQL does not answer. Optuna would retry an error of SQLAlchemy's own, and so add a
+    trial twice if only the answer to its commit was lost."""
 
 
 class Database:
@@ -32,24 +42,26 @@ class Database:
         self.storage = optuna.storages.get_storage(self._backend)
         self.name, self._busy = name, busy
         self._holder: sqlalchemy.Connection | None = None
+        self._is_postgres = self._backend.engine.name == "postgresql"
+        if self._is_postgres:
+            sqlalchemy.event.listen(self._backend.engine, "handle_error", _raise_outage)
 
-    def hold(self) -> None:
-        """Wait out an outage of PostgreSQL, and see that we have its lock on the sweep.
-
-        Drivers on other machines share nothing else. The lock ends with its connection.
-        """
+    def persist(self, call: Callable[[], T]) -> T:
+        """Make a call that is safe to repeat, and make it again after an outage of PostgreSQL."""
+        if not self._is_postgres:
+            return call()
         deadline, warned = time.monotonic() + PATIENCE, False
-        while self._backend.engine.name == "postgresql":
+        while True:
             try:
-                return self._claim()
-            except SQLAlchemyError:
-                self._release()
+                self._claim()
+                return call()
+            except Outage:
                 if time.monotonic() > deadline:
                     raise
-                if not warned:
-                    say("Waiting for the Optuna database.", "yellow")
-                warned = True
-                time.sleep(1)
+            if not warned:
+                say("Waiting for the Optuna database.", "yellow")
+            warned = True
+            time.sleep(RETRY)
 
     def study(self, name: str) -> optuna.Study | None:
         try:
@@ -63,9 +75,11 @@ class Database:
         self._backend.engine.dispose()
 
     def _claim(self) -> None:
-        if self._holder is not None:
+        """Drivers on other machines share nothing but this lock, which ends with its connection."""
+        if self._holder is not None and not self._holder.invalidated:
             self._holder.scalar(sqlalchemy.text("SELECT 1"))
             return
+        self._release()
         connection = self._backend.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
         self._holder, claim = connection, "SELECT pg_try_advisory_lock(hashtext(:name))"
         if not connection.scalar(sqlalchemy.text(claim), {"name": f"geolip {self.name}"}):
@@ -115,7 +129,7 @@ def open_database(home: Home, name: str, busy: str = "") -> Iterator[Database]:
         raise _unusable(url, error) from None
     try:
         with home.lock(f"sweep {name}", busy):
-            database.hold()
+            database.persist(bool)  # which takes the lock
             yield database
     except (SQLAlchemyError, StorageInternalError) as error:
         raise _unusable(url, error.__cause__ or error) from None
@@ -128,6 +142,12 @@ def check_study_server() -> None:
     if os.environ.get("OPTUNA_STORAGE"):
         with tempfile.TemporaryDirectory() as locks, open_database(Home(locks), uuid.uuid4().hex):
             pass
+
+
+def _raise_outage(context: sqlalchemy.engine.ExceptionContext) -> None:
+    if isinstance(context.sqlalchemy_exception, OperationalError) and not context.is_pre_ping:
+        cause = str(context.original_exception).splitlines()[0]
+        raise Outage(redact(f"Cannot reach the Optuna database: {cause}"))
 
 
 def _unusable(url: str, error: BaseException) -> UserError:

@@ -5,10 +5,14 @@ A sweep is known by its id, and a trial by its number, which is issued once. Nam
 
 import shlex
 import uuid
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import optuna
+from optuna.exceptions import UpdateFinishedTrialError
 from optuna.pruners import NopPruner
 from optuna.trial import FrozenTrial, TrialState
 
@@ -43,6 +47,18 @@ _DEFINING = (
 _INCIDENTAL = ("train.device", "train.execution", "train.workers")
 _OUTCOME = ("value", "loss", "parameters", "seconds", "epochs", "reason", "curve")
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _persistent(
+    method: Callable[Concatenate["Ledger", P], T],
+) -> Callable[Concatenate["Ledger", P], T]:
+    """An outage may cut the method short anywhere, even after a commit, and it then runs again."""
+    return lambda self, /, *args, **kwargs: self.database.persist(
+        partial(method, self, *args, **kwargs)
+    )
+
 
 class Ledger:
     """The study, and each trial's latest result."""
@@ -65,11 +81,10 @@ class Ledger:
         self.results = {trial.number: _result(trial) for trial in self._study.get_trials(False)}
         self.deleted: set[int] = set()
         """The trials that a user has deleted in MLflow. They cannot win, or be confirmed."""
-        self._running: dict[int, optuna.Trial] = {}
         self._reported: dict[int, int] = {}
 
+    @_persistent
     def note(self, **facts: Any) -> None:
-        self.database.hold()
         self.facts |= facts
         self._study.set_user_attr("geolip", self.facts)
 
@@ -83,14 +98,14 @@ class Ledger:
         """Without the repeats."""
         return [result for result in self.results.values() if result.repeat_of is None]
 
+    @_persistent
     def earlier(self) -> list[TrialResult]:
         """The trials of the sweep that this one learns from, best first."""
-        self.database.hold()
         rows = self._study.user_attrs.get("from", ())
         return [TrialResult(number, settings, value=value) for number, settings, value in rows]
 
+    @_persistent
     def inherit(self, earlier: list[TrialResult]) -> None:
-        self.database.hold()
         self._study.set_user_attr("from", [[t.number, t.settings, t.value] for t in earlier])
 
     def numbers(self, state: str) -> list[int]:
@@ -103,46 +118,49 @@ class Ledger:
         original = self.results[result.repeat_of].settings
         return any(result.settings.get(key) != original.get(key) for key in PLAIN)
 
+    @_persistent
     def add(self, settings: Settings, repeat_of: int | None = None, added: bool = False) -> None:
         default = repeat_of is None and not self.space.identity(
             settings | {"seed": self.space.config.seed}
         )
         attrs = {"settings": settings, "default": default, "repeat_of": repeat_of, "added": added}
-        self.database.hold()
-        self._study.add_trial(
-            as_trial(self.space.distributions, settings, TrialState.WAITING, user_attrs=attrs)
-        )
-        number = len(self.results)
+        try:
+            self._id(number := len(self.results))
+        except KeyError:
+            self._study.add_trial(
+                as_trial(self.space.distributions, settings, TrialState.WAITING, user_attrs=attrs)
+            )
         self.results[number] = TrialResult(
             number, settings, "WAITING", default, repeat_of, added=added
         )
 
+    @_persistent
     def take(self) -> TrialResult:
         """Start the first waiting trial."""
         number = min(self.numbers("WAITING"))
         self.storage.set_trial_state_values(identity := self._id(number), TrialState.RUNNING)
-        self._running[number] = optuna.Trial(self._study, identity)
         self._reported[number] = self.storage.get_trial(identity).last_step or 0
         return self.update(number, state="RUNNING")
 
+    @_persistent
     def pause(self, number: int) -> TrialResult:
         """Optuna has no such state, so there the trial stays RUNNING."""
         self.storage.set_trial_user_attr(self._id(number), "paused", _outcome(self.results[number]))
-        self._running.pop(number, None)
         return self.update(number, state="PAUSED")
 
+    @_persistent
     def put_back(self, number: int) -> TrialResult:
         """Let a running or paused trial wait for a worker."""
         if self.results[number].state == "PAUSED":
             self.storage.set_trial_user_attr(self._id(number), "paused", None)
         self.storage.set_trial_state_values(self._id(number), TrialState.WAITING)
-        self._running.pop(number, None)
         return self.update(number, state="WAITING")
 
     def update(self, number: int, **changes: Any) -> TrialResult:
         self.results[number] = replace(self.results[number], **changes)
         return self.results[number]
 
+    @_persistent
     def report(self, number: int, epoch: int, value: float) -> bool:
         """Tell the pruner the best score yet, and return whether it would stop the trial."""
         if self.results[number].repeat_of is not None:
@@ -151,21 +169,21 @@ class Ledger:
             return True
         if isinstance(self._study.pruner, NopPruner) or epoch <= self._reported[number]:
             return False
-        self.database.hold()
+        self.storage.set_trial_intermediate_value(identity := self._id(number), epoch, value)
+        prune = self._study.pruner.prune(self._study, self.storage.get_trial(identity))
         self._reported[number] = epoch
-        self._running[number].report(value, epoch)
-        return self._running[number].should_prune()
+        return prune
 
+    @_persistent
     def finish(self, result: TrialResult) -> None:
         number, state = result.number, TrialState[result.state]
-        self.storage.set_trial_user_attr(self._id(number), "outcome", _outcome(result))
         values = result.objectives(self.space.config.sweep.second_objective)
-        self.storage.set_trial_state_values(self._id(number), state, values)
-        self._running.pop(number, None)
+        with suppress(UpdateFinishedTrialError):
+            self.storage.set_trial_user_attr(self._id(number), "outcome", _outcome(result))
+            self.storage.set_trial_state_values(self._id(number), state, values)
         self.results[number] = result
 
     def _id(self, number: int) -> int:
-        self.database.hold()
         return self.storage.get_trial_id_from_study_id_trial_number(self._study_id, number)
 
     def _found(self) -> dict[str, Any]:
