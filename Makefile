@@ -2,6 +2,8 @@
 PYTHON ?= python3
 UV := $(shell command -v uv || echo .uv/bin/uv)
 BIN := .venv/bin
+# The tests start hundreds of processes, and each would compile the lab's source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo manual test test-slow test-oldest lint
 

@@ -234,7 +234,8 @@ def test_layers_that_are_alike_are_compiled_once(data, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 def test_compiled_bf16_agrees_with_eager_float32(data, device):
-    run = trainer(data, f"train.device={device} model.dropout=0 model.d_model=32")
+    depth = "model.n_layers=1" if device == "cpu" else ""  # where a layer takes minutes to compile
+    run = trainer(data, f"train.device={device} model.dropout=0 model.d_model=32 {depth}")
     batch = run.train_split.sample(64)
 
     def outputs_and_gradients(precision):

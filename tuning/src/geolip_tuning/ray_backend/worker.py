@@ -1,5 +1,6 @@
 """A trial as Ray runs it. All that a worker needs arrives through Ray, and it writes nothing."""
 
+import gc
 import os
 import platform
 import time
@@ -25,6 +26,7 @@ class Worker(tune.Trainable):
     """Reused from trial to trial, which spares each a new process and a copy of the data."""
 
     def setup(self, config: dict[str, Any]) -> None:
+        gc.set_threshold(700, 10, 1000)  # a full collection walks all that torch has imported
         self._reference: Any = None
         self._trainer: Trainer | None = None
         self._followers: Followers | None = None
