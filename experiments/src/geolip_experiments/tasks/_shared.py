@@ -40,7 +40,8 @@ class TableData(Options):
     decimal: Annotated[Literal["point", "comma"] | None, Role.READS] = None
     """The decimal mark. It is needed only if no number in the table shows it."""
     max_skipped: Annotated[float, Role.READS] = Field(0.1, ge=0, le=1)
-    """The largest share of the rows that may be left out as unreadable or unlabelled."""
+    """The largest share of the rows that may be left out as unreadable or unlabelled. A few
+    rows of a small file always may, unless this is 0."""
 
 
 def reading_of(config: Config, like: dict[str, Any] | None) -> dict[str, Any]:

@@ -93,7 +93,8 @@ class Reading(SplitRule):
         return None if self.is_given(role) else (self.like or {}).get("source_table", {}).get(role)
 
     def check_skipped(self, origin: object, skipped: int, rows: int, notes: Sequence[str]) -> None:
-        if skipped > max(self.max_skipped * rows, min(ALWAYS_SKIPPABLE, (rows - 1) // 2)):
+        few = min(ALWAYS_SKIPPABLE, (rows - 1) // 2) if self.max_skipped else 0
+        if skipped > max(self.max_skipped * rows, few):
             raise DataError(
                 f"{skipped:,} of the {rows:,} rows of {origin} cannot be used. {' '.join(notes)} "
                 f"To go on without them, set data.max_skipped={-(-100 * skipped // rows) / 100}."

@@ -1,5 +1,7 @@
 """Seeded properties of the one function that splits."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -110,6 +112,36 @@ def test_new_rows_keep_the_splits_at_their_shares(tmp_path):
     for count in range(100, 1001, 50):
         chosen = split(source(np.arange(count), "class"), SplitRule(), history)
         assert len(chosen.splits["test"]) == len(chosen.splits["val"]) == count // 10
+
+
+def test_rows_stay_in_their_splits_when_they_gain_a_column(tmp_path):
+    history, rule = History(tmp_path, records=True), SplitRule()
+
+    def cut(rows, **more):
+        columns = {"x": rows} | more
+        hashes = {name: hash_numbers(cells) for name, cells in columns.items()}
+        found = Source("rows", columns, hashes, rows % 2, np.full(len(rows), TRAIN), "ab")
+        return members(split(found, rule, history))
+
+    before = cut(rows := np.arange(500))
+    assert cut(rows, y=rows % 7) == cut(rows, y=rows % 7, z=-rows) == before
+    longer = cut(rows := np.arange(600), w=rows % 3)
+    assert all(before[name] < longer[name] for name in before)
+    other = cut(rows % 20, v=rows)  # another table, whose x does not tell its rows apart
+    assert len(other["test"]) > 15
+
+
+def test_the_splits_of_dated_rows_move_forward_as_later_rows_arrive(tmp_path):
+    history, starts = History(tmp_path, records=True), []
+    for size in range(500, 1000, 5):
+        dated = replace(source(rows := np.arange(size), "number"), times=rows * 1.0, is_dated=True)
+        dated.info["source_table"] = {"time_column": "x"}
+        found, again = (members(split(dated, SplitRule(), history)) for _ in range(2))
+        assert found == again
+        assert max(found["train"]) < min(found["val"]) <= max(found["val"]) < min(found["test"])
+        assert len(found["train"]) >= 0.7 * size
+        starts.append(min(found["val"]))
+    assert starts == sorted(starts) and 3 < len(set(starts)) < 15  # a few rows move nothing
 
 
 def test_the_hashes_that_runs_store_never_change():

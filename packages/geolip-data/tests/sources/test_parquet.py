@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import polars as pl
 import pytest
@@ -127,8 +129,9 @@ def test_a_bad_or_missing_image_is_reported_by_shard_and_row(load, write, encode
     write("train/1.parquet", PETS[:3], images=[good, None, good])
     assert "1 rows of 1.parquet with no input or no label, on rows '1'" in load(tmp_path).describe()
     write("train/1.parquet", PETS[:3], images=[good, b"not an image", good])
+    assert re.search(r"Skipped 1 as unreadable: .*1\.parquet, row 1\b", load(tmp_path).describe())
     with pytest.raises(DataError, match=r"1\.parquet, row 1\b"):
-        load(tmp_path)
+        load(tmp_path, max_skipped=0)
 
 
 def test_limit_is_stratified(load, write):

@@ -1,5 +1,6 @@
 """Where rows have been before: in a model's splits, and in a store's."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from hashlib import sha256
@@ -7,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
-from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
 
 from geolip_data.core.errors import DataError
 from geolip_data.core.identity import among, distinct
 from geolip_data.core.names import fold
-from geolip_data.core.rows import SPLITS, UNKNOWN, Rows, Source
+from geolip_data.core.rows import SPLITS, UNKNOWN, Rows, Source, tells_apart
 
 FORMAT = 1
 
@@ -78,34 +79,48 @@ class History:
         unknown = np.full(len(source.rows), UNKNOWN, np.int8)
         return np.min([unknown, *(each.places(source, by_group) for each in self.lineage)], 0)
 
-    def recall(self, cut: str, keys: np.ndarray) -> np.ndarray:
-        """1 for a row that this cut has held out before, 0 if it kept it, and else UNKNOWN."""
-        known, found = self._read(cut), np.full(len(keys), UNKNOWN, np.int8)
-        found[among(keys, known["held"])] = 1
-        found[among(keys, known["kept"])] = 0
+    def recall(self, cut: str, source: Source) -> np.ndarray:
+        """1 for a row that this cut has held out before, 0 if it kept it, and else UNKNOWN. A row
+        that has gained columns since then is known by the others."""
+        (known, layouts), own = self._read(cut), source.rows.keys
+        names = {fold(name): name for name in source.hashes}
+        fewer = [each for each in layouts if set(each) < set(map(fold, source.key_columns))]
+        earlier = (source.identify([names[n] for n in each], source.repeats) for each in fewer)
+        found = np.full(len(own), UNKNOWN, np.int8)
+        for keys in (*(keys for keys in earlier if tells_apart(keys, own)), own):
+            found[among(keys, known["held"])] = 1
+            found[among(keys, known["kept"])] = 0
         return found
 
-    def record(self, cut: str, keys: np.ndarray, held: np.ndarray) -> None:
-        """A row's first outcome stands."""
+    def record(
+        self, cut: str, columns: Sequence[str], keys: np.ndarray, held: np.ndarray, moved: bool
+    ) -> None:
+        """A row's first outcome stands, unless the cut has `moved` past it in time."""
         if not (self.folder and self.records):
             return
-        path = self._path(cut)
+        path, layout = self._path(cut), sorted(map(fold, columns))
         try:
             with FileLock(path.with_suffix(".lock")):
-                known = self._read(cut)
-                if (new := ~among(keys, np.concatenate([*known.values()]))).any():
+                known, layouts = self._read(cut)
+                new = ~among(keys, np.concatenate([*known.values()])) | moved
+                if new.any() or layout not in layouts:
                     known["held"] = distinct(np.append(known["held"], keys[new & held]))
                     known["kept"] = distinct(np.append(known["kept"], keys[new & ~held]))
-                    save_file(known, draft := path.with_suffix(".partial"), {"cut": cut})
+                    layouts += [] if layout in layouts else [layout]
+                    facts = {"cut": cut, "columns": json.dumps(layouts)}
+                    save_file(known, draft := path.with_suffix(".partial"), facts)
                     draft.replace(path)
         except (OSError, SafetensorError) as error:
             raise DataError(f"Cannot write {path}: {error}.") from error
 
-    def _read(self, cut: str) -> dict[str, np.ndarray]:
+    def _read(self, cut: str) -> tuple[dict[str, np.ndarray], list[list[str]]]:
+        """The keys of the rows that were held and kept, and the columns that made such keys."""
         if not (self.folder and self._path(cut).exists()):
-            return dict.fromkeys(("held", "kept"), np.zeros(0, np.uint64))
+            return dict.fromkeys(("held", "kept"), np.zeros(0, np.uint64)), []
         try:
-            return load_file(self._path(cut))
+            with safe_open(self._path(cut), "numpy") as file:
+                known = {name: file.get_tensor(name) for name in ("held", "kept")}
+                return known, json.loads(file.metadata().get("columns", "[]"))
         except (OSError, SafetensorError) as error:
             raise DataError(f"{self._path(cut)} is damaged. Delete it to cut afresh.") from error
 

@@ -82,9 +82,11 @@ class Source:
     def __post_init__(self) -> None:
         self._answers, strata = self._hash_labels()
         keys = ids = self.identify(list(self.columns), self.repeats)
+        self.key_columns = list(self.columns)
         if len(self.hashes) > len(self.columns):
             whole = self.identify(list(self.hashes), self.repeats)
-            keys = whole if len(distinct(ids)) > 0.9 * len(distinct(whole)) else ids
+            if tells_apart(ids, whole):
+                keys, self.key_columns = whole, list(self.hashes)
         marks = ids, keys, self._answers, strata, self.groups, self.times
         self.rows = Rows(self.columns, self.labels, self.given, *marks)
 
@@ -108,6 +110,11 @@ class Source:
             answers[self.labels[:, label]] ^= names[label]
             strata[self.labels[:, label]] = names[label]
         return answers, strata
+
+
+def tells_apart(hashes: np.ndarray, finer: np.ndarray) -> bool:
+    """Whether the hashes of some columns distinguish nearly as many rows as those of more."""
+    return len(distinct(hashes)) > 0.9 * len(distinct(finer))
 
 
 def objects(items: Collection[Any]) -> np.ndarray:

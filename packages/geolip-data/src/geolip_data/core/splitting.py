@@ -6,6 +6,7 @@ stratified, and later rows join it: a row with a history stays where it was.
 
 import warnings
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from geolip_data.core.history import Assignments, History
 from geolip_data.core.identity import among, distinct, mix
 from geolip_data.core.names import fold
 from geolip_data.core.rows import SPLITS, TEST, TRAIN, UNKNOWN, VAL, Rows, Source
+
+OUTGROWN = 1.5  # times its share, past which a split of the latest rows moves forward in time
 
 Fold = tuple[np.ndarray, np.ndarray]  # places in the training split: to train on, and to score
 
@@ -79,12 +82,17 @@ def split(source: Source, rule: SplitRule, history: History) -> Selection:
         if not (fraction and total) or (rows.given == place).any():
             continue
         fixed = np.where(before[pool] > place, UNKNOWN, before[pool] == place)
-        known = np.where(fixed == UNKNOWN, history.recall(cut, rows.keys[pool]), fixed)
+        known = np.where(fixed == UNKNOWN, history.recall(cut, source)[pool], fixed)
         count = max(1, round(fraction * total))
         held = _hold_out(source, rows[pool], known, count, rule.split_seed)
-        if (known != fixed).any() and not _is_sound(source, rows[pool], held, fraction):
+        afresh = partial(_hold_out, source, rows[pool], fixed, count, rule.split_seed)
+        is_recalled, moved = (known != fixed).any(), False
+        if is_recalled and not _is_sound(source, rows[pool], held, fraction):
             source.notes.append(f"The rows' earlier splits do not suit, so {name} is cut afresh.")
-            held = _hold_out(source, rows[pool], fixed, count, rule.split_seed)
+            held = afresh()
+        elif is_recalled and source.is_dated and held.sum() > OUTGROWN * afresh().sum():
+            source.notes.append(f"Later rows have filled {name}, so it now begins at a later date.")
+            held, moved = afresh(), True
         if not held.any() and (fixed == UNKNOWN).all():
             raise DataError(
                 f"{source.origin} has too few rows for data.{name}_fraction: {total:,} "
@@ -93,7 +101,8 @@ def split(source: Source, rule: SplitRule, history: History) -> Selection:
             )
         if not held.any():
             source.notes.append(f"There is no {name} split: train.init_from has seen every row.")
-        history.record(cut, rows.keys[pool][fixed == UNKNOWN], held[fixed == UNKNOWN])
+        free = fixed == UNKNOWN
+        history.record(cut, source.key_columns, rows.keys[pool][free], held[free], moved)
         places[pool[held]] = place
     repeated += _keep_apart(source, places)
     if (known := (seen < places) & (places != UNKNOWN)).any():
@@ -225,8 +234,7 @@ def _note_times(source: Source, places: np.ndarray) -> None:
         which = "latest rows" if source.groups is None else "whole groups that end last"
         source.notes.append(
             f"The {which} by {source.info['source_table']['time_column']!r} are held out, "
-            f"{held:.0%} of all. Later ones will join them, until data.split_seed changes. "
-            "data.time_column=none splits at random."
+            f"{held:.0%} of all. data.time_column=none splits at random."
         )
 
 

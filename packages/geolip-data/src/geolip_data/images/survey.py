@@ -66,7 +66,7 @@ def survey(
 ) -> tuple[np.ndarray, dict[int, str]]:
     """A `Picture` for each cell that is not None, and why some files cannot be read, by their row.
 
-    An image in a table or an array that cannot be read is an error.
+    An array that is no image is an error.
     """
     rows = np.flatnonzero([cell is not None for cell in cells])
     path, facts, errors = _cached(cells[rows], cache), np.zeros((len(rows), 5), np.uint64), {}
@@ -79,7 +79,7 @@ def survey(
         try:
             pixels = native(where(rows[place]), item)
         except DataError as error:
-            if not isinstance(item, Path):
+            if not isinstance(item, Path | bytes):
                 raise
             errors[int(rows[place])] = str(error)
             continue
