@@ -136,6 +136,8 @@ def main(commit: str, rounds: int, scratch: Path) -> None:
             new.restore(trials)
             costs.append([each.run(*LAB, *command.split()) for each in (old, new)])
         show(f"{command}, {trials} trials", (commit, "now"), costs)
+    floor = statistics.median(new.run("-c", "import torch, mlflow")[0] for _ in range(rounds))
+    print(f"Importing torch and MLflow takes {floor:.2f} s.")
     predict = (*LAB, "predict", "models:/digits@champion", str(ROOT / "docs/images/seven.png"))
     costs = [[new.run("-c", "import torch"), new.run(*predict)] for _ in range(rounds)]
     show("predict", ("importing torch", "predicting"), costs)

@@ -148,7 +148,7 @@ def test_a_command_parses_and_its_config_builds(page, arguments, tmp_path, monke
         return
 
     source, overrides = given["config"], list(given["overrides"] or ())
-    if given.get("resume") and source:
+    if source and "=" in source:
         source, overrides = None, [source, *overrides]
     if source is None or source.startswith("models:/"):
         source = "quickstart"

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from geolip_experiments.config import Overrides, load_config, overridden, read, read_by, task_named
+from geolip_experiments.config import Overrides, load_config, overridden, read, read_by
 from geolip_lab._notebook import shown
 from geolip_lab.types import DataSummary
 
@@ -18,8 +18,8 @@ def data(source: Any, overrides: Overrides = ()) -> DataSummary:
     from geolip_tuning.autotune.recognition import recognise
 
     source = store_data(source)
-    named = "task" in overridden(overrides)
-    task = task_named(overrides) if named else recognise(source)
+    named = overridden(overrides).get("task")
+    task = read({"task": named}).task if named else recognise(source)
     preset = task_class(read({"task": task})).autotune_preset
     config = read_by(load_config(preset, {"task": task, "data.source": source}, overrides), None)
     found = load_data(config, Home().datasets, None, History(Home().splits), preview=True)

@@ -50,10 +50,12 @@ def train(
     `config` is a preset, a YAML file, a dict, or a run or registered model whose stored config to
     use. `overrides` is a dict of dotted keys, or a list of `KEY=VALUE`. `data` is a path, a frame,
     `(X, y)`, or a dict of these by split; the store keeps a copy of all but a path. With `resume`,
-    a run's id, that run continues from its checkpoint, and `config` may be left out. A run that is
-    repeated by its id also gives its `differences` in code, data and libraries. `trust_code` is as
-    for `load`.
+    a run's id, that run continues from its checkpoint, and `config` may be left out, as it may
+    with `train.init_from`, whose config is then used. A run that is repeated by its id also gives
+    its `differences` in code, data and libraries. `trust_code` is as for `load`.
     """
+    if config is None and resume is None:
+        config = overridden(overrides).get("train.init_from")
     if config is None and resume is None:
         raise UserError(
             "Name a preset or a YAML file to train. `geolip presets` lists the presets."

@@ -271,7 +271,7 @@ class Predictor:
             source = config.train.init_from
             raise UserError(
                 f"train.init_from names another architecture: {'; '.join(changes)}. To start "
-                f"from its settings too, run: geolip train {source} train.init_from={source}"
+                f"from its settings too, run: geolip train train.init_from={source}"
             )
 
     def initialise(self, task: Task, network: nn.Module) -> None:

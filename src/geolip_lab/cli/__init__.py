@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -56,7 +57,7 @@ def train(
     json: Json = False,
 ) -> None:
     """Train one tracked run."""
-    if resume and config and "=" in config:
+    if config and "=" in config and not Path(config).exists():
         overrides = [config, *(overrides or [])]
         config = None
     _show(

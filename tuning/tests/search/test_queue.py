@@ -128,6 +128,17 @@ def test_a_sweep_begins_with_what_an_earlier_one_taught(open_queue, sampler):
     assert sum(rate > 2e-3 for rate in tried[3:]) >= 3  # by chance, a quarter would be
 
 
+def test_a_search_with_two_objectives_learns_from_an_earlier_one_too(open_queue):
+    rates = sorted((10 ** (-n / 8) for n in range(14, 48)), key=near, reverse=True)
+    done = {"state": "COMPLETE", "seconds": EPOCHS}
+    earlier = [TrialResult(n, {"train.lr": r}, value=near(r), **done) for n, r in enumerate(rates)]
+    sweep = {"sampler": "tpe", "second_objective": "seconds", "pruner": "none", "trials": 30}
+    wide = {"train.lr": {"low": 1e-6, "high": 0.02, "log": True}}
+    queue = open_queue(earlier=earlier, space=wide, **sweep)
+    proposed = [queue.proposer.propose()["train.lr"] for _ in range(20)]
+    assert sum(rate > 2e-3 for rate in proposed) >= 12  # by chance, a quarter would be
+
+
 def test_the_control_tunes_its_own_rate(open_queue):
     queue = open_queue(trials=1, confirm_top=1, control=True)
     run(queue, lambda s: near(s["train.lr"], 0.015 if "model.architecture" in s else 0.005))

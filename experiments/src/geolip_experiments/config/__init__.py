@@ -15,6 +15,5 @@ from geolip_experiments.config.files import (
     overridden,
     preset_names,
     preset_text,
-    task_named,
 )
 from geolip_experiments.schema import *  # noqa: F403

@@ -11,7 +11,7 @@ from geolip_experiments.errors import UserError, did_you_mean, redact
 from geolip_experiments.schema.keys import Keys, keys_of
 from geolip_experiments.schema.syntax import MAX_BYTES, parse, to_yaml
 from geolip_experiments.schema.tree import Config
-from geolip_experiments.schema.validation import dotted, read
+from geolip_experiments.schema.validation import dotted
 
 Overrides = Mapping[str, Any] | Sequence[str]
 
@@ -64,12 +64,9 @@ def load_config(source: str | Path | Mapping[str, Any] | Config, *overrides: Ove
     return build(*layers, *overrides_as(keys))
 
 
-def task_named(overrides: Overrides) -> str:
-    return read(*_given(overrides, keys_of(Config))).task
-
-
-def overridden(overrides: Overrides) -> list[str]:
-    return [key for layer in _given(overrides, keys_of(Config)) for key, _ in dotted(layer)]
+def overridden(overrides: Overrides) -> dict[str, Any]:
+    """The values by dotted key, before any is checked."""
+    return dict(item for layer in _given(overrides, keys_of(Config)) for item in dotted(layer))
 
 
 def dump(config: Config, *, sweep: bool = False) -> str:

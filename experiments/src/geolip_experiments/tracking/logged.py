@@ -35,10 +35,7 @@ def log_model(store: Store, run: Run, model: Predictor, weights: bytes) -> Logge
     with tempfile.TemporaryDirectory() as scratch, as_user_error():
         encoder = None
         if tags.ENCODER in own:
-            files = EncoderFiles(
-                EncoderFiles.name_in(model.info), is_plain="encoder_is_plain" in model.info
-            )
-            encoder = files.copy_to(Path(scratch, "encoder"))
+            encoder = EncoderFiles.of(model.info).copy_to(Path(scratch, "encoder"))
         folder = save_model(model, weights, Path(scratch), encoder)
         name = re.sub(r"\W+", "-", run.info.run_name)
         logged = client.create_logged_model(run.info.experiment_id, name, run_id, own)

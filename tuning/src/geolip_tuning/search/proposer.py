@@ -54,8 +54,10 @@ class Proposer:
             if config.sweep.sampler == "prior" and space.ranges
             else None
         )
-        for result in () if config.sweep.second_objective else earlier:
-            self._teach(result.settings, result.objectives(None))
+        second = config.sweep.second_objective
+        for result in earlier:
+            if not second or (result.state == "COMPLETE" and getattr(result, second)):
+                self._teach(result.settings, result.objectives(second))
         for result in known:
             self.learn(result)
 

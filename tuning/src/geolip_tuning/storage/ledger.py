@@ -45,6 +45,7 @@ _DEFINING = (
     "sweep.second_objective",
 )
 _INCIDENTAL = ("train.device", "train.execution", "train.workers")
+_INHERITED = ("number", "settings", "value", "parameters", "seconds", "state")
 _OUTCOME = ("value", "loss", "parameters", "seconds", "epochs", "reason", "curve")
 
 P = ParamSpec("P")
@@ -102,11 +103,12 @@ class Ledger:
     def earlier(self) -> list[TrialResult]:
         """The trials of the sweep that this one learns from, best first."""
         rows = self._study.user_attrs.get("from", ())
-        return [TrialResult(number, settings, value=value) for number, settings, value in rows]
+        return [TrialResult(**dict(zip(_INHERITED, row, strict=False))) for row in rows]
 
     @_persistent
     def inherit(self, earlier: list[TrialResult]) -> None:
-        self._study.set_user_attr("from", [[t.number, t.settings, t.value] for t in earlier])
+        rows = [[getattr(trial, name) for name in _INHERITED] for trial in earlier]
+        self._study.set_user_attr("from", rows)
 
     def numbers(self, state: str) -> list[int]:
         return [number for number, result in self.results.items() if result.state == state]
