@@ -144,6 +144,21 @@ def test_the_evidence_sums_to_the_answer_for_any_inputs_and_target(home, columns
     assert len(model.explain()["anchors"]) == 30
 
 
+@pytest.mark.parametrize("columns", [["note"], ["note", "reply"]])
+def test_the_linear_model_beside_a_read_out_explains_itself_by_word(home, columns):
+    rng = random.Random(0)
+    notes = [f"the receipt for trip {n} is {rng.choice(['lost', 'here'])}" for n in range(200)]
+    rows = {"note": notes, "reply": [f"the answer to mail {n}" for n in range(200)]}
+    frame = pl.DataFrame({name: rows[name] for name in columns}).with_columns(
+        size=pl.Series([rng.random() for _ in notes]), label=pl.col("note").str.ends_with("lost")
+    )
+    model, _ = load("table", frame, changes={"model.pooling": "readout", "train.epochs": 1})
+    row = {"note": "Lost, the receipt is lost", "reply": "", "size": 0.5}
+    result = model.explain([{name: row[name] for name in [*columns, "size"]}])
+    assert [each["token"] for each in result["tokens"][:2]] in (["Lost", "lost"], ["lost", "Lost"])
+    assert total(result) == pytest.approx(result["logit"], abs=1e-3)
+
+
 def test_the_threshold_decides_which_labels_are_given_and_scored(home):
     frame = pl.DataFrame({"text": [f"item {n}" for n in range(200)], "labels": ["a", "a;b"] * 100})
     baselines = set()

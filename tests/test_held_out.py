@@ -2,6 +2,7 @@
 
 import random
 
+import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
@@ -75,8 +76,32 @@ def test_models_compare_when_they_were_scored_on_the_same_rows(coins):
     else:
         assert lab.promote(other["run_id"], "m")["version"] == 2
     elsewhere = lab.train("text", QUICK | {"data.split_seed": 1}, data=path)
-    with pytest.raises(lab.UserError, match="other data"):
+    with pytest.raises(lab.UserError, match=r"other data.*trained on some"):
         lab.promote(elsewhere["run_id"], "m")
+
+
+@pytest.mark.parametrize("is_dated", [False, True])
+def test_a_model_of_grown_data_meets_the_champion_on_its_own_rows(home, tmp_path, is_dated):
+    rng = np.random.default_rng(0)
+    x, z, other = rng.normal(size=(3, 600))
+    rows = pl.DataFrame({"x": x, "z": z, "label": np.where(x + 2 * z > 0, "a", "b")})
+    if is_dated:
+        rows = rows.with_columns(day=np.datetime64("2024-01-01") + np.arange(600))
+
+    def trained(frame, name, **settings):
+        frame.write_csv(path := tmp_path / f"{name}.csv")
+        return lab.train("table", {"predictor": "linear"} | settings, data=path)["run_id"]
+
+    lab.promote(trained(rows.drop("z")[:500], "january"), "m")
+    with pytest.raises(lab.UserError, match="none in common"):
+        lab.promote(trained(rows.with_columns(x=other), "unrelated"), "m")
+    settings = {"data.label_column": "sign", "data.ignore_columns": "label"}
+    signs = trained(rows.with_columns(sign=np.where(z > 0, "a", "b")), "signs", **settings)
+    with pytest.raises(lab.UserError, match="other rows or labels"):
+        lab.promote(signs, "m")
+    assert lab.promote(trained(rows[:560], "february"), "m")["version"] == 2
+    with pytest.raises(lab.UserError, match="is worse than"):
+        lab.promote(trained(rows, "march", **{"data.ignore_columns": "z"}), "m")
 
 
 def test_rows_are_known_after_pandas_has_saved_them_again(home, tmp_path):

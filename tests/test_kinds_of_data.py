@@ -294,3 +294,35 @@ def test_a_column_of_new_categories_is_refused_and_a_few_raise_novelty(save, rng
         model.predict([("0", 0.5), ("1", 0.5), ("2", 0.5)])
     known, new = model.predict([("plan1", 0.5), ("gold", 0.5)])
     assert new["novelty"] > known["novelty"] + 0.5
+
+
+def claims(rng, count=300):
+    return [
+        {
+            "claim id": f"EX-{n}",
+            "category": rng.choice(["hotel", "meals"]),
+            "comment": f"the receipt for trip {n} is {(state := rng.choice(['lost', 'here']))}",
+            "decision": "rejected" if state == "lost" else "approved",
+        }
+        for n in range(count)
+    ]
+
+
+def test_a_column_named_category_is_the_label_only_without_a_rival(save, rng):
+    with pytest.raises(lab.UserError, match=r"could be any of .*'category'.*'decision'"):
+        lab.data(path := save(rows := claims(rng)))
+    found = lab.data(path, ["data.label_column=decision", "data.ignore_columns=category"])
+    assert list(found["inputs"]) == ["comment"]
+    assert "set 'data.columns.claim id=category'." in found["left_out"]["claim id"]
+    alone = save([{k: row[k] for k in ("category", "comment")} for row in rows], "alone.csv")
+    assert lab.data(alone)["chosen"]["label_column"] == "category"
+
+
+@pytest.mark.parametrize("preset", ["table", "text"])
+def test_the_doctor_says_when_only_the_linear_model_has_learnt(home, save, rng, preset):
+    settings = {"data.label_column": "decision", "train.lr": 1e-6, "train.epochs": 3}
+    run = lab.train(preset, settings, data=save(claims(rng)))
+    assert run["metrics"]["val/accuracy"] == 1
+    assert "underfitting" in [each["rule"] for each in lab.doctor(run["run_id"])["findings"]]
+    with pytest.raises(lab.UserError, match="reads a table with 'category', 'comment'"):
+        lab.predict(run["run_id"], ["the receipt is lost"])

@@ -95,6 +95,9 @@ def test_a_sweeps_report_while_it_runs_and_when_it_is_done(
         "main"
     )
 
+    open_report(single["best"]["run_id"])
+    assert "baseline" in page.inner_text("section")
+
     more = {"sweep.confirm_top": 1, "sweep.confirm_seeds": 2, "sweep.start": [{"train.lr": 1e30}]}
     sweep = lab.sweep("smoke", TINY | more, name=NASTY, trials=12)
     assert open_report(sweep["run_id"]) == SWEEP_CHARTS

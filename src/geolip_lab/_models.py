@@ -148,7 +148,7 @@ def promote(
     """Register a run, or a sweep's winner, as a version of `model`, and give it `alias`.
 
     `trial` picks another trial of the sweep. Only `force` takes the alias from a version that
-    scores better, or was scored on other data.
+    scores better, or cannot be scored fairly on this model's validation rows.
     """
     from geolip_experiments.tracking import registry
     from geolip_experiments.tracking.store import open_store

@@ -183,7 +183,7 @@ class _Service:
                 named[names[0]] = named.get(self._own_name(), ...)
             cells = [record.get(name, named.get(name.lower(), ...)) for name in names]
             if absent := [name for name, cell in zip(names, cells, strict=True) if cell is ...]:
-                raise UserError(f"Row {number} lacks {listing(absent)}. Give null for a gap.")
+                raise UserError(f"Row {number} lacks {listing(absent)}. Give null if it is empty.")
         elif len(cells := record if isinstance(record, list) and names[1:] else [record]) != len(
             names
         ):

@@ -48,6 +48,29 @@ def own_rows(
     return data
 
 
+def scores_beside(model: Predictor, earlier: Predictor) -> dict[str, float]:
+    """What an `earlier` model scores on the validation rows of `model`, whose data has grown from
+    its own. The error says why that would not be a fair comparison."""
+    if not all(m.lineage and m.config.data.reader == READER for m in (model, earlier)):
+        raise UserError("One of them does not record its rows.")
+    if model.config.data.folds or model.config.data.refit or "val" not in model.lineage[0].ids:
+        raise UserError("This model has no validation rows apart from its training rows.")
+    source = model.config.data.source
+    data = own_rows(model, "val", override(earlier.config, {"data.source": source}), earlier.info)
+    if not (data.val and data.identity and data.identity.scored_on == model.val_fingerprint):
+        raise UserError("They read other rows or labels from this model's data.")
+    rows = data.identity.assignments
+    for each in earlier.lineage:
+        if (each.columns, each.repeats) != (rows.columns, rows.repeats):
+            raise UserError("It is not known which of this model's rows that version trained on.")
+        if rows.shares("val", each, "train"):
+            raise UserError("That version trained on some of this model's validation rows.")
+    is_kept = any(rows.shares("val", earlier.lineage[0], name) for name in ("val", "test"))
+    if not (is_kept or source == earlier.config.data.source):
+        raise UserError("Their held-out rows have none in common.")
+    return earlier.score(data.val, "val")
+
+
 def described_split(model: Predictor) -> str:
     """The split by which to show what a model does. One with folds has no validation rows."""
     has_val = not model.config.data.folds and (not model.lineage or "val" in model.lineage[0].ids)

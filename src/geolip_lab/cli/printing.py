@@ -25,6 +25,12 @@ Result = dict[str, Any]
 
 LEADERS = 10
 ANCHORS = 20  # of each layer
+ROLES = {
+    "label_column": "It is the label. To predict another column, set data.label_column.",
+    "split_column": "It names each row's split.",
+    "group_column": "Rows that agree in it stay in one split.",
+    "time_column": "The latest rows by this column are held out.",
+}
 
 
 def json(result: Any) -> None:
@@ -54,7 +60,7 @@ def data(result: Result) -> None:
     for role, names in result["chosen"].items():
         for name in [names] if isinstance(names, str) else names:
             if role != "text_column":
-                uses[name] = [uses.get(name, [""])[0], f"It gives the {role.split('_')[0]}."]
+                uses[name] = [uses.get(name, [""])[0], ROLES[role]]
     if columns := [[name, *uses[name]] for name in result["columns"] if name in uses]:
         _line("")
         _table(plain_table(["column", "read as", ""], columns))
@@ -390,7 +396,7 @@ def _nearest(anchor: Result) -> str:
 
 
 def _sources(anchors: list[int | None]) -> str:
-    return ", ".join("the linear model" if each is None else str(each) for each in anchors)
+    return ", ".join("the linear model" if each is None else f"anchor {each}" for each in anchors)
 
 
 def evidence(result: Result) -> None:
@@ -412,15 +418,16 @@ def evidence(result: Result) -> None:
     what = f"The logit of {result['explains']}" if "explains" in result else "The value"
     _line(f"\n{what} is {total:.4g}, which is the sum of these:")
     _table(
-        plain_table(["token", "adds", "chief anchors"], ([a, f"{b:+.3g}", c] for a, b, c in rows))
+        plain_table(["token", "adds", "mainly through"], ([a, f"{b:+.3g}", c] for a, b, c in rows))
     )
     if "page" in result:
         _line(f"Page: {result['page']}")
 
 
 def presets(texts: dict[str, str]) -> None:
+    width = max(map(len, texts))
     for name, text in texts.items():
-        _line(f"{name:<16}{text.splitlines()[0].removeprefix('# ')}")
+        _line(f"{name:<{width}}  {text.splitlines()[0].removeprefix('# ')}")
 
 
 def preset(texts: dict[str, str]) -> None:

@@ -36,6 +36,8 @@ def tables_of(store: Store, run: Run) -> Tables:
 def page_of(store: Store, run: Run, examples: bool = True) -> str:
     if run.data.tags[tags.KIND] == "sweep":
         return _sweep_page(store, SweepResults.read(store, run, "geometry/"))
+    for sweep in store.named(run.data.tags[tags.SWEEP]) if tags.SWEEP in run.data.tags else ():
+        run.data.tags[tags.BASELINES] = sweep.data.tags.get(tags.BASELINES, "[]")
     return run_page(run, store.config_of(run), *_run_tables(store, run, examples))
 
 

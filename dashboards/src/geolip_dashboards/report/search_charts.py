@@ -91,7 +91,10 @@ class SearchCharts:
         self.order = [each.key for each in sweep.importances]
         scored = [trial for trial in self.board.trials if trial.value is not None]
         self.trials = scored and [*scored, *(t for t in self.board.trials if t.state == "FAIL")]
-        self.worst = scored[-1].value if scored else 0
+        self.worst = (scored[-1].value or 0) if scored else 0
+        is_tie = scored and scored[0].value == self.worst  # which Plotly would pad by a whole unit
+        self.span = [self.worst - 0.01, self.worst + 0.01] if is_tie else None
+        self.scores = axis(self.metric, range=self.span)
 
     def history(self) -> Figure:
         trials = sorted(self.trials, key=lambda trial: trial.number)
@@ -99,7 +102,7 @@ class SearchCharts:
         best = {"x": numbers, "y": list(accumulate(scores, max if self.board.maximize else min))}
         best |= {"name": "best so far", "mode": "lines", "line": {"color": ORANGE, "shape": "hv"}}  # type: ignore[dict-item]
         traces = [best, *dots(zip(trials, numbers, scores, strict=True), self.board)]
-        return figure(traces, numeric_axis("trial", numbers), axis(self.metric))
+        return figure(traces, numeric_axis("trial", numbers), self.scores)
 
     def settings(self) -> Figure | None:
         """The most important first."""
@@ -110,7 +113,7 @@ class SearchCharts:
             if len(set(places)) > 1:
                 scores = list(map(self._score, trials))
                 points = dots(zip(trials, places, scores, strict=True), self.board)
-                panels[key] = figure([_trend(places, scores), *points], across, axis(self.metric))
+                panels[key] = figure([_trend(places, scores), *points], across, self.scores)
         return subplots(panels, legend=True)
 
     def pair(self, first: str, second: str) -> Figure | None:
@@ -124,6 +127,7 @@ class SearchCharts:
             trace["marker"] = trace["marker"] | look | {"size": trace["marker"]["size"] + 5}
         colours = {"colorscale": SCALE, "reversescale": not self.board.maximize}
         colours["colorbar"] = colour_bar(self.metric)
+        colours |= dict(zip(("cmin", "cmax"), self.span or (), strict=False))
         return figure(traces, across, up, coloraxis=colours, showlegend=False)
 
     def pareto(self) -> Figure | None:
@@ -133,9 +137,10 @@ class SearchCharts:
         front = Leaderboard(trials, self.board.maximize, cost).front
         line: Trace = {"x": [getattr(t, cost) for t in front], "y": [t.value for t in front]}
         line |= {"name": "front", "mode": "lines", "line": {"color": ORANGE, "shape": "vh"}}
+        line["showlegend"] = len(front) > 1
         points = [(trial, getattr(trial, cost), trial.value) for trial in trials]
         across = axis(cost, nticks=5, tickangle=0)
-        return figure([line, *dots(points, self.board)], across, axis(self.metric))
+        return figure([line, *dots(points, self.board)], across, self.scores)
 
     def _score(self, trial: TrialResult) -> Any:
         return self.worst if trial.value is None else trial.value

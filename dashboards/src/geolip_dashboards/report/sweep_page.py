@@ -69,9 +69,8 @@ def _evidence(sweep: SweepResults, config: Config, tables: Tables) -> Iterator[s
     hint = "The mean over seeds, within one standard deviation. Bands that overlap may be a tie."
     yield chart("Over seeds", hint, charts.seeds())
     yield chart("Learning curves", "A cross marks where a trial stopped early.", charts.curves())
-    yield chart(
-        "Pareto front", "No trial beats one on the line in both score and cost.", search.pareto()
-    )
+    hint = "A line joins the trials that no other beats in both score and cost."
+    yield chart("Pareto front", hint, search.pareto())
     hint = "Complete trials at their last epoch, averaged over layers. A trend is only a lead."
     geometry = chart("Geometry against score", hint, charts.geometry(), wide=True)
     yield folded("How the geometry went with the score", geometry)

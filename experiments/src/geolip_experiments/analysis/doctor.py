@@ -22,6 +22,7 @@ RISE = 0.05  # validation loss above its lowest
 STILL_MOVING = 0.1  # of the movement per epoch before overfitting
 FEW_ACTIVE = 0.4  # of the anchors
 COLLAPSED = 0.97  # mean cosine among embeddings
+IDLE = 0.8  # of the untrained loss
 IDLE_FILM = 0.005
 SHUT, SATURATED = 0.02, 0.98
 ENOUGH = {"n_anchors": 128, "manifold_dim": 16}  # below which it loses on real data
@@ -91,7 +92,7 @@ def overfitting_onset(history: History) -> int | None:
         scale = max(now["train/initial_loss"], 0.5)
         apart = now["val/loss"] - now["train/loss"] > GAP * scale
         risen = now["val/loss"] - lowest["val/loss"] > RISE * scale
-        worse = apart or (risen and now["train/loss"] < lowest["train/loss"])
+        worse = apart or (risen and now["train/loss"] < min(lowest["train/loss"], now["val/loss"]))
         onset = (onset or report.epoch) if worse else None
     return onset if onset and onset < history[-1].epoch else None
 
@@ -124,6 +125,8 @@ def _with_task_rules(config: Config, history: History, findings: list[Finding]) 
 def _underfitting(config: Config, history: History) -> Iterator[Finding]:
     last = history[-1].metrics
     loss = min(last["train/loss"], last.get("val/loss", math.inf))  # the first is an epoch's mean
+    if len(history) > 2 and last["train/loss"] > IDLE * last["train/initial_loss"]:
+        loss = last["train/loss"]  # a low validation loss is then a linear model's beside it
     if (share := loss / max(last["train/initial_loss"], 1e-9)) > UNFIT:
         evidence = (
             f"After {len(history)} epochs the loss is {loss:.3g}, still "

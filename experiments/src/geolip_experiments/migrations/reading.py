@@ -54,6 +54,7 @@ class Reader2(Reading):
     averages: ClassVar[bool] = False
     cuts_assays: ClassVar[bool] = False
     hashes_encodings: ClassVar[bool] = True
+    vague_labels: ClassVar[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:
         vars(self).update(time_column="none", max_skipped=1, classes=self.classes or "top")

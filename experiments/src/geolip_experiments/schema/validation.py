@@ -154,6 +154,8 @@ def _spelled_out(key: str, value: Any) -> Any:
     """Expand shorthand: a list is a range's choices, and a lone condition is a list of one."""
     if key in MAPS and value is None:
         return {}
+    if key == "data.ignore_columns" and isinstance(value, str | int):
+        return [name.strip() for name in str(value).split(",")]
     if key == "data.columns" and isinstance(value, Mapping):
         return {_text(name): kind for name, kind in value.items()}
     if key in ("sweep.start", "sweep.ablate") and isinstance(value, list):

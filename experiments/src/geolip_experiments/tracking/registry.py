@@ -9,7 +9,7 @@ from mlflow.entities.model_registry import ModelVersion
 
 from geolip_experiments.console import say
 from geolip_experiments.errors import UserError
-from geolip_experiments.held_out import own_rows, rows_digest
+from geolip_experiments.held_out import own_rows, rows_digest, scores_beside
 from geolip_experiments.home import FORMAT
 from geolip_experiments.predictor import Predictor
 from geolip_experiments.tracking import folders, tags
@@ -86,12 +86,16 @@ def _registered(store: Store, name: str) -> tuple[dict[str, Any], list[ModelVers
 def _check_challenger(store: Store, model: Predictor, holder: ModelVersion, alias: str) -> None:
     metric, standing = f"val/{model.task.metric}", holder.tags
     held = f"version {holder.version} of {holder.name}, which holds the alias {alias}"
+    why = ""
     if metric in model.scores and standing.get(tags.VAL_DATA) != _scored_on(model):
-        standing = _standing(store, model, holder)
+        try:
+            standing = _standing(store, model, holder)
+        except (UserError, MlflowException, OSError) as error:  # as when it is not one of ours
+            standing, why = {}, f" {error}"
     if metric not in model.scores:
         problem = f"This model has no validation score to compare with {held}."
     elif metric not in standing:
-        problem = f"This model was scored on other data than {held}, so the two do not compare."
+        problem = f"This model was scored on other data than {held}, so they do not compare.{why}"
     else:
         ours, theirs = model.scores[metric], float(standing[metric])
         if ours == theirs or (ours > theirs) == model.task.maximize:
@@ -101,17 +105,21 @@ def _check_challenger(store: Store, model: Predictor, holder: ModelVersion, alia
 
 
 def _standing(store: Store, model: Predictor, version: ModelVersion) -> dict[str, Any]:
-    """The scores in a version's weights, if they are of the same rows as `model`'s. One that the
-    UI or an earlier release registered has no tag that would tell."""
-    try:
-        other = Predictor.from_bytes(version_weights(store, version), version.name)
-    except (UserError, MlflowException, OSError):  # it is not one of ours
-        return {}
-    is_same = _scored_on(model) == _scored_on(other) or (
+    """A version's scores on the same rows as `model`'s. One that the UI or an earlier release
+    registered has no tag that would tell."""
+    other = Predictor.from_bytes(version_weights(store, version), version.name)
+    if _scored_on(model) == _scored_on(other) or (
         model.config.data.folds == other.config.data.folds
         and rows_digest(model) == rows_digest(other)
-    )
-    return other.scores if is_same else {}
+    ):
+        return other.scores
+    scores = scores_beside(model, other)
+    if (metric := f"val/{model.task.metric}") in scores:
+        say(
+            f"On this model's validation rows, version {version.version} has a {metric} of "
+            f"{scores[metric]:.4f}, and this model {model.scores[metric]:.4f}."
+        )
+    return scores
 
 
 def _scored_on(model: Predictor) -> str:

@@ -72,6 +72,8 @@ class Reading(SplitRule):
     """Whether a protein's fingerprint covers the encoder's outputs, which differ by device."""
     not_metadata: ClassVar[tuple[str, ...]] = (".json", ".txt")
     """The endings of files named `metadata` that list no images."""
+    vague_labels: ClassVar[tuple[str, ...]] = ("category",)
+    """Usual names of a label that are just as usual for an input."""
     preparation: ClassVar[Mapping[str, Any]] = {}
     """Choices that hold for every input, in the place of those that fitting it would make."""
 

@@ -239,10 +239,11 @@ class Leaderboard:
             size = (
                 f" It has {self.winner.parameters / self.default.parameters:.0%} of the default's"
             )
+        side = "beyond" if ours.differs_from(theirs) else "within"
+        test = f"The difference is {side} seed noise (Welch's t-test at {SIGNIFICANCE:.0%})."
         return (
             f"{name} scores {ours}, and the default {theirs}.{size and f'{size} parameters.'} "
-            f"The difference is {'beyond' if ours.differs_from(theirs) else 'within'} seed noise "
-            f"(Welch's t-test at {SIGNIFICANCE:.0%})."
+            f"{'The search did not improve on the default.' if ours.mean == theirs.mean else test}"
         )
 
     def _runs(self, trial: TrialResult) -> list[TrialResult]:

@@ -56,6 +56,7 @@ def _verdict(sweep: SweepResults) -> str:
     if default and default is not winner and default.value is not None:
         gain = (winner.value - default.value) * (1 if board.maximize else -1)
         lead = f", {abs(gain):.4f} {'better' if gain >= 0 else 'worse'} than the default's"
+        lead = lead if gain else ", which ties with the default's"
     noise = "Seed noise has not been measured, and the best of many trials is partly lucky."
     cut = " It was cut short, as sweep.time ended before its last step." * bool(winner.reason)
     return (
@@ -75,7 +76,7 @@ def comparison_summary(entrants: Sequence[Entrant], names: Sequence[str]) -> Ite
         ranked = sorted(scored, key=lambda pair: pair[1].score(metric), reverse=maximize)
         yield _lead(*ranked[0], *ranked[1], metric)
     elif len(scored) > 1:
-        why = "were scored on other rows" if found else "have no score in common"
+        why = "were scored on different rows" if found else "have no score in common"
         yield f"These {why}, so none can be called better."
     for name, each in named:
         if each.has_failed:

@@ -7,10 +7,12 @@ from torch import Tensor
 
 from geolip_data import Batch
 from geolip_data.core import listing
+from geolip_data.inputs import locator
 from geolip_experiments.errors import UserError
 from geolip_experiments.tasks._evidence import Evidence, Explanation, Token, evidence_of
 from geolip_experiments.tasks._fitting import Calibration
-from geolip_experiments.tasks._supervised.features import FieldFeatures
+from geolip_experiments.tasks._supervised.features import FieldFeatures, Words
+from geolip_experiments.tasks._supervised.naming import in_text
 from geolip_experiments.tasks._supervised.network import FixedLinear, Network
 from geolip_experiments.tasks._supervised.targets import Target, offsets_in
 from geolip_model.analysis import watch
@@ -51,7 +53,7 @@ def explanation(
 def _linear_terms(
     linear: FixedLinear, index: int, batch: Batch, tokens: list[Token], info: dict[str, Any]
 ) -> Iterator[tuple[Token, Tensor]]:
-    """A term for each field, and one for all the columns of each other kind."""
+    """A term for each field and each word, and one for all the columns of each other kind."""
     parts: list[Any] = list(linear.features)
     blocks = linear.weight[index].split([part.width for part in parts])
     for kind, part, weights in zip(info["linear"], parts, blocks, strict=True):
@@ -60,5 +62,21 @@ def _linear_terms(
             sums, numbers = terms[len(part.mean) + part.numbered(batch)[0]], len(part.mean)
             sums[:numbers] += terms[:numbers]
             yield from zip(tokens[-len(sums) :], sums, strict=True)
+        elif isinstance(part, Words):
+            yield from _word_terms(part, terms, batch, tokens)
         else:
             yield Token(f"(all of {' and '.join(info['inputs'][kind])})"), terms.sum()
+
+
+def _word_terms(
+    part: Words, terms: Tensor, batch: Batch, tokens: list[Token]
+) -> Iterator[tuple[Token, Tensor]]:
+    """A token that occurs several times shares its term among them."""
+    columns, size = part.info["inputs"]["tokens"], len(part.rarity)
+    locate, texts = locator(part.info), {token.column: token.text or "" for token in tokens}
+    for column, slot, own in zip(columns, part.slots, terms.split(size), strict=False):
+        ids = (padded := batch[f"tokens{slot}"][0].long())[padded > 0]
+        words = in_text(column, texts[column], locate(texts[column]))
+        yield from zip(words, (own / ids.bincount(minlength=size))[ids], strict=True)
+    if part.is_pair:
+        yield Token(f"(how {' and '.join(columns)} compare)"), terms[2 * size :].sum()

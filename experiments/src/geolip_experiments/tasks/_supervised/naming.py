@@ -25,16 +25,16 @@ def _words(stem: Any, source: Any, batch: Batch, cells: Cells) -> Segments:
         return (covering(span for _, span in group) for _, group in groups)
 
     for column in stem.columns:
-        yield [_in_text(column, text, shared(locate(text))) for text in cells[column]]
+        yield [in_text(column, text, shared(locate(text))) for text in cells[column]]
 
 
 def _encoded_words(stem: Any, source: Any, batch: Batch, cells: Cells) -> Segments:
     settings = source.info["max_length"], source.layers
     for column in stem.columns:
-        yield [_in_text(column, t, source.encoder.text_spans(t, *settings)) for t in cells[column]]
+        yield [in_text(column, t, source.encoder.text_spans(t, *settings)) for t in cells[column]]
 
 
-def _in_text(column: str, text: str, spans: Iterable[Span]) -> list[Token]:
+def in_text(column: str, text: str, spans: Iterable[Span]) -> list[Token]:
     nothing = "(whole text)" if text.strip() else f"{column} = (missing)"
     return [
         Token(text[start:end] or nothing, column, text, (start, end) if end else None)

@@ -40,7 +40,8 @@ class LabelledData(TableData, TokenData):
     columns: dict[str, Kind] = Field({})
     """What a column is read as, as in `data.columns.zip=category`. That column is always used."""
     ignore_columns: Annotated[list[str | int], Role.READS] = Field([])
-    """Columns that the model must not learn from, by name or by number from 1."""
+    """Columns that the model must not learn from, by name or by number from 1, as in
+    `data.ignore_columns=id,notes`."""
     text_column: Annotated[str | None, Role.READS] = None
     """Learn from this column of text alone. The default is to use every column."""
     day_first: Annotated[bool | None, Role.READS] = None

@@ -2,6 +2,7 @@
 
 import copy
 import io
+import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -15,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from geolip_data import Batch, DataError, Dataset, Split
-from geolip_data.core import TABLE_SUFFIXES
+from geolip_data.core import TABLE_SUFFIXES, listing
 from geolip_data.encoders import FrozenEncoder
 from geolip_data.images import images_in
 from geolip_data.inputs import Cells, Input, inputs_of, slots
@@ -214,6 +215,9 @@ class Supervised(PredictorTask):
             from geolip_data.predicting import sequences_in  # which needs polars
 
             return [*sequences_in(path, len(self.info["mean"]))]
+        if not (self.lone or is_table or os.path.exists(path)):  # noqa: PTH110
+            names = listing(column["name"] for column in self.info["columns"])
+            raise DataError(f"This model reads a table with {names}, and {argument!r} is no file.")
         chunks = self.input_file(path)
         return [pair for chunk in chunks for pair in zip(chunk.names, chunk.inputs, strict=True)]
 
@@ -246,13 +250,12 @@ class Supervised(PredictorTask):
     def doctor_findings(
         cls, config: Config, history: Any, findings: list[Finding]
     ) -> list[Finding]:
-        if (
-            cls.kind == "table"
-        ):  # its network starts from a fitted linear model, with that one's gap
-            losses = [each.metrics.get("val/loss", 0) for each in history]
-            has_risen = losses[-1] > 1.1 * min(losses)
-            findings = [f for f in findings if f.rule not in ("underfitting", "small_readout")]
-            return [f for f in findings if has_risen or f.rule != "overfitting"]
+        if cls.kind == "table":  # it starts from a fitted linear model, with that one's gap
+            losses = [each.metrics.get("val/loss", math.inf) for each in history]
+            lags = history[-1].metrics["train/loss"] > 1.2 * losses[-1]  # if it trains by itself
+            holds = {"overfitting": losses[-1] > 1.1 * min(losses)}
+            holds |= {"underfitting": lags, "small_readout": lags}
+            return [finding for finding in findings if holds.get(finding.rule, True)]
         key, value = {"images": ("shift", 1), "text": ("drop_tokens", 0.2)}.get(cls.kind, (None, 0))
         if key is None or getattr(config.data, key) or config.data.encoder:
             return findings

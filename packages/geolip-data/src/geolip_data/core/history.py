@@ -42,6 +42,11 @@ class Assignments:
             ids[f"train{kind}"] = distinct(np.append(ids[f"train{kind}"], ids.pop(f"val{kind}")))
         return replace(self, ids=ids)
 
+    def shares(self, split: str, other: "Assignments", theirs: str) -> bool:
+        """Whether a row or a group of one split is in a split of the `other` run."""
+        pairs = ((self.ids.get(split + k), other.ids.get(theirs + k)) for k in ("", " groups"))
+        return any(among(a, b).any() for a, b in pairs if a is not None and b is not None)
+
     def places(self, source: Source, by_group: bool = False) -> np.ndarray:
         """The earliest split in which the run had each row of `source`, or else its group."""
         known = {fold(name): name for name in source.hashes}

@@ -1,6 +1,7 @@
 """What is read from each column of a source, as its first table shows."""
 
 import copy
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -72,7 +73,8 @@ def _describe(table: Table, labels: list[str], kinds: Kinds, notes: list[str]) -
     left_out, reasons = {}, []
     for index, (kind, why) in kinds.items():
         name = table.names[index]
-        keep = f" To keep it, set data.columns.{name or index + 1}={kind}." * (why == IDENTIFIER)
+        setting = shlex.quote(f"data.columns.{name or index + 1}={kind}")
+        keep = f" To keep it, set {setting}." * (why == IDENTIFIER)
         if why:
             left_out[name] = f"It {why}.{keep}"
         if why and "data." not in why and (name or kind):  # the user knows of the others

@@ -75,6 +75,9 @@ def label_columns(
                 return lacking
             free = lacking
     named = next(filter(None, ([i for i in free if names[i] in each] for each in usual)), [])
+    last = len(names) - 1
+    if named and names[named[0]] in reading.vague_labels and last in free and last not in named:
+        named += [last] * (kinds[last][0] in ("category", "boolean") and _recurs(table, last))
     has_rich = any(kind in RICH and not why for kind, why in kinds.values())
     plain = [i for i in free if kinds[i][0] not in (*RICH, None, "date") and not kinds[i][1]]
     if flags[1:] and not named and (reading.target == "labels" or (has_rich and flags == plain)):
@@ -83,7 +86,7 @@ def label_columns(
     found = found or (plain if has_rich else [])
     found = found or [i for i in free if has_rich and len(kinds) == 2 and kinds[i][0] not in RICH]
     # Any column of numbers and categories could be the label, so a guess needs more.
-    if len(found) == 1 and (named or found[0] == len(names) - 1 or (has_rich and not plain[1:])):
+    if len(found) == 1 and (named or found[0] == last or (has_rich and not plain[1:])):
         return found
     options = listing((table.names[index] for index in free), 30)
     raise DataError(f"{table.path}: the label could be any of {options}. Set data.label_column.")

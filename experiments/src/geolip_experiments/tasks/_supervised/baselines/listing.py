@@ -23,7 +23,7 @@ def baselines_for(info: dict[str, Any]) -> dict[str, Baseline]:
     if ngrams.text_columns(info):
         found["ngrams"] = Baseline("n-grams with a linear model", 2, len(ngrams.STRENGTHS))
     if "fields" in (inputs := info["inputs"]):
-        name = "gradient boosting" + " on the fields" * (len(inputs) > 1)
+        name = "gradient boosting" + " on numbers and categories" * (len(inputs) > 1)
         found["boosting"] = Baseline(name, len(boosting.USUAL), boosting.VARIANTS)
     if list(inputs) == ["fields"] and FieldFeatures(info).width <= kernel.MOST_FEATURES:
         found["kernel"] = Baseline("a kernel model", 0, len(kernel.VARIANTS))
