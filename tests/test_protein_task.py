@@ -1,10 +1,13 @@
 import random
+import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from scipy import stats
 
+import geolip_lab as lab
 from geolip_data import DataError, Split
 from geolip_data.protein.encoder import Encoder
 from geolip_data.protein.variants import AMINO_ACIDS, every_substitution
@@ -234,3 +237,15 @@ def test_one_more_substitution_costs_fitness_though_training_had_only_single_one
         for mutants in (singles, doubles)
     )
     assert two < one
+
+
+def test_a_papers_interval_counts_the_assays_and_not_their_variants(data, folder, home, tmp_path):
+    source = shutil.copytree(folder, tmp_path / "proteins")
+    for file in source.glob("train/p[01].*"):
+        file.rename(source / "test" / file.name)
+    run_id = lab.train("protein", {"train.epochs": 1}, data=source)["run_id"]
+    [row] = lab.paper(run_id, tmp_path / "paper")["rows"]
+    alone = (lab.evaluate(run_id, assay)["metrics"] for assay in source.glob("test/*.csv"))
+    scores = [metrics["test/spearman"] for metrics in alone]
+    expected = stats.t.interval(0.95, len(scores) - 1, np.mean(scores), stats.sem(scores))
+    assert len(scores) == 3 and (row["low"], row["high"]) == pytest.approx(expected, abs=1e-3)
