@@ -152,12 +152,12 @@ def _errors(tables: Tables) -> Iterator[str]:
     rows = "out-of-fold predictions" if about.get("is_folds") else "validation rows"
     if "confusion" in tables:
         hint = f"A good model has its {rows} on the diagonal. The rest are its mistakes."
-        yield chart("Confusion matrix", hint, charts.confusion(tables["confusion"]))
+        yield (matrix := chart("Confusion matrix", hint, charts.confusion(tables["confusion"])))
         pairs = tables["confusion"].filter(pl.col("true") != pl.col("predicted"))
         top = pairs.sort("count", descending=True, maintain_order=True).head(CONFUSIONS)
         if len(top):
             hint = f"These are {top['count'].sum():,} of its {pairs['count'].sum():,} mistakes."
-            yield section("Commonest confusions", hint, table(top.to_dicts()), wide=False)
+            yield section("Commonest confusions", hint, table(top.to_dicts()), wide=not matrix)
     if "predictions" in tables and about:
         hint = (
             f"Each point is one of {about['rows']:,} {rows}. A perfect model has all on the line."
