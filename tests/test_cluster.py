@@ -138,6 +138,7 @@ def test_trials_take_a_gpu_by_default_and_never_idle_on_one(cluster):
         assert lab.runs().is_empty()
 
 
+@pytest.mark.slow
 def test_the_embedded_cluster_has_no_api_server_and_stays_on_loopback(monkeypatch, free_port):
     import psutil
 

@@ -83,23 +83,27 @@ def test_models_compare_when_they_were_scored_on_the_same_rows(coins):
 @pytest.mark.parametrize("is_dated", [False, True])
 def test_a_model_of_grown_data_meets_the_champion_on_its_own_rows(home, tmp_path, is_dated):
     rng = np.random.default_rng(0)
-    x, z, other = rng.normal(size=(3, 600))
+    x, z, other = rng.normal(size=(3, 800))
     rows = pl.DataFrame({"x": x, "z": z, "label": np.where(x + 2 * z > 0, "a", "b")})
     if is_dated:
-        rows = rows.with_columns(day=np.datetime64("2024-01-01") + np.arange(600))
+        rows = rows.with_columns(day=np.datetime64("2024-01-01") + np.arange(800))
 
     def trained(frame, name, **settings):
         frame.write_csv(path := tmp_path / f"{name}.csv")
         return lab.train("table", {"predictor": "linear"} | settings, data=path)["run_id"]
 
     lab.promote(trained(rows.drop("z")[:500], "january"), "m")
-    with pytest.raises(lab.UserError, match="none in common"):
+    with pytest.raises(lab.UserError, match="lacks many"):
         lab.promote(trained(rows.with_columns(x=other), "unrelated"), "m")
     settings = {"data.label_column": "sign", "data.ignore_columns": "label"}
     signs = trained(rows.with_columns(sign=np.where(z > 0, "a", "b")), "signs", **settings)
-    with pytest.raises(lab.UserError, match="other rows or labels"):
+    with pytest.raises(lab.UserError, match="different things"):
         lab.promote(signs, "m")
-    assert lab.promote(trained(rows[:560], "february"), "m")["version"] == 2
+    with pytest.raises(lab.UserError, match="other data"):
+        lab.promote(trained(rows[:500], "few", **{"data.limit": 20}), "m")
+    with pytest.raises(lab.UserError, match="classes differ"):
+        lab.promote(trained(rows.with_columns(pl.col("label") + "!"), "renamed"), "m")
+    assert lab.promote(trained(rows[:700], "february"), "m")["version"] == 2
     with pytest.raises(lab.UserError, match="is worse than"):
         lab.promote(trained(rows, "march", **{"data.ignore_columns": "z"}), "m")
 

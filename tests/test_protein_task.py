@@ -22,6 +22,8 @@ from geolip_experiments.tasks import load_data
 from geolip_experiments.tasks.protein.ridge import ridge_effects, variant_values
 from geolip_experiments.training.loop import Trainer
 
+pytestmark = pytest.mark.slow  # for its pretrained encoder
+
 OILY = set("ACFILMVWYG")
 
 

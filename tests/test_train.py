@@ -50,8 +50,8 @@ def test_resuming_with_more_epochs_keeps_both_values(store):
 
 
 def test_fine_tuning_starts_where_the_earlier_run_ended(store):
-    first = lab.train("smoke", {"train.epochs": 3})
-    tuned = lab.train(None, {"train.init_from": first["run_id"][:8], "train.epochs": 1})
+    first = lab.train("smoke", {"train.epochs": 3, "name": "text"})  # which is also a preset
+    tuned = lab.train(None, {"train.init_from": "text", "train.epochs": 1})
     fresh = lab.train("smoke", {"train.epochs": 1})
     assert tuned["metrics"]["train/loss"] < 0.7 * fresh["metrics"]["train/loss"]
     assert store.find(tuned["run_id"]).data.params["train.init_from"] == first["run_id"]

@@ -54,14 +54,15 @@ def train(
     with `train.init_from`, whose config is then used. A run that is repeated by its id also gives
     its `differences` in code, data and libraries. `trust_code` is as for `load`.
     """
-    if config is None and resume is None:
-        config = overridden(overrides).get("train.init_from")
-    if config is None and resume is None:
+    parent = overridden(overrides).get("train.init_from")
+    if config is None and resume is None and not parent:
         raise UserError(
             "Name a preset or a YAML file to train. `geolip presets` lists the presets."
         )
     transcript.clear()
     with vouching(trust_code):
+        if config is None and resume is None:
+            config = load(str(parent), trust_code=trust_code).config
         source, original = _stored(resume, winner=False) if config is None else _source(config)
         return _train(_with_data(load_config(source, overrides), data), resume, original)
 

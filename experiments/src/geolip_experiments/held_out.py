@@ -3,6 +3,8 @@
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from geolip_data import Dataset
 from geolip_data.core import SPLITS, Assignments, History
 from geolip_experiments.config import Config, override
@@ -14,6 +16,7 @@ from geolip_experiments.migrations.reading import scored_on
 from geolip_experiments.predictor import EXPORTED, PRIVATE, Predictor
 from geolip_experiments.tasks import load_data
 
+KEPT = 0.75  # of an earlier model's rows, in data that has grown from its own
 CANNOT_CHECK = (
     "An export cannot check for training rows, since it holds no trace of them. If this data has "
     "any, its scores are too good."
@@ -55,19 +58,26 @@ def scores_beside(model: Predictor, earlier: Predictor) -> dict[str, float]:
         raise UserError("One of them does not record its rows.")
     if model.config.data.folds or model.config.data.refit or "val" not in model.lineage[0].ids:
         raise UserError("This model has no validation rows apart from its training rows.")
-    source = model.config.data.source
-    data = own_rows(model, "val", override(earlier.config, {"data.source": source}), earlier.info)
-    if not (data.val and data.identity and data.identity.scored_on == model.val_fingerprint):
-        raise UserError("They read other rows or labels from this model's data.")
-    rows = data.identity.assignments
+    for key in ("classes", "labels"):
+        if set(model.info.get(key, ())) != set(earlier.info.get(key, ())):
+            raise UserError(f"Their {key} differ.")
+    config = override(earlier.config, {"data.source": model.config.data.source})
+    history = History(lineage=model.lineage, wanted=("val", "train", "test"), is_own=True)
+    data = load_data(config, Home().datasets, earlier.info, history)
+    if not (data.val and data.identity):
+        raise UserError("That version finds none of this model's validation rows.")
+    ours, theirs = (m.info.get("source_table", {}).get("label_column") for m in (model, earlier))
+    if not (ours and ours == theirs) and data.identity.scored_on != model.val_fingerprint:
+        raise UserError("They predict different things.")
+    rows, own = data.identity.assignments, earlier.lineage[0]
     for each in earlier.lineage:
         if (each.columns, each.repeats) != (rows.columns, rows.repeats):
             raise UserError("It is not known which of this model's rows that version trained on.")
         if rows.shares("val", each, "train"):
             raise UserError("That version trained on some of this model's validation rows.")
-    is_kept = any(rows.shares("val", earlier.lineage[0], name) for name in ("val", "test"))
-    if not (is_kept or source == earlier.config.data.source):
-        raise UserError("Their held-out rows have none in common.")
+    had, has = (np.concatenate([a.ids[n] for n in SPLITS if n in a.ids]) for a in (own, rows))
+    if np.isin(had, has).mean() < KEPT:
+        raise UserError("This model lacks many of that version's rows.")
     return earlier.score(data.val, "val")
 
 

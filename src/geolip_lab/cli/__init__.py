@@ -2,11 +2,11 @@
 
 import gc as collector
 import io
+import os
 import re
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -57,7 +57,7 @@ def train(
     json: Json = False,
 ) -> None:
     """Train one tracked run."""
-    if config and "=" in config and not Path(config).exists():
+    if config and "=" in config and not os.path.exists(config):  # noqa: PTH110 (never raises)
         overrides = [config, *(overrides or [])]
         config = None
     _show(

@@ -67,7 +67,7 @@ def test_failures_count_even_where_one_seed_is_left():
 
 def test_the_verdict_calls_a_tie_no_improvement():
     results = [trial(0, 0.8), trial(1, 0.9), *repeats(0, [0.8] * 3), *repeats(1, [0.8] * 3)]
-    assert Leaderboard(results, True, None).verdict().endswith("did not improve on the default.")
+    assert Leaderboard(results, True, None).verdict().endswith("found no better score.")
 
 
 def test_the_verdict_admits_a_winner_that_scores_worse():

@@ -90,7 +90,7 @@ def _check_challenger(store: Store, model: Predictor, holder: ModelVersion, alia
     if metric in model.scores and standing.get(tags.VAL_DATA) != _scored_on(model):
         try:
             standing = _standing(store, model, holder)
-        except (UserError, MlflowException, OSError) as error:  # as when it is not one of ours
+        except Exception as error:  # it may not be one of ours, and a user's task may raise any
             standing, why = {}, f" {error}"
     if metric not in model.scores:
         problem = f"This model has no validation score to compare with {held}."

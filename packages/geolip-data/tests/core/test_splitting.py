@@ -127,16 +127,40 @@ def test_rows_stay_in_their_splits_when_they_gain_a_column(tmp_path):
     assert cut(rows, y=rows % 7) == cut(rows, y=rows % 7, z=-rows) == before
     longer = cut(rows := np.arange(600), w=rows % 3)
     assert all(before[name] < longer[name] for name in before)
+    before = cut(rows := 1000 + np.arange(1000) % 700)  # with copies
+    assert cut(rows, u=np.arange(1000)) == before
     other = cut(rows % 20, v=rows)  # another table, whose x does not tell its rows apart
     assert len(other["test"]) > 15
+
+
+def dated(rows):
+    found = replace(source(rows, "number"), times=rows * 1.0, is_dated=True)
+    found.info["source_table"] = {"time_column": "x"}
+    return found
+
+
+@pytest.mark.parametrize("later", [0, 10])
+def test_a_run_on_recent_rows_does_not_shrink_the_splits_of_the_whole(tmp_path, later):
+    history, rows = History(tmp_path, records=True), np.arange(1000)
+    before = members(split(dated(rows), SplitRule(), history))
+    recent = split(dated(np.arange(800, 1000 + later)), SplitRule(), history)
+    assert len(recent.splits["train"]) > 150
+    assert members(split(dated(rows), SplitRule(), history)) == before
+
+
+def test_a_child_learns_from_later_rows_and_resumes_on_the_same():
+    old, new = dated(np.arange(500)), dated(np.arange(1000))
+    history = History(lineage=[Assignments.of(old, split(old, SplitRule(), History()).splits)])
+    child = split(new, SplitRule(), history)
+    assert [len(rows) for rows in child.splits.values()] == [800, 100, 100]
+    resumed = replace(history, begun=Assignments.of(new, child.splits))
+    assert members(split(new, SplitRule(), resumed)) == members(child)
 
 
 def test_the_splits_of_dated_rows_move_forward_as_later_rows_arrive(tmp_path):
     history, starts = History(tmp_path, records=True), []
     for size in range(500, 1000, 5):
-        dated = replace(source(rows := np.arange(size), "number"), times=rows * 1.0, is_dated=True)
-        dated.info["source_table"] = {"time_column": "x"}
-        found, again = (members(split(dated, SplitRule(), history)) for _ in range(2))
+        found, again = (members(split(dated(np.arange(size)), SplitRule(), history)) for _ in "ab")
         assert found == again
         assert max(found["train"]) < min(found["val"]) <= max(found["val"]) < min(found["test"])
         assert len(found["train"]) >= 0.7 * size

@@ -243,7 +243,7 @@ class Leaderboard:
         test = f"The difference is {side} seed noise (Welch's t-test at {SIGNIFICANCE:.0%})."
         return (
             f"{name} scores {ours}, and the default {theirs}.{size and f'{size} parameters.'} "
-            f"{'The search did not improve on the default.' if ours.mean == theirs.mean else test}"
+            f"{'The search found no better score.' if ours.mean == theirs.mean else test}"
         )
 
     def _runs(self, trial: TrialResult) -> list[TrialResult]:

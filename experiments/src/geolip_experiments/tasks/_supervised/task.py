@@ -132,7 +132,8 @@ class Supervised(PredictorTask):
         outputs, truth = network(batch).float(), batch[self.target.key]
         if outputs.ndim == 3:  # each of a read-out's compartments answers by itself
             outputs, truth = outputs.flatten(0, 1), torch.cat([truth] * len(outputs))
-        return self.target.loss(outputs, truth, self.smoothing(network), weights)
+        own = {"share": network.share} if isinstance(network, Network) and network.is_mean else {}
+        return self.target.loss(outputs, truth, self.smoothing(network), weights) | own
 
     def predictors(self) -> dict[str, Baseline]:
         return baselines_for(self.info)
@@ -252,7 +253,8 @@ class Supervised(PredictorTask):
     ) -> list[Finding]:
         if cls.kind == "table":  # it starts from a fitted linear model, with that one's gap
             losses = [each.metrics.get("val/loss", math.inf) for each in history]
-            lags = history[-1].metrics["train/loss"] > 1.2 * losses[-1]  # if it trains by itself
+            last = history[-1].metrics  # with a share if the transformer trains by itself
+            lags = "train/share" in last and last["train/loss"] > 1.2 * losses[-1]
             holds = {"overfitting": losses[-1] > 1.1 * min(losses)}
             holds |= {"underfitting": lags, "small_readout": lags}
             return [finding for finding in findings if holds.get(finding.rule, True)]

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from hashlib import sha256
+from itertools import product, starmap
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from safetensors.numpy import save_file
 from geolip_data.core.errors import DataError
 from geolip_data.core.identity import among, distinct
 from geolip_data.core.names import fold
-from geolip_data.core.rows import SPLITS, UNKNOWN, Rows, Source, tells_apart
+from geolip_data.core.rows import SPLITS, UNKNOWN, Rows, Source
 
 FORMAT = 1
 
@@ -86,13 +87,14 @@ class History:
 
     def recall(self, cut: str, source: Source) -> np.ndarray:
         """1 for a row that this cut has held out before, 0 if it kept it, and else UNKNOWN. A row
-        that has gained columns since then is known by the others."""
+        that has gained columns since then is known by the others, if they tell most rows apart."""
         (known, layouts), own = self._read(cut), source.rows.keys
         names = {fold(name): name for name in source.hashes}
         fewer = [each for each in layouts if set(each) < set(map(fold, source.key_columns))]
-        earlier = (source.identify([names[n] for n in each], source.repeats) for each in fewer)
+        ways = product(([names[name] for name in each] for each in fewer), (True, False))
+        earlier = starmap(source.identify, ways)
         found = np.full(len(own), UNKNOWN, np.int8)
-        for keys in (*(keys for keys in earlier if tells_apart(keys, own)), own):
+        for keys in (*(k for k in earlier if 2 * len(distinct(k)) > len(distinct(own))), own):
             found[among(keys, known["held"])] = 1
             found[among(keys, known["kept"])] = 0
         return found

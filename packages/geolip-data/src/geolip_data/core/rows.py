@@ -85,7 +85,7 @@ class Source:
         self.key_columns = list(self.columns)
         if len(self.hashes) > len(self.columns):
             whole = self.identify(list(self.hashes), self.repeats)
-            if tells_apart(ids, whole):
+            if len(distinct(ids)) > 0.9 * len(distinct(whole)):
                 keys, self.key_columns = whole, list(self.hashes)
         marks = ids, keys, self._answers, strata, self.groups, self.times
         self.rows = Rows(self.columns, self.labels, self.given, *marks)
@@ -110,11 +110,6 @@ class Source:
             answers[self.labels[:, label]] ^= names[label]
             strata[self.labels[:, label]] = names[label]
         return answers, strata
-
-
-def tells_apart(hashes: np.ndarray, finer: np.ndarray) -> bool:
-    """Whether the hashes of some columns distinguish nearly as many rows as those of more."""
-    return len(distinct(hashes)) > 0.9 * len(distinct(finer))
 
 
 def objects(items: Collection[Any]) -> np.ndarray:

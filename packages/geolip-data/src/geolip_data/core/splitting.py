@@ -16,7 +16,7 @@ from geolip_data.core.identity import among, distinct, mix
 from geolip_data.core.names import fold
 from geolip_data.core.rows import SPLITS, TEST, TRAIN, UNKNOWN, VAL, Rows, Source
 
-OUTGROWN = 1.5  # times its share, past which a split of the latest rows moves forward in time
+DRIFT = 1.5  # times more or less than its share, at which a split of the latest rows is moved
 
 Fold = tuple[np.ndarray, np.ndarray]  # places in the training split: to train on, and to score
 
@@ -83,16 +83,19 @@ def split(source: Source, rule: SplitRule, history: History) -> Selection:
             continue
         fixed = np.where(before[pool] > place, UNKNOWN, before[pool] == place)
         known = np.where(fixed == UNKNOWN, history.recall(cut, source)[pool], fixed)
+        if source.is_dated and history.begun is None:  # time may pass a parent's held-out rows too
+            fixed[fixed == 1] = UNKNOWN
         count = max(1, round(fraction * total))
-        held = _hold_out(source, rows[pool], known, count, rule.split_seed)
+        held = first = _hold_out(source, rows[pool], known, count, rule.split_seed)
         afresh = partial(_hold_out, source, rows[pool], fixed, count, rule.split_seed)
-        is_recalled, moved = (known != fixed).any(), False
+        is_recalled = (known != fixed).any()
         if is_recalled and not _is_sound(source, rows[pool], held, fraction):
             source.notes.append(f"The rows' earlier splits do not suit, so {name} is cut afresh.")
             held = afresh()
-        elif is_recalled and source.is_dated and held.sum() > OUTGROWN * afresh().sum():
-            source.notes.append(f"Later rows have filled {name}, so it now begins at a later date.")
-            held, moved = afresh(), True
+        elif is_recalled and source.is_dated and _has_drifted(held.sum(), afresh().sum()):
+            source.notes.append(f"To keep its share, {name} now begins at another date.")
+            held = afresh()
+        moved = source.is_dated and held.sum() < first.sum() and (known[first] == UNKNOWN).any()
         if not held.any() and (fixed == UNKNOWN).all():
             raise DataError(
                 f"{source.origin} has too few rows for data.{name}_fraction: {total:,} "
@@ -209,6 +212,10 @@ def _is_sound(source: Source, rows: Rows, held: np.ndarray, fraction: float) -> 
     unit = np.unique(rows.units, return_inverse=True)[1]
     times = -_lowest(unit, -rows.times)[unit]
     return times[~held].max() <= times[held].min()
+
+
+def _has_drifted(size: int, share: int) -> bool:
+    return max(size, share) > DRIFT * min(size, share)
 
 
 def _keep_apart(source: Source, places: np.ndarray) -> int:
