@@ -81,10 +81,11 @@ class Database:
             return
         self._release()
         connection = self._backend.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
-        self._holder, claim = connection, "SELECT pg_try_advisory_lock(hashtext(:name))"
+        claim = "SELECT pg_try_advisory_lock(hashtext(:name))"
         if not connection.scalar(sqlalchemy.text(claim), {"name": f"geolip {self.name}"}):
-            self._release()
+            connection.invalidate()
             raise UserError(self._busy)
+        self._holder = connection
 
     def _release(self) -> None:
         if self._holder is not None:
