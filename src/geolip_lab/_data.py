@@ -18,9 +18,8 @@ def data(source: Any, overrides: Overrides = ()) -> DataSummary:
     from geolip_tuning.autotune.recognition import recognise
 
     source = store_data(source)
-    named = overridden(overrides).get("task")
-    task = read({"task": named}).task if named else recognise(source)
-    preset = task_class(read({"task": task})).autotune_preset
+    chosen = read({"task": overridden(overrides).get("task") or recognise(source)})
+    task, preset = chosen.task, task_class(chosen).autotune_preset
     config = read_by(load_config(preset, {"task": task, "data.source": source}, overrides), None)
     found = load_data(config, Home().datasets, None, History(Home().splits), preview=True)
     return shown({"task": task, **found.summary()})

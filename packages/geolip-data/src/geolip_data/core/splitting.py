@@ -6,7 +6,7 @@ stratified, and later rows join it: a row with a history stays where it was.
 
 import warnings
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -87,7 +87,7 @@ def split(source: Source, rule: SplitRule, history: History) -> Selection:
             fixed[fixed == 1] = UNKNOWN
         count = max(1, round(fraction * total))
         held = first = _hold_out(source, rows[pool], known, count, rule.split_seed)
-        afresh = partial(_hold_out, source, rows[pool], fixed, count, rule.split_seed)
+        afresh = cache(partial(_hold_out, source, rows[pool], fixed, count, rule.split_seed))
         is_recalled = (known != fixed).any()
         if is_recalled and not _is_sound(source, rows[pool], held, fraction):
             source.notes.append(f"The rows' earlier splits do not suit, so {name} is cut afresh.")
