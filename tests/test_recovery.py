@@ -25,12 +25,7 @@ def test_an_interrupted_sweep_resumes_without_redoing_a_trial(store, geolip):
     arguments = ("sweep", "smoke", "train.epochs=10", "--trials", 8, "--json")
     driver = geolip.start(*arguments)
     finished = (line for line in driver.stderr if line.startswith("trial") and "val/" in line)
-    next(finished)
-    driver.send_signal(signal.SIGSTOP)
-    with pytest.raises(lab.UserError, match="already running"):
-        lab.sweep("smoke", ["train.epochs=10"])
-    driver.send_signal(signal.SIGCONT)
-    next(finished), next(finished)
+    next(finished), next(finished), next(finished)
     driver.send_signal(signal.SIGINT)
     assert "resumes" in driver.communicate()[1] and driver.returncode == 130
     before = lab.runs("smoke")
@@ -57,6 +52,8 @@ def test_a_signal_to_every_process_at_once_leaves_nothing_running(store, geolip,
     for number in (signal.SIGTERM, signal.SIGHUP):
         driver = geolip.start(*arguments, start_new_session=True)
         assert wait_for(lambda: steps_saved() != reached[-1] and steps_saved()) > reached[-1]
+        with pytest.raises(lab.UserError, match="already running"):  # before it looks for its data
+            lab.sweep("smoke", ["data.source=absent.csv"])
         family = [leader := psutil.Process(driver.pid), *leader.children(recursive=True)]
         for process in reversed(family):
             with suppress(psutil.NoSuchProcess):

@@ -25,7 +25,7 @@ from geolip_experiments.user_code.trust import vouching
 from geolip_lab._models import load
 from geolip_lab._notebook import shown
 from geolip_lab.types import SweepPreview, SweepResult, TrainResult
-from geolip_tuning.steering import Steering
+from geolip_tuning.steering import ALREADY_RUNNING, Steering
 
 if TYPE_CHECKING:
     from mlflow.entities import Run
@@ -145,9 +145,12 @@ def sweep(  # type: ignore[misc]
         raise UserError("A sweep needs a name. Give it one with --name, or name= in Python.")
 
     from geolip_experiments.preparation import Setup
+    from geolip_experiments.tracking.store import study_of
     from geolip_tuning.sweep import preview
 
     if begun := _begun(resolved.name):
+        if not dry_run and Steering(Home(), study_of(begun)).is_running:
+            raise UserError(ALREADY_RUNNING.format(resolved.name))  # before the data is read
         stored, _ = _stored(begun.info.run_id, winner=False)
         source = stored if is_of_earlier_preset(config, stored) else source
         flags["name"] = resolved.name
@@ -209,15 +212,13 @@ def presented(store: "Store", results: "SweepResults", offers: bool = True) -> A
 
 
 def _begun(name: str) -> "Run | None":
-    """The sweep that this name resumes. One that is running is refused later."""
-    from geolip_experiments.tracking.store import open_store, study_of
+    """The sweep that this name resumes."""
+    from geolip_experiments.tracking.store import open_store
 
-    if Home().has_store:
-        with open_store() as store:
-            for run in filter(store.can_resume, store.sweeps_named(name)):
-                if not Steering(store.home, study_of(run)).is_running:
-                    return run
-    return None
+    if not Home().has_store:
+        return None
+    with open_store() as store:
+        return next(filter(store.can_resume, store.sweeps_named(name)), None)
 
 
 def _with_parent(config: Config) -> Config:

@@ -18,6 +18,7 @@ from geolip_experiments.home import Home
 
 FORMAT = 1
 STATUS = "status.json"
+ALREADY_RUNNING = "The sweep {} is already running. Wait for it, stop it, or use another --name."
 
 
 class Steering:

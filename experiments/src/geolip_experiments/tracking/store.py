@@ -343,4 +343,7 @@ def open_store(*, create: bool = False) -> Iterator[Store]:
 
         if not isinstance(error, MlflowException | sqlite3.Error):
             raise
-        raise UserError(redact(f"MLflow at {uri}: {getattr(error, 'message', error)}")) from None
+        cause = str(getattr(error, "message", error))
+        if "database is locked" in cause:
+            cause = "another process keeps it locked. If Ctrl-Z paused a command, `fg` resumes it."
+        raise UserError(redact(f"MLflow at {uri}: {cause}")) from None

@@ -20,6 +20,7 @@ from geolip_experiments.errors import UserError, redact
 from geolip_experiments.home import Home
 from geolip_experiments.tracking.outbox import PATIENCE
 from geolip_experiments.tracking.store import Store, is_deleted, study_of
+from geolip_tuning.steering import ALREADY_RUNNING
 
 T = TypeVar("T")
 
@@ -100,10 +101,7 @@ def open_sweep(store: Store, label: str, busy: str = "") -> Iterator[Database]:
     A sweep's study keeps the name that it began with. A new sweep takes its label for that, with a
     number if a sweep that has since been renamed has it.
     """
-    busy = (
-        busy
-        or f"The sweep {label} is already running. Wait for it, stop it, or use another --name."
-    )
+    busy = busy or ALREADY_RUNNING.format(label)
     named = store.sweeps_named(label)
     alike = [run.info.run_id[:8] for run in named if store.began(run) and not is_deleted(run)]
     if alike[1:]:
@@ -120,7 +118,7 @@ def open_database(home: Home, name: str, busy: str = "") -> Iterator[Database]:
     url = os.environ.get("OPTUNA_STORAGE")
     url = url or f"sqlite:///{quote(str(home.path / 'optuna.db'), safe='/ ')}"
     url = url.replace("postgresql://", "postgresql+psycopg://")
-    busy = busy or f"The sweep {name} is already running."
+    busy = busy or ALREADY_RUNNING.format(name)
     try:
         with home.lock("store"):  # two processes must not create the tables at once
             database = Database(url, name, busy)
