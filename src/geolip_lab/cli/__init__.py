@@ -474,3 +474,5 @@ def main() -> None:
     except (lab.UserError, lab.TrainingError) as error:
         say(f"Error: {error}", "red")
         sys.exit(2 if isinstance(error, lab.UserError) else 1)
+    finally:
+        collector.freeze()  # or Python would walk them all again as it exits, for two seconds

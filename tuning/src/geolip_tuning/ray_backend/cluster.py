@@ -14,7 +14,7 @@ import torch
 from geolip_experiments.config import Config
 from geolip_experiments.device import USE_THE_CPU, cuda_problem, pick_device
 from geolip_experiments.errors import UserError
-from geolip_tuning.ray_backend.guard import make_token, offered, private_ray, started
+from geolip_tuning.ray_backend.guard import make_token, offered, private_ray, shut_down, started
 from geolip_tuning.ray_backend.head import check_head
 
 T = TypeVar("T")
@@ -126,7 +126,7 @@ def ray_session(address: str | None) -> Iterator[bool]:
                 _join(init, address)
         yield address != "local"
     finally:
-        ray.shutdown()
+        shut_down()
 
 
 def _join(init: Callable[[], object], address: str) -> None:

@@ -72,6 +72,16 @@ def started(start: Callable[[], T], forget: Callable[[], object] = bool) -> T:
     raise TrainingError(f"Ray timed out as it started, {ATTEMPTS} times. Is the machine too busy?")
 
 
+def shut_down() -> None:
+    """Ray would give each of its processes a second to obey SIGTERM, which they have blocked."""
+    import ray
+
+    if node := ray._private.worker._global_node:
+        kill = node.kill_all_processes
+        node.kill_all_processes = lambda **options: kill(**options | {"allow_graceful": False})
+    ray.shutdown()
+
+
 def offered() -> dict[str, Any]:
     """What a node on this machine offers, as Ray's arguments. Ray counts the GPUs itself."""
     from ray._private import ray_constants
