@@ -138,10 +138,11 @@ def compile_latex():
             pytest.skip("there is no `pdflatex` on PATH")
         (folder / "page.tex").write_text(
             r"\documentclass{article}\usepackage{graphicx}\begin{document}\input{table.tex}"
-            r"\includegraphics[width=\linewidth]{figure.pdf}\end{document}"
+            r"\noindent\includegraphics[width=\linewidth]{figure.pdf}\end{document}"
         )
         command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "page.tex"]
         done = subprocess.run(command, cwd=folder, capture_output=True, errors="replace")
         assert done.returncode == 0, done.stdout
+        return done.stdout
 
     return run

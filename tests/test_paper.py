@@ -29,6 +29,10 @@ def test_any_name_stays_text_in_each_format(tmp_path, compile_latex):
     assert "<image" not in (tmp_path / "figure.svg").read_text("utf-8")
     compile_latex(tmp_path)
 
+    names = ["plain transformer", "model.n_anchors=32 model.manifold_dim=128 " * 3]
+    write_paper(table | {"rows": [{"name": name, **row} for name in names]}, tmp_path)
+    assert "Overfull" not in compile_latex(tmp_path)
+
 
 @pytest.mark.parametrize("preset", ["smoke", "recall"])
 @pytest.mark.slow

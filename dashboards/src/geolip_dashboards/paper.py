@@ -30,6 +30,7 @@ _LATEX = {each: f"\\{each}" for each in "&%$#_{}"} | {
 }
 _FILES = ("table.md", "table.csv", "table.tex", "figure.pdf", "figure.svg")
 _MARK = "% Written by `geolip paper`, which replaces this file and the four beside it."
+_LONG_NAME = 12  # characters, past which a name has a line of its own in LaTeX
 _PANELS = (("mean", "low", "high"), ("difference", "difference_low", "difference_high"))
 _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030c", "`'^~\"v", strict=True))
 
@@ -115,8 +116,7 @@ def _as_csv(table: Table) -> str:
 
 def _as_latex(table: Table) -> str:
     """It needs no package."""
-    header, *rows = [" & ".join(map(_escaped, row)) + r" \\" for row in cells(table)]
-    rows = [re.sub(r"^[\[*]", r"{}\g<0>", row) for row in rows]  # or the line's end would take it
+    header, *rows = map(_latex_row, cells(table))
     lines = [
         _MARK,
         *(r"\begin{table}", r"\centering\footnotesize\setlength{\tabcolsep}{4pt}"),
@@ -124,6 +124,14 @@ def _as_latex(table: Table) -> str:
         *(r"\end{tabular}", rf"\caption{{{_escaped(caption(table))}}}", r"\end{table}"),
     ]
     return "\n".join(lines) + "\n"
+
+
+def _latex_row(row: list[str]) -> str:
+    name, *numbers = map(_escaped, row)
+    if len(row[0]) > _LONG_NAME:
+        name = rf"\multicolumn{{6}}{{p{{0.95\linewidth}}}}{{\raggedright {name}}} \\"
+    name = re.sub(r"^[\[*]", r"{}\g<0>", name)  # or the end of the line before would take it
+    return " & ".join([name, *numbers]) + r" \\"
 
 
 def _escaped(text: str) -> str:
