@@ -20,6 +20,11 @@ from geolip_experiments import archive
 from geolip_experiments.training.loop import saved_history
 
 
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+
 @pytest.mark.slow
 def test_an_interrupted_sweep_resumes_without_redoing_a_trial(store, geolip):
     arguments = ("sweep", "smoke", "train.epochs=10", "--trials", 8, "--json")
@@ -61,6 +66,7 @@ def test_a_signal_to_every_process_at_once_leaves_nothing_running(store, geolip,
         assert "resumes" in driver.communicate(timeout=45)[1] and driver.returncode == 130
         assert "RUNNING" not in {run.info.status for run in store.search({"geolip.kind": None})}
         reached.append(steps_saved())
+        wait_for(lambda family=family: not any(map(is_alive, family)), 30)
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ import secrets
 import signal
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -66,20 +66,34 @@ def started(start: Callable[[], T], forget: Callable[[], object] = bool) -> T:
             if not re.search("(?i)timed out", str(error)):
                 raise
         forget()
-        for process in set(psutil.Process().children(recursive=True)) - before:
-            with suppress(psutil.Error):
-                process.kill()
+        _kill_each(set(psutil.Process().children(recursive=True)) - before)
     raise TrainingError(f"Ray timed out as it started, {ATTEMPTS} times. Is the machine too busy?")
 
 
 def shut_down() -> None:
-    """Ray would give each of its processes a second to obey SIGTERM, which they have blocked."""
+    """Leave the cluster, and `kill` its node if this process started it."""
     import ray
 
     if node := ray._private.worker._global_node:
-        kill = node.kill_all_processes
-        node.kill_all_processes = lambda **options: kill(**options | {"allow_graceful": False})
+        node.kill_all_processes = lambda **_: kill(node)
     ray.shutdown()
+
+
+def kill(node: Any) -> None:
+    """Ray would give each of its processes a second to obey SIGTERM, which they have blocked, and
+    its agents would outlive them by a minute."""
+    agents = []
+    for _, process in node.live_processes():
+        with suppress(psutil.Error):
+            agents += psutil.Process(process.pid).children()
+    type(node).kill_all_processes(node, check_alive=False, allow_graceful=False)
+    _kill_each(agents)
+
+
+def _kill_each(processes: Iterable[psutil.Process]) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()
 
 
 def offered() -> dict[str, Any]:

@@ -12,7 +12,14 @@ from typing import Any
 from geolip_experiments.console import say
 from geolip_experiments.errors import TrainingError, UserError
 from geolip_experiments.signals import on_stop
-from geolip_tuning.ray_backend.guard import make_token, offered, private_ray, started, token_file
+from geolip_tuning.ray_backend.guard import (
+    kill,
+    make_token,
+    offered,
+    private_ray,
+    started,
+    token_file,
+)
 from geolip_tuning.ray_backend.head import check_head, publish_versions
 
 GRACE = 5  # seconds in which a driver that got the same signal can still stop its trials
@@ -35,7 +42,7 @@ def serve_node(address: str | None, host: str | None, port: int) -> None:
             say("Stopping this node.")
             time.sleep(GRACE)
     finally:
-        node.kill_all_processes(check_alive=False, allow_graceful=False)
+        kill(node)
 
 
 def _start_head(ip: str, port: int) -> Any:
