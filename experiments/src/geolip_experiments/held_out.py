@@ -3,8 +3,6 @@
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
 from geolip_data import Dataset
 from geolip_data.core import SPLITS, Assignments, History
 from geolip_experiments.config import Config, override
@@ -75,8 +73,7 @@ def scores_beside(model: Predictor, earlier: Predictor) -> dict[str, float]:
             raise UserError("It is not known which of this model's rows that version trained on.")
         if rows.shares("val", each, "train"):
             raise UserError("That version trained on some of this model's validation rows.")
-    had, has = (np.concatenate([a.ids[n] for n in SPLITS if n in a.ids]) for a in (own, rows))
-    if np.isin(had, has).mean() < KEPT:
+    if own.missing_from(rows) > (1 - KEPT) * sum(len(own.ids.get(name, ())) for name in SPLITS):
         raise UserError("This model lacks many of that version's rows.")
     return earlier.score(data.val, "val")
 

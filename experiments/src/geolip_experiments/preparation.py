@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -129,8 +129,29 @@ class Setup:
         for setup in (self, *self.variants):
             if setup.serves(config):
                 return setup
-        self.variants.append(Setup.of(config, self.pretrained, self.history))
-        return self.variants[-1]
+        rows = self.data.identity.assignments if self.data.identity else None
+        history = replace(self.history, begun=rows)  # the source may have grown since
+        made, own = Setup.of(config, self.pretrained, history), self.tags[tags.VAL_DATA]
+        if (
+            made.tags[tags.VAL_DATA] != own  # which the config alone may explain
+            and Setup.of(self.config, self.pretrained, history).tags[tags.VAL_DATA] != own
+        ):
+            raise UserError(f"{config.data.source} has changed since the sweep read it.")
+        self.variants.append(made)
+        return made
+
+    def describe_change(self) -> str:
+        """Of data that is not what a resumed sweep began with."""
+        text, before = f"the data in {self.config.data.source} is not the same", self.history.begun
+        if not (before and self.data.identity):
+            return text
+        now = self.data.identity.assignments
+        if set(before.columns) != set(now.columns):
+            return f"{text}: its columns differ"
+        new, gone = now.missing_from(before), before.missing_from(now)
+        if new or gone:
+            return f"{text} (new rows: {new:,}; rows that are gone: {gone:,})"
+        return f"{text}: its rows have other labels, or another order"
 
 
 def _experiment_named(number: str) -> str:

@@ -201,7 +201,7 @@ class Ledger:
         check_format(f"The sweep {name}", self.facts["format"], FORMAT)
         changes = changes_since(build(self.facts["config"]), self.space.config)
         if not changes and self.facts["data"] != self.space.setup.tags[tags.DATA]:
-            changes = [f"the data in {self.space.config.data.source} is not the same"]
+            changes = [self.space.setup.describe_change()]
         if changes:
             advice = (
                 "Undo that to resume it, or start a new sweep that learns from this one: "

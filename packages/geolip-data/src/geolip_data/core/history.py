@@ -43,6 +43,14 @@ class Assignments:
             ids[f"train{kind}"] = distinct(np.append(ids[f"train{kind}"], ids.pop(f"val{kind}")))
         return replace(self, ids=ids)
 
+    def missing_from(self, other: "Assignments") -> int:
+        """How many of its rows the `other` run has in no split."""
+        ours, theirs = (
+            np.concatenate([each.ids[name] for name in SPLITS if name in each.ids])
+            for each in (self, other)
+        )
+        return int((~among(ours, theirs)).sum())
+
     def shares(self, split: str, other: "Assignments", theirs: str) -> bool:
         """Whether a row or a group of one split is in a split of the `other` run."""
         pairs = ((self.ids.get(split + k), other.ids.get(theirs + k)) for k in ("", " groups"))

@@ -1,0 +1,49 @@
+"""The data of a sweep, while its file and its store change."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+from geolip_data.core import History
+from geolip_experiments.config import load_config, override
+from geolip_experiments.errors import UserError
+from geolip_experiments.preparation import Setup
+
+
+def diary(days):
+    texts = [f"entry {day} is about a {('cat', 'dog')[day % 2]} by the pond" for day in range(days)]
+    dates = np.datetime64("2024-01-01") + np.arange(days)
+    return pl.DataFrame({"text": texts, "date": dates, "label": ["a", "b"] * (days // 2)})
+
+
+@pytest.fixture
+def first(home, tmp_path):
+    diary(200).write_csv(path := tmp_path / "diary.csv")
+    return Setup.load(load_config("text", {"data.source": str(path)}))
+
+
+def test_a_variant_keeps_its_rows_while_later_ones_arrive(first):
+    diary(600).write_csv(first.config.data.source)
+    variant = first.variant(override(first.config, {"data.max_length": 4}))
+    had, has = (each.data.identity.assignments.ids for each in (first, variant))
+    assert variant is not first and all(np.array_equal(had[k], has[k]) for k in ("train", "val"))
+
+
+def test_no_variant_is_made_whose_validation_rows_have_changed(first):
+    diary(200).with_columns(pl.col("label").reverse()).write_csv(first.config.data.source)
+    with pytest.raises(UserError, match=r"diary\.csv has changed since the sweep read it"):
+        first.variant(override(first.config, {"data.max_length": 4}))
+
+
+@pytest.mark.parametrize(
+    ("changed", "words"),
+    [
+        (diary(250)[3:], "(new rows: 50; rows that are gone: 3)"),
+        (diary(200).with_columns(weight=np.arange(200) % 7 / 2), "its columns differ"),
+        (diary(200).with_columns(pl.col("label").reverse()), "other labels"),
+    ],
+)
+def test_a_change_of_data_is_described(first, changed, words):
+    changed.write_csv(first.config.data.source)
+    now = Setup.of(first.config, None, History(begun=first.data.identity.assignments))
+    assert words in now.describe_change()
