@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
 
 import pytest
 
@@ -66,12 +67,21 @@ def store(home):
 
 
 @pytest.fixture(scope="module")
-def ray_running():
+def ray_cpus():
+    """Each worker spends seconds on its imports, so only modules that need two override this."""
+    return 1
+
+
+@pytest.fixture(scope="module")
+def ray_running(ray_cpus):
     """One embedded Ray for a module's sweeps, which then start in a moment."""
     from geolip_experiments.config import Config
     from geolip_tuning.ray_backend.cluster import connect
 
-    with connect(Config(), None):
+    with ExitStack() as stack:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("geolip_tuning.ray_backend.guard.allowed_cpus", lambda: ray_cpus)
+            stack.enter_context(connect(Config(), None))
         yield
 
 

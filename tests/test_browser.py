@@ -57,7 +57,7 @@ def serving(geolip, home, port, monkeypatch, tmp_path, wait_for):
 
 def test_a_sweep_is_compared_registered_and_promoted_in_the_ui(page, geolip, serving, store):
     diverging = "sweep.start=[{train.lr: 1e30}]"
-    settings = ("train.epochs=3", "sweep.pruner=asha", diverging, "--trials", 6)
+    settings = ("train.epochs=3", "sweep.pruner=asha", "sweep.parallel=1", diverging, "--trials", 6)
     [link] = re.findall(r"http://\S+", geolip("sweep", "smoke", *settings).stdout)
     leaderboard = lab.runs("smoke").to_dicts()
     trials = {f"smoke-{trial['number']}": trial for trial in leaderboard}

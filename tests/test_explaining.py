@@ -33,6 +33,7 @@ def total(result):
     return result["bias"] + sum(each["contribution"] for each in result["evidence"])
 
 
+@pytest.mark.slow
 def test_the_planted_word_is_the_top_evidence_and_an_anchor_stands_for_it(
     home, messages, geolip, tmp_path
 ):

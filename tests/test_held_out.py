@@ -81,6 +81,7 @@ def test_models_compare_when_they_were_scored_on_the_same_rows(coins):
 
 
 @pytest.mark.parametrize("is_dated", [False, True])
+@pytest.mark.slow
 def test_a_model_of_grown_data_meets_the_champion_on_its_own_rows(home, tmp_path, is_dated):
     rng = np.random.default_rng(0)
     x, z, other = rng.normal(size=(3, 800))

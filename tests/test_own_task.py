@@ -66,7 +66,7 @@ def test_its_options_rules_and_charts_reach_the_run(store):
 def test_it_sweeps_its_settings_and_is_reported_promoted_and_served(store, geolip, serve):
     space = "sweep.space={options.width: [4, 8], options.length: [2, 5]}"
     arguments = ["smoke", f"task={OWN['task']}", space, "sweep.sampler=grid", "sweep.pruner=none"]
-    sweep = json.loads(geolip("sweep", *arguments, "--json").stdout)
+    sweep = json.loads(geolip("sweep", *arguments, "sweep.parallel=1", "--json").stdout)
     assert len({trial["n_parameters"] for trial in sweep["trials"]}) == 2
     for trial in sweep["trials"]:  # each trained on the data that its own length makes
         model = lab.load(trial["run_id"])
@@ -89,7 +89,7 @@ if __name__ == "__main__":
     from geolip_tuning.autotune.schedule import Schedule
 
     Budget.left, Schedule.takes, Schedule.length = lambda _: 5, lambda *_: 0, lambda *_: (12, 3)
-    few = {"sweep.confirm_top": 1, "sweep.confirm_seeds": 2}
+    few = {"sweep.confirm_top": 1, "sweep.confirm_seeds": 2, "sweep.parallel": 1}
     tuned = lab.autotune("none", few, task=Largest, budget="1m", model="tuned")
     run = lab.train("smoke", {"task": "__main__:Largest"})
     lab.promote(run["run_id"], "mine")

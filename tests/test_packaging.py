@@ -135,7 +135,8 @@ def check_sweeps(environment, folder):
     for origin in environment.run("python", "-c", code, cwd=folder).splitlines():
         assert Path(origin).is_relative_to(environment.prefix)
 
-    sweep = json.loads(environment.run("geolip", "sweep", "smoke", "--json", cwd=folder))
+    command = "geolip", "sweep", "smoke", "sweep.parallel=1", "--json"
+    sweep = json.loads(environment.run(*command, cwd=folder))
     assert len(sweep["trials"]) == 4
     assert {trial["state"] for trial in sweep["trials"]} <= {"COMPLETE", "PRUNED"}
     assert sweep["best"]["value"] > 0

@@ -186,7 +186,7 @@ def test_a_pretrained_model_is_profiled_and_aligned(bert, messages, tmp_path):
 def test_a_sweep_encodes_once_and_its_winner_is_served_without_the_encoders_folder(
     settings, encoded, bert, serve
 ):
-    short = {"train.epochs": 1, "sweep.confirm_top": 0}
+    short = {"train.epochs": 1, "sweep.confirm_top": 0, "sweep.parallel": 1}
     sweep = lab.sweep("text-pretrained", settings | short, trials=16)
     assert sum(encoded) == 300 + 5 and len(sweep["trials"]) == 16  # and each kept model's example
     assert all(key.startswith("val/") for each in sweep["baselines"] for key in each["metrics"])

@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 from benchmarks.soak import audit
 
+import geolip_lab as lab
+
 pytestmark = pytest.mark.slow
 
 SCRIPT = Path(__file__).parents[1] / "docs/sweep.sbatch"
@@ -70,10 +72,12 @@ def slurm(tmp_path, free_port, wait_for, monkeypatch):
 
 
 def test_a_preempted_sweep_is_requeued_and_resumes(store, slurm, tmp_path, wait_for):
-    """It begins on two nodes and resumes on one, so both halves of the script run."""
+    """It begins on two nodes and resumes on one, so both halves of the script run. Its first
+    trial never ends by itself, so the sweep is still running when it is preempted."""
     log = tmp_path / "log"
     log.touch()
-    job = slurm("sbatch", "--parsable", "--nodes=2", "-o", log, SCRIPT, "smoke", "--trials=8")
+    sweep = "smoke", "--trials=4", "sweep.start=[{train.epochs: 100000}]", "sweep.pruner=none"
+    job = slurm("sbatch", "--parsable", "--nodes=2", "-o", log, SCRIPT, *sweep)
 
     def state():
         return slurm("squeue", "-h", "-t", "all", "-j", job, "-o", "%T")
@@ -95,6 +99,8 @@ def test_a_preempted_sweep_is_requeued_and_resumes(store, slurm, tmp_path, wait_
         "NumCPUs=1",
         "NumTasks=1",
     )
+    wait_for(lambda: any(each["running"] for each in lab.status()["sweeps"]), 300)
+    lab.stop("smoke", trial=0)
     assert wait_for(lambda: state() in ("COMPLETED", "FAILED") and state(), 300) == "COMPLETED"
     assert "trials, 1 at a time" in log.read_text()
-    audit(store, "smoke", 8)
+    audit(store, "smoke", 4)

@@ -15,6 +15,11 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_running")]
 ASHA = {"data.limit": 64, "train.epochs": 9, "sweep.pruner": "asha", "sweep.sampler": "prior"}
 
 
+@pytest.fixture(scope="module")
+def ray_cpus():
+    return 2
+
+
 def test_a_sweep_is_watched_steered_stopped_and_resumed(store, geolip, wait_for):
     def running(number):
         sweeps = lab.status()["sweeps"]

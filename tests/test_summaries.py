@@ -103,6 +103,7 @@ def test_a_comparison_says_that_a_run_failed(read):
     assert "bad failed. Diverged" in read(["good", "bad"])
 
 
+@pytest.mark.slow
 def test_the_doctor_finds_no_fault_of_fit_in_a_table_that_is_learned(home):
     run = lab.train("table", {"train.steps": 60}, data=load_wine(as_frame=True).frame)
     assert run["metrics"]["val/accuracy"] > 0.9

@@ -13,6 +13,11 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_running")]
 TINY = {"data.limit": 64}
 
 
+@pytest.fixture(scope="module")
+def ray_cpus():
+    return 2
+
+
 def states(sweep):
     return [trial["state"] for trial in sweep["trials"]]
 

@@ -22,6 +22,7 @@ def frame(home):
     return pl.DataFrame(columns).fill_nan(None)
 
 
+@pytest.mark.slow
 def test_it_learns_what_a_linear_model_cannot_and_predicts_from_any_form(frame, tmp_path):
     frame.write_csv(path := tmp_path / "rows.csv", separator=";", decimal_comma=True)
     summary = lab.data(path)
@@ -70,7 +71,7 @@ def test_a_baseline_that_wins_comes_first_and_is_fitted_once(frame, tmp_path, ca
 
 @pytest.mark.slow
 def test_a_sweep_is_summed_up_beside_its_baselines_and_served(frame, serve, capsys):
-    sweep = lab.sweep("table", {"train.steps": 1}, data=frame, trials=2)
+    sweep = lab.sweep("table", {"train.steps": 1, "sweep.parallel": 1}, data=frame, trials=2)
     printing.sweep(sweep)
     assert "A baseline beats" in capsys.readouterr().out.partition("\n\n")[0]
     expected = [each["probability"] for each in lab.predict("table", ROWS)["predictions"]]

@@ -38,6 +38,7 @@ def test_text_goes_from_a_file_to_predictions_on_raw_text(home, messages, tmp_pa
     assert lab.align(run["run_id"], tuned["run_id"])["layers"][0]["explained"] > 0.5
 
 
+@pytest.mark.slow
 def test_a_language_model_continues_a_pattern(home, tmp_path, geolip):
     (source := tmp_path / "a.txt").write_text("abcdefg\n" * 3000)
     run = lab.train("shakespeare", TINY_LM | {"data.source": source})
@@ -65,6 +66,7 @@ def test_on_random_tokens_the_loss_stays_at_chance(home, tmp_path, attention):
         "".join(random.Random(0).choices("abcdefgh", k=30_000))
     )
     options = {"model.svd_rank": 2, "model.alignment": "procrustes", "model.cm_gate": True}
+    options["predict.length"] = 1
     if attention == "anchor":
         options |= {"model.preset": "modern", "model.attention": "anchor", "model.window": 4}
     metrics = lab.train("shakespeare", TINY_LM | options | {"data.source": source})["metrics"]

@@ -10,6 +10,11 @@ import geolip_lab as lab
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_running")]
 
 
+@pytest.fixture(scope="module")
+def ray_cpus():
+    return 2
+
+
 def test_two_workers_give_the_weights_of_one(home):
     torch.manual_seed(0)
     features = torch.randn(65, 5, 3)  # the last batch has one row, so one worker has none

@@ -40,6 +40,7 @@ def test_probes_do_not_change_training(monkeypatch):
     torch.testing.assert_close(train(settings).network.state_dict(), probed, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_the_balancer_reseeds_and_regularises_within_bounds_and_survives_a_resume():
     config = load_config(
         "smoke", ["data.limit=30", "train.epochs=40", "train.lr=2e-2", "train.balancer=true"]
@@ -66,6 +67,7 @@ def test_the_balancer_reseeds_and_regularises_within_bounds_and_survives_a_resum
     torch.testing.assert_close(*weights, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_a_small_read_out_is_named_and_the_advice_cures_it():
     small = ["model.architecture=readout", "model.n_anchors=2", "model.n_comp=1", "train.epochs=4"]
     trainer = train(small)
