@@ -98,7 +98,7 @@ def _parts(day: str) -> str:
 
 
 def _start(parts: str, formats: tuple[str, ...]) -> float:
-    for form in formats if parts else ():
+    for form in (each for each in formats if each.count("-") == parts.count("-")):
         with suppress(ValueError):
             if 1600 < (day := datetime.strptime(parts, form)).year < 2400:
                 return (day - datetime(1970, 1, 1)).total_seconds()
