@@ -8,6 +8,7 @@ from benchmarks.doctor import FAULTS, train
 
 from geolip_experiments.analysis.doctor import as_markdown, diagnose, overfitting_onset
 from geolip_experiments.config import load_config
+from geolip_experiments.history import EpochMetrics
 from geolip_experiments.tasks import load_data
 from geolip_experiments.training.loop import Trainer
 
@@ -31,6 +32,15 @@ def test_a_planted_fault_gets_its_finding_and_usable_advice(rule):
 def test_a_healthy_run_gets_no_finding(seed):
     trainer = train([f"seed={seed}", "train.epochs=6"])
     assert diagnose(trainer.config, trainer.history, "COMPLETE") == []
+
+
+@pytest.mark.parametrize(("train_losses", "onset"), [((1.2, 1.1, 1.0), None), ((0.7, 0.6, 0.5), 2)])
+def test_a_rise_is_no_overfitting_below_a_training_loss_that_smoothing_lifts(train_losses, onset):
+    history = [
+        EpochMetrics(epoch, {"train/initial_loss": 2, "train/loss": loss, "val/loss": val}, 0)
+        for epoch, loss, val in zip((1, 2, 3), train_losses, (0.5, 0.65, 0.65), strict=True)
+    ]
+    assert overfitting_onset(history) == onset
 
 
 def test_probes_do_not_change_training(monkeypatch):
