@@ -15,9 +15,7 @@ from geolip_experiments.config import load_config
         (["sweep", "smoke", "--trials", "0"], 2, "sweep.trials"),
         (["train", "gone.yaml"], 2, "gone.yaml"),
         (["train", "smoke", "epochs"], 2, "KEY=VALUE"),
-        pytest.param(
-            ["train", f"tags.note={'long ' * 60}"], 2, "Name a preset", id="no file's name"
-        ),
+        pytest.param(["train", f"tags.note={'long ' * 60}"], 2, "Name a preset", id="too long"),
     ],
 )
 def test_help_and_config_errors_need_no_heavy_import(geolip, arguments, status, message):

@@ -269,6 +269,13 @@ def test_a_worker_needs_neither_the_files_nor_the_store(home, project, new_home,
     assert override(pickle.loads(sent), {}).options.damping == 0.1
 
 
+def test_a_file_that_a_users_module_leaves_open_is_written(geolip, project):
+    source = "notes = open('notes.txt', 'w')\nnotes.write('kept')\ndef unused(): pass\n"
+    Path("noting.py").write_text(source)
+    geolip("train", "smoke", "task=noting:Absent", status=2)
+    assert Path("notes.txt").read_text() == "kept"
+
+
 def test_too_much_code_is_refused(monkeypatch):
     monkeypatch.setattr(files, "MAX_CHARACTERS", 100)
     with pytest.raises(lab.UserError, match=r"largest file is mine\.py"):

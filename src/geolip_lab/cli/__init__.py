@@ -16,6 +16,7 @@ import geolip_lab as lab
 from geolip_experiments.config import TASK_FORMS
 from geolip_experiments.console import say
 from geolip_experiments.signals import on_stop
+from geolip_experiments.user_code import running
 from geolip_lab.cli import printing
 
 app = typer.Typer(
@@ -475,4 +476,6 @@ def main() -> None:
         say(f"Error: {error}", "red")
         sys.exit(2 if isinstance(error, lab.UserError) else 1)
     finally:
-        collector.freeze()  # or Python would walk them all again as it exits, for two seconds
+        # Python would walk them again as it exits, but a user's code needs that to flush its files.
+        if not running.imported:
+            collector.freeze()

@@ -24,6 +24,9 @@ from geolip_experiments.user_code.files import (
 )
 from geolip_experiments.user_code.trust import check_trusted, digest, trust
 
+imported: set[str] = set()
+"""The modules in which this process has looked for a user's class."""
+
 _copies: dict[str, "_Copy"] = {}
 
 
@@ -34,6 +37,7 @@ def find_class(key: str, reference: str, code: Mapping[str, str]) -> type:
     reach_working_directory()
     if files := collect([module], code):
         check_trusted(files)
+    imported.add(module)
     try:
         found = getattr(import_module(_name_within(files, module)), name, None)
     except Exception as error:  # the user's module may raise anything
