@@ -81,3 +81,18 @@ def test_each_way_of_preparing_the_data_is_made_once_on_the_same_rows(home, mess
     assert [each.info["max_length"] for each in (long, short)] == [64, 2]
     assert short.identity.scored_on == long.identity.scored_on and len(sweep["trials"]) == 4
     assert lab.promote("text", "m")["metrics"]["test/accuracy"] > 0.9
+
+
+def test_a_sweep_stops_when_a_variant_would_come_from_a_changed_file(home, messages, monkeypatch):
+    original, shorter = messages.read_text(), "\n".join(messages.read_text().splitlines()[:200])
+    settings = {"data.source": messages, "sweep.space": {"data.max_length": [3, 4, 5]}}
+    settings |= {"sweep.sampler": "grid", "sweep.confirm_top": 0, "sweep.parallel": 1}
+    settings |= {"sweep.pruner": "none"}
+    with monkeypatch.context() as patch, pytest.raises(lab.UserError, match="has changed since"):
+        finished = "geolip_tuning.scheduling.display.Display.finished"
+        patch.setattr(finished, lambda *_: messages.write_text(shorter))
+        lab.sweep("text", settings)
+    with pytest.raises(lab.UserError, match=r"new rows: 0; rows that are gone: [1-9]"):
+        lab.sweep("text", settings)
+    messages.write_text(original)
+    assert [trial["state"] for trial in lab.sweep("text", settings)["trials"]] == ["COMPLETE"] * 3

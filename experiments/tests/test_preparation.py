@@ -16,21 +16,19 @@ def diary(days):
     return pl.DataFrame({"text": texts, "date": dates, "label": ["a", "b"] * (days // 2)})
 
 
+RELABELLED = diary(200).with_columns(pl.col("label").reverse())
+
+
 @pytest.fixture
 def first(home, tmp_path):
     diary(200).write_csv(path := tmp_path / "diary.csv")
     return Setup.load(load_config("text", {"data.source": str(path)}))
 
 
-def test_a_variant_keeps_its_rows_while_later_ones_arrive(first):
-    diary(600).write_csv(first.config.data.source)
-    variant = first.variant(override(first.config, {"data.max_length": 4}))
-    had, has = (each.data.identity.assignments.ids for each in (first, variant))
-    assert variant is not first and all(np.array_equal(had[k], has[k]) for k in ("train", "val"))
-
-
-def test_no_variant_is_made_whose_validation_rows_have_changed(first):
-    diary(200).with_columns(pl.col("label").reverse()).write_csv(first.config.data.source)
+@pytest.mark.parametrize("changed", [diary(600), diary(200)[1:], RELABELLED])
+def test_no_variant_is_made_of_a_file_that_has_changed(first, changed):
+    assert first.variant(override(first.config, {"data.max_length": 3})) is not first
+    changed.write_csv(first.config.data.source)
     with pytest.raises(UserError, match=r"diary\.csv has changed since the sweep read it"):
         first.variant(override(first.config, {"data.max_length": 4}))
 
@@ -40,7 +38,7 @@ def test_no_variant_is_made_whose_validation_rows_have_changed(first):
     [
         (diary(250)[3:], "(new rows: 50; rows that are gone: 3)"),
         (diary(200).with_columns(weight=np.arange(200) % 7 / 2), "its columns differ"),
-        (diary(200).with_columns(pl.col("label").reverse()), "other labels"),
+        (RELABELLED, "other labels"),
     ],
 )
 def test_a_change_of_data_is_described(first, changed, words):

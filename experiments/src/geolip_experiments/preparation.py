@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -34,6 +34,10 @@ from geolip_experiments.tracking.store import (
 from geolip_experiments.training.preflight import preflight
 
 EXPERIMENT = Config().experiment
+
+
+class SourceChanged(UserError):
+    """A sweep's data is no longer what its earlier trials had."""
 
 
 @dataclass(frozen=True)
@@ -129,21 +133,28 @@ class Setup:
         for setup in (self, *self.variants):
             if setup.serves(config):
                 return setup
-        rows = self.data.identity.assignments if self.data.identity else None
-        history = replace(self.history, begun=rows)  # the source may have grown since
-        made, own = Setup.of(config, self.pretrained, history), self.tags[tags.VAL_DATA]
-        if (
-            made.tags[tags.VAL_DATA] != own  # which the config alone may explain
-            and Setup.of(self.config, self.pretrained, history).tags[tags.VAL_DATA] != own
-        ):
-            raise UserError(f"{config.data.source} has changed since the sweep read it.")
+        made = Setup.of(config, self.pretrained, self.history)
+        if ":" not in config.task and not self._has_rows_of(made):  # its config may explain that
+            again = Setup.of(self.config, self.pretrained, self.history)
+            if not self._has_rows_of(again):
+                raise SourceChanged(
+                    f"{config.data.source} has changed since the sweep read it, so further trials "
+                    "would be on other rows. Restore it, or start a new sweep with --from."
+                )
         self.variants.append(made)
         return made
+
+    def _has_rows_of(self, other: "Setup") -> bool:
+        ours, theirs = self.data.identity, other.data.identity
+        if not (ours and theirs):
+            return True
+        a, b = ours.assignments, theirs.assignments
+        return ours.scored_on == theirs.scored_on and not (a.missing_from(b) or b.missing_from(a))
 
     def describe_change(self) -> str:
         """Of data that is not what a resumed sweep began with."""
         text, before = f"the data in {self.config.data.source} is not the same", self.history.begun
-        if not (before and self.data.identity):
+        if self.config.data.limit or not (before and self.data.identity):
             return text
         now = self.data.identity.assignments
         if set(before.columns) != set(now.columns):

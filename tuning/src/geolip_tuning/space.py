@@ -27,7 +27,7 @@ from geolip_experiments.config import (
     override,
 )
 from geolip_experiments.errors import UserError
-from geolip_experiments.preparation import Setup
+from geolip_experiments.preparation import Setup, SourceChanged
 from geolip_experiments.tasks import make_task
 from geolip_experiments.training.preflight import preflight
 
@@ -120,6 +120,8 @@ class Space:
                 self.setup.pretrained.check_initialises(config)
             if cap and (size := self.parameters(settings)) > cap:
                 return f"{size:,} parameters are over sweep.max_parameters ({cap:,})"
+        except SourceChanged:
+            raise
         except UserError as error:
             return str(error)
         return None
