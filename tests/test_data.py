@@ -81,6 +81,7 @@ def test_predict_reads_a_table_as_training_did_and_takes_no_path_for_a_text(tmp_
     assert inputs(model, "cut.jsonl") == ["so good ?"]
 
 
+@pytest.mark.slow
 def test_weights_help_a_rare_class():
     rng = np.random.default_rng(0)
     labels = (np.arange(1000) % 20 == 0).astype(int)

@@ -184,6 +184,7 @@ def checkout(new_home, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     monkeypatch.setenv("MLFLOW_MODEL_CATALOG_URI", "")
+    monkeypatch.setenv("SLURM_CPUS_ON_NODE", "1")  # so that a script's own Ray starts one worker
     return tmp_path
 
 

@@ -191,3 +191,11 @@ def test_arrays_sweep(home, ray_running):
     assert lab.evaluate("smoke", split="val")["metrics"]["val/accuracy"] >= sweep["best"]["value"]
     plan = lab.autotune(((IMAGES[0] * 255).astype("uint8"), IMAGES[1]), dry_run=True)
     assert plan["reasons"]["task"].startswith("images")
+
+
+def test_a_dry_run_shows_sizes_and_stores_nothing(tmp_path, monkeypatch):
+    monkeypatch.setenv("GEOLIP_HOME", str(tmp_path / "none"))
+    preview = lab.sweep("quickstart", dry_run=True)
+    assert preview["space"]["model.n_anchors"] == "4 to 64, log"
+    assert len({sample["n_parameters"] for sample in preview["samples"]}) == 5
+    assert not (tmp_path / "none").exists()

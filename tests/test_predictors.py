@@ -109,6 +109,7 @@ def test_a_number_has_an_interval_that_covers_nine_in_ten(frame, predictor):
 
 
 @pytest.mark.parametrize("predictor", ["network", "boosting"])
+@pytest.mark.slow
 def test_a_refit_learns_from_the_validation_rows_and_is_never_scored_on_them(frame, predictor):
     rows, settings = frame("class"), {"predictor": predictor, "train.steps": 5}
     usual = lab.train("table", settings, data=rows)

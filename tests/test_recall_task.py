@@ -30,6 +30,7 @@ def test_no_chain_of_windows_reaches_the_pairs():
     assert torch.equal(network(batch), network(batch | {"values": (batch["values"] + 1) % 32}))
 
 
+@pytest.mark.slow
 def test_a_model_recalls_raw_pairs_and_its_report_shows_the_memory(home, tmp_path):
     run = lab.train("recall", [*EASY, "train.epochs=6"])
     assert run["metrics"]["val/accuracy"] > 0.95

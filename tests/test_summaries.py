@@ -63,6 +63,7 @@ def test_of_many_classes_the_commonest_confusions_are_named_in_full(read):
     assert re.search(r"These are \d+ of its \d+ mistakes", confusions)
 
 
+@pytest.mark.slow
 def test_a_regression_with_folds_is_shown_by_its_out_of_fold_predictions(read, diabetes):
     settings = {"data.label_column": "progress", "data.folds": 3, "train.steps": 10}
     run = lab.train("table", settings, data=diabetes)

@@ -8,7 +8,7 @@ import pytest
 import geolip_lab as lab
 from geolip_experiments.tracking.store import open_store
 
-pytestmark = pytest.mark.usefixtures("ray_running")
+pytestmark = pytest.mark.slow
 
 # The starting configs have too little data for so many epochs, so their validation loss turns
 # upwards. The searched rates are too small to learn anything, so those trials are pruned.
@@ -87,11 +87,3 @@ def test_the_leaderboard_prints_for_people_and_programs(sweep, geolip):
     )
     rows = csv.DictReader(io.StringIO(geolip("runs", "--csv").stdout))
     assert [row["name"] for row in rows if row["kind"] == "sweep"] == ["'=1+1"]
-
-
-def test_a_dry_run_shows_sizes_and_stores_nothing(tmp_path, monkeypatch):
-    monkeypatch.setenv("GEOLIP_HOME", str(tmp_path / "none"))
-    preview = lab.sweep("quickstart", dry_run=True)
-    assert preview["space"]["model.n_anchors"] == "4 to 64, log"
-    assert len({sample["n_parameters"] for sample in preview["samples"]}) == 5
-    assert not (tmp_path / "none").exists()

@@ -11,6 +11,7 @@ import geolip_lab as lab
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_running")]
 
 TINY = {"data.limit": 64}
+ALONE = TINY | {"sweep.parallel": 1}  # which spares the start of a second worker
 
 
 @pytest.fixture(scope="module")
@@ -23,23 +24,23 @@ def states(sweep):
 
 
 def test_a_sweep_extends_with_new_configs_and_refuses_a_changed_space(store):
-    first = lab.sweep("smoke", TINY, trials=4)
-    assert lab.sweep("smoke", TINY, trials=4) == first
-    second = lab.sweep("smoke", TINY | {"sweep.pruner": "hyperband"}, trials=8)
+    first = lab.sweep("smoke", ALONE, trials=4)
+    assert lab.sweep("smoke", ALONE, trials=4) == first
+    second = lab.sweep("smoke", ALONE | {"sweep.pruner": "hyperband"}, trials=8)
     assert (second["run_id"], second["trials"][:4]) == (first["run_id"], first["trials"])
     assert len({trial["params"]["train.lr"] for trial in second["trials"]}) == 8
 
     changes = {"sweep.space.model.n_comp": [1, 2], "train.epochs": 3}
     with pytest.raises(lab.UserError) as refusal:
-        lab.sweep("smoke", TINY | changes, trials=9)
+        lab.sweep("smoke", ALONE | changes, trials=9)
     assert "sweep.space.model.n_comp was 1 to 8, and is now 1, 2" in str(refusal.value)
     assert "train.epochs was 2, and is now 3" in str(refusal.value)
     with pytest.raises(lab.UserError, match="second_objective was"):
-        lab.sweep("smoke", TINY | {"sweep.second_objective": "seconds"})
+        lab.sweep("smoke", ALONE | {"sweep.second_objective": "seconds"})
 
 
 def test_deleted_runs_are_left_out_and_a_deleted_sweep_says_what_to_do(store):
-    sweep = lab.sweep("smoke", TINY, trials=2)
+    sweep = lab.sweep("smoke", ALONE, trials=2)
     store.client.delete_run(sweep["best"]["run_id"])
     (left,) = lab.runs("smoke")["run_id"]
     assert lab.promote("smoke", "m")["run_id"] == left != sweep["best"]["run_id"]
@@ -48,7 +49,7 @@ def test_deleted_runs_are_left_out_and_a_deleted_sweep_says_what_to_do(store):
         lab.promote("smoke", "m")
 
     calls = (lambda: lab.runs("smoke"), lambda: lab.promote("smoke", "m"))
-    calls += (lambda: lab.sweep("smoke", TINY),)
+    calls += (lambda: lab.sweep("smoke", ALONE),)
     experiment = store.find("smoke").info.experiment_id
     for delete, remedy in (
         (lambda: store.client.delete_run(sweep["run_id"]), "runs restore"),
@@ -121,7 +122,7 @@ def test_hyperband_prunes_by_steps(home):
 
 
 def test_a_sweep_stops_early_when_all_trials_fail_alike(store):
-    hopeless = TINY | {"sweep.space.train.lr": {"low": 1e29, "high": 1e30}}
+    hopeless = ALONE | {"sweep.space.train.lr": {"low": 1e29, "high": 1e30}}
     with pytest.raises(lab.TrainingError, match=r"failed alike\. Diverged") as failure:
         lab.sweep("smoke", hopeless, trials=50)
     assert states(failure.value.result).count("FAIL") == 5
@@ -144,7 +145,7 @@ def test_resources_that_no_node_has_are_refused(home):
 
 
 def test_confirmation_lets_the_mean_over_fresh_seeds_choose(store):
-    settings = TINY | {"sweep.confirm_top": 2, "sweep.confirm_seeds": 3, "sweep.keep_weights": 1}
+    settings = ALONE | {"sweep.confirm_top": 2, "sweep.confirm_seeds": 3, "sweep.keep_weights": 1}
     sweep = lab.sweep("smoke", settings, trials=5)
     board = lab.runs("smoke")
     confirmed = board.drop_nulls("mean")
@@ -163,7 +164,7 @@ def test_confirmation_lets_the_mean_over_fresh_seeds_choose(store):
 
 
 def test_one_config_over_seeds_is_a_sweep(home):
-    sweep = lab.sweep("smoke", TINY | {"sweep.space": {"seed": [0, 1, 2]}})
+    sweep = lab.sweep("smoke", ALONE | {"sweep.space": {"seed": [0, 1, 2]}})
     mean = statistics.mean(trial["value"] for trial in sweep["trials"])
     assert re.fullmatch(
         rf"The default config scores {mean:.4f} ± \S+ over 3 seeds.", sweep["verdict"]
@@ -174,7 +175,7 @@ def test_two_objectives_give_a_front_and_promotion_asks(home):
     sizes = [{"model.d_model": 2, "train.lr": 1e-6}, {"train.epochs": 8}]
     sizes.append({"model.d_model": 32, "train.lr": 1e-6})
     settings = {"sweep.second_objective": "parameters", "sweep.start": sizes}
-    assert lab.sweep("smoke", TINY | settings, trials=3)["pareto"] == [1, 0]
+    assert lab.sweep("smoke", ALONE | settings, trials=3)["pareto"] == [1, 0]
     with pytest.raises(lab.UserError, match=r"(?s)Which trial.*--trial 1.*--trial 0"):
         lab.promote("smoke", "m")
     assert lab.promote("smoke", "m", trial=0)["version"] == 1

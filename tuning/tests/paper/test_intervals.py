@@ -26,6 +26,7 @@ def planted(rng, seeds, seed_luck, row_luck, shift=0.0):
 
 @pytest.mark.parametrize("seeds", [(range(5), range(5)), (range(3), range(3, 7))])
 @pytest.mark.parametrize(("seed_luck", "row_luck"), [(0, 0), (0.2, 0), (0, 0.7), (0.1, 0.5)])
+@pytest.mark.slow
 def test_with_no_true_difference_zero_is_rarely_excluded(seeds, seed_luck, row_luck):
     rng = np.random.default_rng(0)
     truth = stats.norm.cdf(1 / np.sqrt(1 + seed_luck**2 + row_luck**2 + 0.3**2))
