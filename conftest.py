@@ -1,13 +1,14 @@
 """Fixtures for all packages. Every test gets a store of its own, and never the user's."""
 
 import gc
+import itertools
 import os
 import shutil
 import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
 
@@ -122,8 +123,14 @@ def wait_for():
 
 @pytest.fixture(scope="session")
 def free_port():
+    """Below the ports that the system hands out, one of which Ray could take before a server has
+    started. Each of pytest's workers has its own range."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    ports = itertools.count(21000 + 200 * worker)
+
     def find():
-        with socket.create_server(("127.0.0.1", 0)) as holder:
-            return holder.getsockname()[1]
+        for port in ports:
+            with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+                return port
 
     return find

@@ -154,7 +154,7 @@ def test_what_is_deleted_restored_and_renamed_in_the_ui_holds(
     def expect_winner(run_id):
         """With no command of ours in between."""
         own = lambda: store.client.get_run(sweep["run_id"]).data.tags  # noqa: E731
-        number = store.find(run_id).data.tags["geolip.trial"]
+        number = store.client.get_run(run_id).data.tags["geolip.trial"]
         wait_for(lambda: f"Trial {number} wins" in own()["mlflow.note.content"], seconds=60)
         visit(sweep["run_id"])
         expect(page.get_by_role("main")).to_contain_text(f"Trial {number} wins")
