@@ -1,4 +1,4 @@
-"""The data of a sweep, while its file and its store change."""
+"""The data of a sweep, when its file changes."""
 
 import numpy as np
 import polars as pl

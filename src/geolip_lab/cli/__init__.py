@@ -476,6 +476,6 @@ def main() -> None:
         say(f"Error: {error}", "red")
         sys.exit(2 if isinstance(error, lab.UserError) else 1)
     finally:
-        # Python would walk them again as it exits, but a user's code needs that to flush its files.
+        # Python's last collection takes seconds, but it flushes files that a user's code left open.
         if not running.imported:
             collector.freeze()
